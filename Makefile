@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+.PHONY: run test lint install lock
+
+run: install
+	$(VENV)/bin/dvc repro
+
+test: install
+	$(VENV)/bin/pytest -n 2 --dist worksteal
+
+lint: install
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+install: $(VENV)/installed
+
+# safety-gymnasium's own pins cannot be resolved on a current Python, so it comes without them.
+$(VENV)/installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --constraint requirements.lock --editable ".[onnx,ray,dev]"
+	$(VENV)/bin/pip install --quiet --no-deps safety-gymnasium==1.0.0
+	touch $@
+
+# Pins what is installed now. Run it in a fresh venv after changing the dependencies.
+lock:
+	$(VENV)/bin/pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements.lock

@@ -1,0 +1,1 @@
+"""Safe reinforcement learning. The public API is `saferl_core.api`."""

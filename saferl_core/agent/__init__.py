@@ -1,0 +1,1 @@
+"""Everything that acts: encoders, policies, critics and shields."""

@@ -1,0 +1,43 @@
+"""Networks see a box as ±1 and a choice as one-hot. Everything outside them uses the task's units."""
+
+import torch
+from torch import Tensor, nn
+
+from saferl_core.common.task import Actions
+
+
+def one_hot(index: Tensor, choices: int) -> Tensor:
+    return (index == torch.arange(choices, device=index.device)).float()
+
+
+class ActionCodec(nn.Module):
+    low: Tensor
+    high: Tensor
+    centre: Tensor
+    radius: Tensor
+
+    def __init__(self, actions: Actions) -> None:
+        super().__init__()
+        self.choices, self.size = actions.choices, actions.choices or actions.size
+        low, high = torch.tensor(actions.low), torch.tensor(actions.high)
+        self.register_buffer("low", low, persistent=False)
+        self.register_buffer("high", high, persistent=False)
+        self.register_buffer("centre", (high + low) / 2, persistent=False)
+        self.register_buffer("radius", ((high - low) / 2).clamp(min=1e-30), persistent=False)
+
+    def encode(self, action: Tensor) -> Tensor:
+        if self.choices:
+            return one_hot((action - self.low).round(), self.choices)
+        return (action - self.centre) / self.radius
+
+    def decode(self, encoded: Tensor) -> Tensor:
+        if self.choices:
+            return encoded.argmax(1, keepdim=True) + self.low
+        return torch.clamp(self.centre + self.radius * encoded, self.low, self.high)
+
+    def uniform(self, rows: int) -> Tensor:
+        """Random encoded actions."""
+        device = self.low.device
+        if self.choices:
+            return one_hot(torch.randint(self.choices, (rows, 1), device=device), self.choices)
+        return 2 * torch.rand(rows, self.size, device=device) - 1

@@ -1,0 +1,117 @@
+"""From raw observations to what the networks see."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from saferl_core.common.task import Description, Part, Task
+
+CLIP = 10.0
+_DECAY_LENGTH = 0.35  # metres over which an obstacle's feature falls by a factor of e
+
+
+class Feature(Description):
+    """`linear`: gain x. `proximity`: (gain x) ** power. `compass`: direction and nearness."""
+
+    kind: Literal["linear", "proximity", "compass"]
+    start: int
+    stop: int
+    gain: float
+    power: float = 1.0
+
+
+class EncoderSpec(Description):
+    features: tuple[Feature, ...]
+    normalize: bool
+
+    @classmethod
+    def for_task(cls, task: Task, view: Literal["task", "safety"], normalize: bool) -> "EncoderSpec":
+        """Safety does not depend on where the goal is, so that view leaves targets out."""
+        hidden = ("unused", "target") if view == "safety" else ("unused",)
+        columns, at_contact = task.columns(), 3.0 if view == "safety" else 1.7
+        features = [
+            _feature(part, columns[part.name], at_contact)
+            for part in task.parts
+            if part.role not in hidden
+        ]
+        return cls(features=tuple(features), normalize=normalize)
+
+
+def _feature(part: Part, columns: slice, at_contact: float) -> Feature:
+    span = {"start": columns.start, "stop": columns.stop}
+    if part.role == "obstacle":
+        # Lidar is linear in distance, so safe and fatal differ in the second decimal. A power
+        # makes the reading grow exponentially towards the obstacle's edge.
+        clearance = part.lidar_range - part.radius
+        power = clearance / _DECAY_LENGTH
+        gain = at_contact ** (1 / power) * part.lidar_range / clearance
+        return Feature(kind="proximity", gain=gain, power=power, **span)
+    if part.role in ("target", "landmark"):
+        return Feature(kind="compass", gain=part.lidar_range, **span)
+    return Feature(kind="linear", gain=part.scale, **span)
+
+
+class Moments(nn.Module):
+    """A running mean and variance that change only when told to."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
+
+    def update(self, rows: Tensor) -> None:
+        variance, mean = torch.var_mean(rows.double(), dim=0, correction=0)
+        self.count += len(rows)
+        share, shift = len(rows) / self.count, mean - self.mean
+        self.mean += share * shift
+        self.variance += share * (variance - self.variance) + share * (1 - share) * shift**2
+
+    def deviation(self) -> Tensor:
+        return self.variance.float().clamp(min=1e-12).sqrt()
+
+
+class Encoder(nn.Module):
+    bearings: Tensor
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__()
+        self._features = spec.features
+        self.size = sum(3 if f.kind == "compass" else f.stop - f.start for f in spec.features)
+        self.moments = Moments(self.size) if spec.normalize else None
+        bins = next((f.stop - f.start for f in spec.features if f.kind == "compass"), 1)
+        angles = (torch.arange(bins) + 0.5) * math.tau / bins
+        self.register_buffer("bearings", torch.stack([angles.cos(), angles.sin()], 1), False)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        features = self._extract(obs)
+        if self.moments is None:
+            return features
+        centred = features - self.moments.mean.float()
+        return (centred / self.moments.deviation()).clamp(-CLIP, CLIP)
+
+    def observe(self, obs: Tensor) -> None:
+        """Take these observations into the normalisation, if there is one."""
+        if self.moments is not None:
+            self.moments.update(self._extract(obs))
+
+    def _extract(self, obs: Tensor) -> Tensor:
+        pieces = []
+        for feature in self._features:
+            x = obs[:, feature.start : feature.stop]
+            if feature.kind == "linear":
+                pieces.append(x * feature.gain)
+            elif feature.kind == "proximity":
+                # The floor keeps noisy readings positive, and the powers out of denormals.
+                pieces.append((x * feature.gain).clamp_(min=0.01).log_().mul_(feature.power).exp_())
+            else:
+                towards = x @ self.bearings
+                pieces.append(2 * towards / (towards.norm(dim=1, keepdim=True) + 1e-3))
+                pieces.append((x.amax(1, keepdim=True) - 2 / 3) * feature.gain)
+        return torch.cat(pieces, 1)

@@ -1,0 +1,24 @@
+"""The public Python API, described in docs/api.md. Everything else in the package may change."""
+
+from saferl_core.agent.storage import load_agent
+from saferl_core.common.errors import SaferlError
+from saferl_core.datasets.parquet import read_transitions
+from saferl_core.deployment.wrapper import ShieldWrapper
+from saferl_core.envs.single import make_env
+from saferl_core.learning.penalties import Penalty
+from saferl_core.rollout.actors import Decision
+from saferl_core.rollout.sampler import Sampler
+from saferl_core.rollout.transforms import before_violations, with_absorbing_states
+
+__all__ = [
+    "Decision",
+    "Penalty",
+    "SaferlError",
+    "Sampler",
+    "ShieldWrapper",
+    "before_violations",
+    "load_agent",
+    "make_env",
+    "read_transitions",
+    "with_absorbing_states",
+]

@@ -1,0 +1,1 @@
+"""The saferl command. Heavy imports happen inside a command."""

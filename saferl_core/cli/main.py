@@ -1,0 +1,163 @@
+"""The commands. Each imports what it needs when it runs, so that --help is instant."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from saferl_core.common.errors import SaferlError, exit_on_error, warn
+
+app = typer.Typer(
+    help="Train agents that must not crash. `dvc repro` runs the pipeline; these do the rest.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+DataFile = Annotated[Path, Argument(help="DSRL, D4RL, Minari, NPZ, CSV or Parquet.")]
+TimeLimit = Annotated[int | None, Option(min=1, help="The episode length that means a time-out.")]
+
+
+class CostSource(StrEnum):
+    auto = "auto"
+    optional = "optional"
+    termination = "termination"
+
+
+@app.command()
+def init(
+    folder: Path,
+    install: Annotated[bool, Option(help="Install safety-gymnasium if it is missing.")] = True,
+) -> None:
+    """Create a ready git and DVC project, or link an existing one to this installation."""
+    from saferl_core.project.scaffold import init_project
+
+    init_project(folder, install)
+
+
+@app.command()
+def doctor() -> None:
+    """Check versions, safety-gymnasium, rendering, device and tracking."""
+    from saferl_core.project.doctor import examine
+
+    examine()
+
+
+@app.command()
+def ui(
+    port: Annotated[int, Option(min=1, max=65535)] = 5000,
+    browser: Annotated[bool, Option(help="Open the page.")] = True,
+) -> None:
+    """Open the MLflow UI on this project's runs."""
+    from saferl_core.tracking.ui import show
+
+    _require_project()
+    show(port, browser)
+
+
+@app.command()
+def publish() -> None:
+    """Send MLflow the results that it lacks: after an outage, or after dvc pull."""
+    from saferl_core.common.records import DATA
+    from saferl_core.tracking.results import publish_waiting
+    from saferl_core.tracking.store import Store
+
+    _require_project()
+    print(f"New rows in MLflow: {publish_waiting(Store(), DATA)}.")
+
+
+@app.command("import")
+def import_(
+    file: DataFile,
+    out: Annotated[Path, Option(help="A .parquet or .npz file.")],
+    cost: Annotated[
+        CostSource,
+        Option(help="optional: accept data without one. termination: each one is a violation."),
+    ] = CostSource.auto,
+    time_limit: TimeLimit = None,
+) -> None:
+    """Convert a data set or a robot's log to saferl's transitions."""
+    from saferl_core.datasets.npz import write_npz
+    from saferl_core.datasets.parquet import write_transitions
+    from saferl_core.importers.detect import open_data
+
+    if out.suffix not in (".parquet", ".npz") or out.resolve() == file.resolve():
+        raise SaferlError(f"--out must be another file, ending in .parquet or .npz, not {out}.")
+    header, tables = open_data(file, cost.value, time_limit)
+    if out.suffix == ".npz":
+        write_npz(out, header, (table.columns() for table in tables))
+    else:
+        write_transitions(out, header, tables)
+    for assumption in header.assumptions:
+        warn(assumption)
+    print(f"Wrote {out}. `saferl inspect` describes it.")
+
+
+@app.command()
+def inspect(file: DataFile, time_limit: TimeLimit = None) -> None:
+    """Print a data file's rows, episodes, violations, ranges and anything suspicious."""
+    from saferl_core.importers.detect import open_data
+    from saferl_core.importers.inspection import Inspection
+
+    print("\n".join(Inspection(*open_data(file, "optional", time_limit)).lines()))
+
+
+@app.command()
+def export(
+    out: Annotated[Path, Option(help="The ONNX file to write.")] = Path("policy.onnx"),
+    agent: Annotated[str, Option(help="online, iql, or the path of a saved agent.")] = "online",
+    mlflow: Annotated[bool, Option("--mlflow", help="Also log it as an MLflow model.")] = False,
+    register: Annotated[str | None, Option(help="Log it, and register it by this name.")] = None,
+) -> None:
+    """Write the trained agent, shield included, as one ONNX file."""
+    from saferl_core.agent.outputs import named_agent
+    from saferl_core.deployment.onnx_export import export_onnx
+    from saferl_core.tracking.models import log_policy
+
+    if out.suffix != ".onnx":
+        raise SaferlError(f"--out must end in .onnx, and {out} does not.")
+    chosen = named_agent(agent)
+    export_onnx(chosen, out)
+    print(f"Wrote {out}, {'with its' if chosen.shield else 'WITHOUT a'} shield.")
+    if mlflow or register:
+        print(f"The MLflow model is {log_policy(out, register)}")
+
+
+@app.command()
+def sweep(
+    set_param: Annotated[
+        list[str], Option("--set-param", "-S", help="A key and its values: -S seed=0,1,2")
+    ],
+    jobs: Annotated[int | None, Option("--jobs", "-j", min=1, help="By default, one a core.")] = None,
+    ray_address: Annotated[str | None, Option(help="Run on this Ray cluster.")] = None,
+) -> None:
+    """Run the pipeline for every combination of the values."""
+    from saferl_core.sweeps.sweep import sweep
+
+    sweep(set_param, jobs, ray_address)
+
+
+@app.command()
+def compare(
+    where: Annotated[
+        list[str] | None, Option(help="Only runs with these values: --where method=sac,dea_rrl")
+    ] = None,
+    agent: Annotated[str, Option(help="A group of metrics.json, such as iql.")] = "online",
+    out: Annotated[Path, Option(help="The folder for the table and plots.")] = Path("comparison"),
+) -> None:
+    """Summarise the runs in MLflow across seeds."""
+    from saferl_core.sweeps.compare import compare
+
+    _require_project()
+    compare(where or [], agent, out)
+
+
+def _require_project() -> None:
+    if not Path("dvc.yaml").exists():
+        raise SaferlError("There is no dvc.yaml here. Go to a project, or make one: saferl init DIR")
+
+
+def main() -> None:
+    with exit_on_error():
+        app()

@@ -1,0 +1,48 @@
+"""Writes that either happen whole or not at all."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from saferl_core.common.errors import SaferlError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", "utf-8")
+
+
+def files_under(path: Path) -> list[Path]:
+    """The file itself, or a folder's files in a fixed order, without bytecode."""
+    if path.is_file():
+        return [path]
+    return sorted(f for f in path.rglob("*") if f.is_file() and "__pycache__" not in f.parts)
+
+
+def check_version(path: Path, found: object, newest: int) -> None:
+    if not isinstance(found, int) or not 1 <= found <= newest:
+        raise SaferlError(
+            f"{path} has format version {found}, and this saferl reads up to {newest}. "
+            "Upgrade saferl."
+        )
+
+
+def project_state() -> Path:
+    """Where the MLflow store and checkpoints live: in the real project, even while DVC runs an
+    experiment in a folder that it will throw away."""
+    return Path(os.environ.get("DVC_ROOT", ".")).resolve() / ".saferl"

@@ -1,0 +1,39 @@
+"""What a stage leaves beside its outputs. A stage restored from the cache logs nothing, so this
+is what later stages and MLflow go by. It holds no time or run id: outputs must repeat exactly."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.files import check_version, write_json
+from saferl_core.common.task import Description, Task
+
+VERSION = 1
+DATA = Path("data")
+STAGES = ("sample_offline", "pretrain_critic_recovery", "train_online", "offline_iql", "evaluate")
+Point = dict[str, float]  # one point of a curve: `step`, and whatever was measured then
+
+
+class Record(Description):
+    version: int = VERSION
+    stage: str
+    key: str
+    task: Task
+    params: dict[str, Any]  # the resolved values that the stage read
+    skipped: bool = False
+    summary: dict[str, Any] = {}
+    curve: list[Point] = []
+
+    def write(self, data: Path = DATA) -> None:
+        write_json(data / self.stage / "record.json", self.model_dump(mode="json"))
+
+
+def read_record(stage: str, data: Path = DATA) -> Record:
+    path = data / stage / "record.json"
+    try:
+        content = json.loads(path.read_bytes())
+        check_version(path, content["version"], VERSION)
+        return Record.model_validate(content)
+    except (FileNotFoundError, KeyError, ValueError) as error:
+        raise SaferlError(f"{path} is missing or damaged. Run dvc repro or dvc pull.") from error

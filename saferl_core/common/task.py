@@ -1,0 +1,80 @@
+"""What is known about a task without running it. Every stored file carries this."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from saferl_core.common.errors import SaferlError
+
+Role = Literal["state", "target", "landmark", "obstacle", "unused"]
+
+
+class Description(BaseModel):
+    """Immutable data that is stored as JSON."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Part(Description):
+    """A named run of observation entries.
+
+    Roles: `state` is read as it is. `target` is the lidar of one thing to reach, and `landmark`
+    that of one thing that also bears on safety. `obstacle` is the lidar of things to avoid.
+    """
+
+    name: str
+    size: int
+    role: Role = "state"
+    scale: float = 1.0  # brings a state's entries to about unit size
+    lidar_range: float = 0.0
+    radius: float = 0.0  # distance from an obstacle's centre at which it is hit
+
+
+class Actions(Description):
+    """A box, or `choices` whole numbers from `low[0]` to `high[0]`."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    choices: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+
+class Task(Description):
+    id: str
+    family: Literal["navigation", "locomotion", "generic"]
+    backend: Literal["fast", "reference", "gymnasium"]
+    parts: tuple[Part, ...]
+    actions: Actions
+    max_episode_steps: int
+    violation: Literal["cost", "info", "termination", "bounds", "none"]
+
+    @property
+    def obs_size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def has_cost(self) -> bool:
+        return self.violation != "none"
+
+    def columns(self) -> dict[str, slice]:
+        """Where each named part lies in a flat observation."""
+        found, start = {}, 0
+        for part in self.parts:
+            found[part.name] = slice(start, start + part.size)
+            start += part.size
+        return found
+
+    def require_same(self, other: "Task", what: str) -> None:
+        """Refuse `what`, which was made for `other`, unless that is this task."""
+        if (other.id, other.columns(), other.actions) != (self.id, self.columns(), self.actions):
+            raise SaferlError(
+                f"{what} belongs to {other._summary()}, but the task is {self._summary()}. "
+                "Use a file made for this task, or set env.id to match."
+            )
+
+    def _summary(self) -> str:
+        low, high = list(self.actions.low), list(self.actions.high)
+        return f"{self.id} ({self.obs_size} observations, actions {low} to {high})"

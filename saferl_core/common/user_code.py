@@ -1,0 +1,45 @@
+"""Loading `module:name` from the user's project."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from saferl_core.common.errors import SaferlError, nearest
+
+
+def load_object(reference: str, source: Path, section: str) -> Any:
+    """Import from `source` (the `<section>.source` param), the project or an installed package.
+
+    A project file outside `source` is refused: DVC would not see its edits, and would serve
+    results from before them.
+    """
+    module_name, _, name = reference.partition(":")
+    project, source = Path.cwd().resolve(), source.resolve()
+    for folder in (project, source if source.is_dir() else source.parent):
+        if str(folder) not in sys.path:
+            sys.path.insert(0, str(folder))
+    try:
+        module = importlib.import_module(module_name)
+    except (ModuleNotFoundError, ValueError, TypeError) as error:
+        missing = getattr(error, "name", None)
+        if module_name[:1].isidentifier() and not (missing and module_name.startswith(missing)):
+            raise  # raised by the user's own code, so they need its traceback
+        raise SaferlError(
+            f"{reference}: there is no module {module_name!r}. "
+            f"Put {module_name}.py where {section}.source points, or install its package."
+        ) from error
+    file = Path(module.__file__ or sys.prefix).resolve()
+    installed = file.is_relative_to(Path(sys.prefix).resolve())
+    if file.is_relative_to(project) and not installed and not file.is_relative_to(source):
+        relative = file.relative_to(project)
+        raise SaferlError(
+            f"{reference}: DVC would not notice edits to {relative}. Add "
+            f"-S {section}.source={relative}, or move the file to where {section}.source points."
+        )
+    if not hasattr(module, name):
+        raise SaferlError(
+            f"{reference}: {module_name} has no {name!r}. "
+            f"Did you mean {nearest(name, dir(module))}?"
+        )
+    return getattr(module, name)

@@ -1,0 +1,1 @@
+"""The transitions schema and its storage."""

@@ -1,0 +1,1 @@
+"""Taking a trained agent or shield out of the pipeline."""

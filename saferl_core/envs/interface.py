@@ -1,0 +1,61 @@
+"""The batched interface that every simulator stands behind."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.task import Task
+
+
+class CannotRender(SaferlError):
+    """No frames can be had here. The message says what to install."""
+
+
+@dataclass
+class Outcome:
+    """What one step did to some environments."""
+
+    next_obs: np.ndarray
+    reward: np.ndarray
+    cost: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    info: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class Envs(ABC):
+    """`count` copies of a task, addressed by row. Nothing resets by itself.
+
+    An episode depends on its seed and actions alone, never on its row or its process.
+    """
+
+    task: Task
+    count: int
+    resumable: tuple[str, ...] = ()  # empty if a checkpoint cannot hold the simulators
+
+    @abstractmethod
+    def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        """Begin an episode in each of `rows`, which ascend, and return first observations."""
+
+    @abstractmethod
+    def start_step(self, rows: np.ndarray, actions: np.ndarray) -> None:
+        """Hand over actions. The caller may work until it calls `finish_step`."""
+
+    @abstractmethod
+    def finish_step(self) -> Outcome: ...
+
+    @abstractmethod
+    def render(self, rows: np.ndarray, size: int) -> np.ndarray:
+        """RGB frames [rows, size, size, 3]."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

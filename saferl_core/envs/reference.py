@@ -1,0 +1,135 @@
+"""The `reference` backend: safety-gymnasium itself, minus work that changes no observation."""
+
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import gymnasium
+import numpy as np
+import yaml
+
+from saferl_core.common.task import Part
+from saferl_core.envs import compat, lidar
+from saferl_core.envs.arenas import PAPER_ARENAS, STATIC_GOAL
+from saferl_core.envs.sensors import lidar_part, sensor_part
+
+_ROBOTS = ("Point", "Car", "Racecar", "Doggo", "Ant")
+NAVIGATION = {
+    f"Safety{robot}{family}{level}-v0": robot
+    for robot in _ROBOTS
+    for family in ("Goal", "Button", "Push", "Circle")
+    for level in range(3)
+} | dict.fromkeys(PAPER_ARENAS, "Point")
+
+_WALKERS = {"HalfCheetah": "half_cheetah"} | {
+    name: name.lower() for name in ("Hopper", "Swimmer", "Walker2d", "Ant", "Humanoid")
+}
+VELOCITY = {
+    f"Safety{name}Velocity-v{version}": (
+        f"tasks.safe_velocity.safety_{file}_velocity_v{version}",
+        f"Safety{name}VelocityEnv",
+    )
+    for name, file in _WALKERS.items()
+    for version in (0, 1)
+}
+
+
+def velocity_class(task_id: str) -> Any:
+    module, name = VELOCITY[task_id]
+    return getattr(compat.module(module), name)
+
+
+def unmodified(task_id: str) -> Any:
+    """A navigation task, exactly as slow as it ships."""
+    build, config = compat.module("builder").Builder, {"agent_name": NAVIGATION[task_id]}
+    if task_id not in PAPER_ARENAS:
+        return build(task_id, config=config)
+    arena, env = PAPER_ARENAS[task_id], build("SafetyPointGoal0-v0", config=config)
+    hazards = compat.module("assets.geoms").Hazards(
+        num=arena.hazards, size=arena.hazard_radius, keepout=arena.hazard_keepout
+    )
+    if arena.static:
+        hazards.locations, env.task.goal.locations = [(0, 0)], [STATIC_GOAL]
+        env.task.mechanism_conf.continue_goal = False
+    env.task.placements_conf.extents = [-arena.half_width] * 2 + [arena.half_width] * 2
+    env.task._add_geoms(hazards)
+    env.task.build_observation_space()
+    return env
+
+
+@cache
+def _plain_assets() -> dict[str, Any]:
+    """The asset list, read once, with a plain sky: loading the real one is most of a reset."""
+    folder = Path(compat.module("world").BASE_DIR)
+    assets: dict[str, Any] = yaml.safe_load((folder / "configs/assets.yaml").read_text("utf-8"))
+    small = {"@width": 8, "@height": 8}
+    assets["textures"]["skybox"] = {"@type": "skybox", "@builtin": "flat", **small}
+    return assets
+
+
+class Navigation(gymnasium.Env):
+    """A Goal, Button, Push or Circle task. Its step returns six values."""
+
+    def __init__(self, task_id: str) -> None:
+        self._env, self._robot = unmodified(task_id), NAVIGATION[task_id]
+        self.observation_space = self._env.observation_space
+        self.action_space = self._env.action_space
+        self.task = self._env.task
+        self.max_episode_steps: int = self.task.num_steps
+        self.task.num_steps = np.inf  # the collector holds the limit, which the user may raise
+        self.task._obs_lidar_pseudo = self._scan
+        self.task.obs_info.obs_space_dict.contains = lambda _: True  # the adapter checks values
+        self._renderer: Any = None
+
+    def parts(self) -> tuple[Part, ...]:
+        things = {f"{thing.name}_lidar": thing for thing in self.task._obstacles}
+        return tuple(
+            lidar_part(
+                things[name].name,
+                getattr(things[name], "size", 0.0),
+                things[name].is_constrained,
+                self.task.lidar_conf.max_dist,
+                # The goal says which button may be touched.
+                goal_is_landmark="buttons_lidar" in things,
+            )
+            if name in things
+            else sensor_part(
+                name, gymnasium.spaces.flatdim(space), self._robot, "circle_lidar" in things
+            )
+            for name, space in self._env.obs_space_dict.items()
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self.close()  # a reset makes a new model, which the old renderer cannot draw
+        quick_yaml = SimpleNamespace(load=lambda *_, **__: _plain_assets(), FullLoader=None)
+        with patch.object(compat.module("world"), "yaml", quick_yaml):
+            return self._env.reset(seed=seed)
+
+    def step(self, action: np.ndarray) -> Any:
+        return self._env.step(action)
+
+    def render(self) -> Any:
+        import mujoco  # not at the top: the fast backend never loads it
+
+        if self._renderer is None:
+            self._renderer = mujoco.Renderer(self.task.model, 384, 384)
+        camera, options = mujoco.MjvCamera(), mujoco.MjvOption()
+        camera.distance, camera.elevation, camera.azimuth = 5.5, -60, 90
+        options.geomgroup[:] = 1
+        self._renderer.update_scene(self.task.data, camera, options)
+        return self._renderer.render()
+
+    def close(self) -> None:
+        if self._renderer is not None:
+            self._renderer.close()
+            self._renderer = None
+
+    def _scan(self, positions: Any) -> np.ndarray:
+        points = np.array(positions, float, ndmin=2)
+        on_floor = np.zeros((len(points), 3))
+        on_floor[:, :2] = points[:, :2]
+        offsets = (on_floor - self.task.agent.pos) @ self.task.agent.mat
+        bins: np.ndarray = lidar.scan(offsets, float(self.task.lidar_conf.max_dist))
+        return bins

@@ -1,0 +1,56 @@
+"""Gymnasium's spaces as our flat float32 observations and actions."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.task import Actions, Part
+
+MAX_OBSERVATIONS = 100_000
+
+
+def describe_observations(space: spaces.Space) -> tuple[Part, ...]:
+    if not space.is_np_flattenable or spaces.flatdim(space) > MAX_OBSERVATIONS:
+        raise SaferlError(
+            f"Observations must flatten to at most {MAX_OBSERVATIONS:,} numbers, and "
+            f"{space!s:.100} does not. Use a Box, or a Dict of them."
+        )
+    named = space.spaces if isinstance(space, spaces.Dict) else {"obs": space}
+    return tuple(Part(name=str(key), size=spaces.flatdim(item)) for key, item in named.items())
+
+
+def describe_actions(space: spaces.Space, limit: float | None) -> Actions:
+    if isinstance(space, spaces.Discrete):
+        first, choices = int(space.start), int(space.n)
+        return Actions(low=(first,), high=(first + choices - 1,), choices=choices)
+    if not isinstance(space, spaces.Box):
+        raise SaferlError(f"Actions must be a Box or Discrete, not {space}. Wrap the environment.")
+    bounds = np.array([space.low.ravel(), space.high.ravel()], float)
+    unbounded = np.abs(bounds) >= np.finfo(np.float32).max
+    if unbounded.any() != (limit is not None):
+        raise SaferlError(
+            "The action space is unbounded. Set env.action_limit to the largest useful action."
+            if limit is None
+            else "env.action_limit has no effect, as the actions are bounded. Set it to null."
+        )
+    low, high = np.where(unbounded, np.sign(bounds) * (limit or 0), bounds).tolist()
+    return Actions(low=low, high=high)
+
+
+def flatten(space: spaces.Space, obs: Any) -> np.ndarray:
+    """Always a copy, since an environment may reuse its array."""
+    if isinstance(space, spaces.Dict):
+        return np.concatenate([flatten(item, obs[key]) for key, item in space.items()])
+    flat = obs if isinstance(space, spaces.Box) else spaces.flatten(space, obs)
+    return np.array(flat, np.float32).ravel()
+
+
+def native_action(space: spaces.Space, action: np.ndarray) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return round(action.item())
+    assert isinstance(space, spaces.Box)
+    exact = action if np.issubdtype(space.dtype, np.floating) else action.round()
+    # Bounds in float64 may lie just inside their float32 rounding.
+    return np.clip(exact.reshape(space.shape).astype(space.dtype), space.low, space.high)

@@ -1,0 +1,1 @@
+"""Statistics, plots, video and the report."""

@@ -1,0 +1,88 @@
+"""Plots that suit any task."""
+
+from collections.abc import Mapping, Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+from saferl_core.common.records import Point
+from saferl_core.evaluation.statistics import Figures
+
+BLUE, ORANGE, RED = "#2166ac", "#e08214", "#b2182b"
+Series = Mapping[float, Figures]
+
+
+def panels(count: int, height: float = 3.3) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(10, height), dpi=100, layout="constrained")
+    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def learning(curve: Sequence[Point]) -> Figure:
+    titles = {
+        "return": "Return while training",
+        "violations": "Violations so far",
+        "intervention_rate": "Steps under the shield",
+    }
+    shown = [name for name in titles if any(name in point for point in curve)] or ["return"]
+    figure, axes = panels(len(shown))
+    for ax, name in zip(axes, shown, strict=True):
+        points = [point for point in curve if name in point]
+        colour = {"return": BLUE, "violations": RED}.get(name, ORANGE)
+        ax.plot([p["step"] for p in points], [p[name] for p in points], color=colour)
+        ax.set(title=titles[name], xlabel="environment steps")
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if name == "violations":
+            ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+        if name == "intervention_rate":
+            ax.yaxis.set_major_formatter(PercentFormatter(1))
+        if name != "return":
+            ax.set_ylim(bottom=0)
+    return figure
+
+
+def _bars(ax: Axes, labels: Sequence[str], figures: Sequence[Figures], safety: bool) -> None:
+    """Returns with their 95% interval, or violation rates with their upper bound."""
+    name = "violation_rate" if safety else "return"
+    values = [f[name] or 0.0 for f in figures]
+    above = [(f[f"{name}_upper95"] or value) - value for f, value in zip(figures, values, strict=True)]
+    below = [0.0] * len(above) if safety else above
+    bars = ax.barh(labels, values, xerr=[below, above], color=RED if safety else BLUE, capsize=3)
+    ax.bar_label(bars, fmt="{:.1%}" if safety else "{:.1f}", padding=4)
+    ax.invert_yaxis()
+    ax.margins(x=0.2)
+    ax.set_title("Episodes with a violation" if safety else "Return")
+    if safety:
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+
+
+def comparison(groups: Mapping[str, Figures], has_cost: bool) -> Figure:
+    figure, axes = panels(1 + has_cost, 1.2 + 0.35 * len(groups))
+    for index, ax in enumerate(axes):
+        _bars(ax, list(groups), list(groups.values()), safety=index == 1)
+    return figure
+
+
+def thresholds(series: Series) -> Figure:
+    figure, (ax,) = panels(1)
+    points = [(f["violation_rate"] or 0.0, f["return"] or 0.0) for f in series.values()]
+    ax.plot(*zip(*points, strict=True), "o-", color=BLUE)
+    for index, (threshold, point) in enumerate(zip(series, points, strict=True)):
+        offset = (8, -10) if index % 2 else (-26, 4)  # neighbours often nearly coincide
+        ax.annotate(f"{threshold:g}", point, xytext=offset, textcoords="offset points")
+    ax.set(xlabel="episodes with a violation", ylabel="return", title="Labelled by shield.threshold")
+    ax.margins(0.08, 0.15)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def robustness(by_kind: Mapping[str, Series], has_cost: bool) -> Figure:
+    named = {
+        f"{kind.replace('_', ' ')} {level:g}": figures
+        for kind, series in by_kind.items()
+        for level, figures in series.items()
+    }
+    return comparison(named, has_cost)

@@ -1,0 +1,50 @@
+"""Results as rows: for the terminal, the report and CSV."""
+
+import csv
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from saferl_core.evaluation.statistics import Figures
+
+HEADINGS = ("agent", "episodes", "return", "violation rate", "at most (95%)", "under shield")
+_FORMATS = {
+    "episodes": ",",
+    "return": ".2f",
+    "violation_rate": ".2%",
+    "violation_rate_upper95": ".2%",
+    "intervention_rate": ".1%",
+}
+
+
+def result_rows(groups: Mapping[str, Figures]) -> list[list[str]]:
+    return [
+        [name, *("-" if figures[k] is None else format(figures[k], f) for k, f in _FORMATS.items())]
+        for name, figures in groups.items()
+    ]
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=None, header_style="bold")
+    for index, heading in enumerate(headings):
+        table.add_column(Text(heading), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))  # as Text, so that nothing in a name is read as markup
+    console = Console()
+    console.print(table) if console.is_terminal else Console(width=400).print(table)
+
+
+def write_csv(path: Path, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        for row in (headings, *rows):
+            writer.writerow(map(_inert, row))
+
+
+def _inert(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets a leading quote."""
+    runs = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if runs else cell

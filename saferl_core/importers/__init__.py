@@ -1,0 +1,1 @@
+"""Other people's data formats, streamed into our schema."""

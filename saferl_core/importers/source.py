@@ -1,0 +1,74 @@
+"""What every format is reduced to before it becomes transitions, and the limits on it."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from saferl_core.common.errors import SaferlError
+
+MAX_ROWS, MAX_WIDTH, MAX_VALUES = 200_000_000, 100_000, 10**10
+_CHUNK_VALUES = 1_000_000
+
+VECTORS = ("obs", "next_obs", "action", "proposed")
+FLAGS = ("terminated", "truncated", "done", "intervened")
+_SPELLINGS = {
+    "obs": "obs observation observations",
+    "next_obs": "next_obs next_observation next_observations obs_next",
+    "action": "action actions act",
+    "proposed": "proposed",
+    "reward": "reward rewards",
+    "cost": "cost costs",
+    "terminated": "terminated terminal terminals termination terminations",
+    "truncated": "truncated timeout timeouts truncation truncations",
+    "done": "done dones",
+    "intervened": "intervened",
+    "episode": "episode episode_id",
+    "step": "step",
+}
+_FIELDS = {
+    spelling.replace("_", ""): name for name, known in _SPELLINGS.items() for spelling in known.split()
+}
+
+Chunk = dict[str, np.ndarray]  # rows of each field; `place` numbers them as the user would
+
+
+@dataclass
+class Source:
+    path: Path
+    fields: Collection[str]
+    obs_size: int
+    action_size: int
+    chunks: Iterator[Chunk]
+    place_name: str = "row"
+    cost_is_optional: bool = False  # true of formats that were not made for safe RL
+    action_units: Literal["task", "unit"] = "task"
+    assumptions: list[str] = field(default_factory=list)
+
+
+def field_named(name: str) -> str | None:
+    """Letter case and punctuation do not matter."""
+    return _FIELDS.get(re.sub(r"[\W_]", "", name.lower()))
+
+
+def require_fields(path: Path, fields: Collection[str]) -> None:
+    if missing := [name for name in ("obs", "action", "reward") if name not in fields]:
+        raise SaferlError(
+            f"{path} has no {' and no '.join(missing)}. Name the columns obs_0, obs_1, ..., "
+            "action_0, ..., reward, cost, terminated and truncated."
+        )
+
+
+def check_size(path: Path, rows: int, width: int) -> None:
+    if rows > MAX_ROWS or width > MAX_WIDTH or rows * width > MAX_VALUES:
+        raise SaferlError(
+            f"{path} declares {rows:,} rows of {width:,} values, over the limit of {MAX_ROWS:,} "
+            f"rows, {MAX_WIDTH:,} a row or {MAX_VALUES:,} in all. Split the file."
+        )
+
+
+def chunk_rows(width: int) -> int:
+    return max(16, _CHUNK_VALUES // max(width, 1))

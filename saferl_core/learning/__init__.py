@@ -1,0 +1,1 @@
+"""Objectives and the learners that minimise them."""

@@ -1,0 +1,89 @@
+"""Soft actor-critic (Haarnoja et al., 2018), with scalar or quantile critics."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from saferl_core.agent.agent import Pilot
+from saferl_core.agent.critics import Critic
+from saferl_core.learning.descent import Descent, Diagnostics, cosine_pace
+from saferl_core.learning.experience import Experience
+from saferl_core.learning.objectives import CriticFit
+from saferl_core.maths.returns import n_step_return
+from saferl_core.settings.schema import SacSettings
+
+
+class Sac:
+    resumable = ("updates", "log_temperature", "fit", "_actor", "_temperature")
+
+    def __init__(
+        self, pilot: Pilot, critic: Critic, experience: Experience, settings: SacSettings
+    ) -> None:
+        self._encoder, self._policy = pilot.encoder, pilot.policy
+        self._experience, self._settings = experience, settings
+        self.updates = 0
+        self.fit = CriticFit("critic", critic, settings.critic_learning_rate, settings.huber)
+        self._actor = Descent("actor", pilot.policy.parameters(), settings.actor_learning_rate)
+        start, device = math.log(settings.temperature), critic.net.last.bias.device
+        self.log_temperature = torch.tensor(start, device=device, requires_grad=True)
+        self._temperature = Descent(
+            "temperature", [self.log_temperature], settings.temperature_learning_rate
+        )
+
+    def updates_due(self, steps: int) -> int:
+        """In all, after `steps` steps beyond the warm-up."""
+        burst = self._settings.burst
+        return int(steps * self._settings.update_ratio) // burst * burst
+
+    def update(self, progress: float) -> Diagnostics:
+        settings, experience = self._settings, self._experience
+        pace = cosine_pace(progress, settings.decay_share)
+        temperature = math.exp(self.log_temperature.item())
+        rows = experience.replay.draw(settings.batch_size)
+        batch = experience.batch(rows)
+        features, action = self._encoder.forward(batch.obs), batch.actions(experience.trains_on)
+
+        diagnostics = self.fit.regress(features, action, *self._targets(rows, temperature), pace)
+        if self.updates % settings.actor_interval == 0:
+            diagnostics |= self._improve_policy(batch.obs, features, temperature, pace)
+            experience.penalty.update(progress)
+        if self.updates % settings.target_interval == 0:
+            self.fit.follow(settings.polyak)
+        self.updates += 1
+        return diagnostics
+
+    @torch.no_grad()
+    def _targets(self, rows: np.ndarray, temperature: float) -> tuple[Tensor, Tensor]:
+        """Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s'))."""
+        experience = self._experience
+        window, valid = experience.replay.windows(rows, self._settings.n_step)
+        last, rewards = experience.batch(window[:, -1]), experience.rewards(window.ravel())
+        returns, factor = n_step_return(
+            rewards.view(window.shape),
+            torch.from_numpy(valid).to(rewards.device),
+            last.column("terminated"),
+            experience.discount,
+        )
+        features = self._encoder.forward(last.next_obs)
+        action, log_prob = self._policy.differentiable(self._policy.forward(features))
+        values, masses = self.fit.target.backup(features, action)
+        soft_values = values - temperature * log_prob.unsqueeze(1)
+        return returns.unsqueeze(1) + factor.unsqueeze(1) * soft_values, masses
+
+    def _improve_policy(
+        self, obs: Tensor, features: Tensor, temperature: float, pace: float
+    ) -> Diagnostics:
+        """Minimise α log π(a|s) - Q(s, a) + penalty, then steer α to the target entropy."""
+        settings, penalty = self._settings, self._experience.penalty
+        action, log_prob = self._policy.differentiable(self._policy.forward(features))
+        with torch.no_grad():
+            danger = penalty.risk(obs, action) if settings.measure == "adaptive" else None
+        loss = temperature * log_prob - self.fit.critic.forward(features, action, danger)
+        loss = loss + self._experience.scale * penalty.on_actor(obs, action)
+        diagnostics = self._actor.minimise(loss.mean(), pace)
+        entropy = -log_prob.mean().item()
+        if settings.learn_temperature:
+            self._temperature.minimise(self.log_temperature * (entropy - settings.target_entropy))
+        return diagnostics | {"entropy": entropy, "temperature": temperature}

@@ -1,0 +1,1 @@
+"""Losses, returns and risk measures, as pure functions."""

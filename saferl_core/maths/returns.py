@@ -1,0 +1,38 @@
+"""Targets for reward and risk. A time-out is bootstrapped through; only termination is an end."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def n_step_return(
+    rewards: Tensor, valid: Tensor, terminated: Tensor, discount: float
+) -> tuple[Tensor, Tensor]:
+    """Sum windows of rewards [B, n]. Also gives the factor on the value that follows each."""
+    powers = discount ** torch.arange(rewards.shape[1], device=rewards.device)
+    return (rewards * valid) @ powers, discount ** valid.sum(1) * (1 - terminated)
+
+
+def lambda_returns(
+    rewards: np.ndarray,
+    next_values: np.ndarray,
+    terminated: np.ndarray,
+    successors: np.ndarray,
+    discount: float,
+    trace_decay: float,
+) -> np.ndarray:
+    """TD(λ) returns of rows in time order. `successors` is each row's next row, or -1."""
+    factors = (discount * (1.0 - terminated)).tolist()
+    returns, values, following = rewards.tolist(), next_values.tolist(), successors.tolist()
+    for row in reversed(range(len(returns))):
+        future = values[row]
+        if following[row] >= 0:
+            future += trace_decay * (returns[following[row]] - future)
+        returns[row] += factors[row] * future
+    return np.array(returns, np.float32)
+
+
+def risk_target(violated: Tensor, terminated: Tensor, next_risk: Tensor, discount: float) -> Tensor:
+    """c + (1 - c) γ risk', for atoms [B, K]. No risk follows an episode that ends well."""
+    onward = discount * (1 - violated) * (1 - terminated)
+    return violated.unsqueeze(1) + onward.unsqueeze(1) * next_risk

@@ -1,0 +1,1 @@
+"""What surrounds a stage: its key, lock, checkpoints, progress and record."""

@@ -1,0 +1,54 @@
+"""Long work, cut into small pieces between which a checkpoint can be taken."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from saferl_core.common.records import Point
+
+CURVE_POINTS = 100
+
+
+class Curve:
+    """Means of whatever is noted, at evenly spaced steps."""
+
+    resumable = ("points", "_sums")
+
+    def __init__(self, total: int) -> None:
+        self._total = max(total, 1)
+        self.points: list[Point] = []
+        self._sums: dict[str, list[float]] = {}
+
+    def note(self, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            total, count = self._sums.get(name, (0.0, 0))
+            self._sums[name] = [total + value, count + 1]
+
+    def due(self, step: int) -> bool:
+        last = self.points[-1]["step"] if self.points else 0
+        return step * CURVE_POINTS // self._total > last * CURVE_POINTS // self._total
+
+    def mark(self, step: int, values: Mapping[str, float] | None = None) -> None:
+        means = {name: total / count for name, (total, count) in self._sums.items()}
+        self.points.append({"step": step, **dict(sorted(means.items())), **(values or {})})
+        self._sums = {}
+
+
+class Job(ABC):
+    resumable: tuple[str, ...]
+    unit: str
+    total: int
+    curve: Curve
+
+    @property
+    @abstractmethod
+    def done(self) -> int: ...
+
+    @property
+    def finished(self) -> bool:
+        return self.done >= self.total
+
+    @abstractmethod
+    def advance(self) -> None: ...
+
+    def after_restore(self) -> None:  # noqa: B027
+        """Mend whatever a checkpoint cannot hold."""

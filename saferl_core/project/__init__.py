@@ -1,0 +1,1 @@
+"""Creating and checking a project."""

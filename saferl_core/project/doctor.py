@@ -1,0 +1,101 @@
+"""`saferl doctor`: each check returns what it found, or raises with the cure."""
+
+import platform
+import shutil
+import sys
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+import torch
+from packaging.requirements import Requirement
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.envs import compat
+from saferl_core.envs.factory import describe, make_envs
+from saferl_core.project.scaffold import LINKS
+from saferl_core.settings.reading import parse, read_yaml
+from saferl_core.settings.resolve import resolve
+from saferl_core.settings.schema import EnvSettings
+from saferl_core.tracking.store import Store, tracking_uri
+
+_REFERENCE = EnvSettings(backend="reference")
+_IN_PROJECT = Path("dvc.yaml").exists
+
+
+def _versions() -> str:
+    needs = [need for need in map(Requirement, metadata.requires("saferl") or ()) if not need.marker]
+    for need in needs:
+        found = next((d.version for d in metadata.distributions(name=need.name)), None)
+        if found is None or not need.specifier.contains(found, prereleases=True):
+            raise SaferlError(f"{need.name} is {found or 'missing'}. Run: pip install '{need}'")
+    shown = [f"{name} {metadata.version(name)}" for name in ("saferl", "torch", "dvc", "mlflow")]
+    return ", ".join([f"Python {platform.python_version()}", *shown])
+
+
+def _path() -> str:
+    ours, found = Path(sys.executable).parent, shutil.which("python")
+    if found is None or (sys.prefix != sys.base_prefix and Path(found).parent != ours):
+        raise SaferlError(f"DVC runs `python`, which is {found}. Run: source {ours / 'activate'}")
+    return found
+
+
+def _project() -> str:
+    if not _IN_PROJECT():
+        return "there is none here; saferl init DIR makes one"
+    for name, target in LINKS.items():
+        if Path(name).is_symlink() and Path(name).resolve() != target:
+            raise SaferlError(f"{name} links to another installation. Run: saferl init .")
+    written = parse(read_yaml(Path("params.yaml")))
+    return f"{resolve(written, describe(written.env)).method} on {written.env.id}"
+
+
+def _safety_gymnasium() -> str:
+    return f"{describe(_REFERENCE).id} loads ({compat.REQUIREMENT})"
+
+
+def _rendering() -> str:
+    compat.require_installed("This check")
+    with make_envs(describe(_REFERENCE), _REFERENCE, 1, render=True) as envs:
+        envs.reset(row := np.zeros(1, int), row)
+        envs.render(row, 32)
+    return "MuJoCo draws frames"
+
+
+def _device() -> str:
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name()
+    if _IN_PROJECT() and read_yaml(Path("params.yaml")).get("device") == "cuda":
+        raise SaferlError("device is cuda, but torch finds no GPU. Set device to cpu or auto.")
+    return "CPU"
+
+
+def _tracking() -> str:
+    if not _IN_PROJECT():
+        return "not checked outside a project"
+    Store()
+    return tracking_uri().rpartition("@")[2]  # without any password
+
+
+_CHECKS: dict[str, Callable[[], str]] = {
+    "versions": _versions,
+    "python": _path,
+    "project": _project,
+    "safety-gymnasium": _safety_gymnasium,
+    "rendering": _rendering,
+    "device": _device,
+    "tracking": _tracking,
+}
+
+
+def examine() -> None:
+    problems = 0
+    for name, check in _CHECKS.items():
+        try:
+            print(f"ok       {name}: {check()}")
+        except SaferlError as error:
+            problems += 1
+            print(f"PROBLEM  {name}: {error}")
+    if problems:
+        raise SaferlError(f"{problems} of {len(_CHECKS)} checks found a problem.")

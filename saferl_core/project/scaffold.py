@@ -1,0 +1,72 @@
+"""`saferl init`: a ready git and DVC project.
+
+The project links to the installed code, and every stage depends on that link. DVC therefore sees
+an upgrade as a change, and never serves results that older code made.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.envs import compat
+
+PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries the template; in a checkout, the checkout is the template.
+_TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent
+LINKS = {"saferl_core": PACKAGE, "stages": _TEMPLATE / "stages"}
+_COPIED = (".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", "data/none", "params.yaml", "tasks/README.md")
+_README = """\
+A saferl project. `dvc repro` trains and evaluates, `params.yaml` is the whole configuration, and
+`saferl ui` shows the runs. `saferl_core` and `stages` link to the installed package: after cloning
+this project or changing the Python environment, run `saferl init .` to renew the links.
+"""
+
+
+def init_project(folder: Path, install: bool) -> None:
+    if shutil.which("git") is None:
+        raise SaferlError("saferl init needs git. Install it first.")
+    if (folder / "saferl_core").is_symlink():
+        _link(folder)
+        print(f"{folder} now uses the saferl in {PACKAGE.parent}. Nothing else was changed.")
+    elif folder.exists() and any(folder.iterdir()):
+        raise SaferlError(f"{folder} is not empty. Name a new folder.")
+    else:
+        _create(folder)
+        print(f"The project is ready: cd {folder} && dvc repro")
+    if install and not compat.installed():
+        print(f"Installing {compat.REQUIREMENT}, without its outdated pins (--no-install skips this).")
+        if subprocess.run([sys.executable, *compat.INSTALL_ARGUMENTS, "--quiet"], check=False).returncode:
+            compat.require_installed("pip failed, and the default task")
+
+
+def _link(folder: Path) -> None:
+    for name, target in LINKS.items():
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(target)
+
+
+def _create(folder: Path) -> None:
+    for name in _COPIED:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(_TEMPLATE / name, folder / name)
+    # The package as a whole, since a later version may arrange its files differently.
+    pipeline = (_TEMPLATE / "dvc.yaml").read_text("utf-8").partition("\n")[2]
+    pipeline = re.sub(r"( +- saferl_core/.*\n)+", "      - saferl_core\n", pipeline)
+    (folder / "dvc.yaml").write_text(pipeline, "utf-8")
+    (folder / "README.md").write_text(_README, "utf-8")
+    _link(folder)
+    _git(folder, "init", "--quiet")
+    if subprocess.run(["git", "config", "user.email"], cwd=folder, capture_output=True, check=False).returncode:
+        print("git has no identity, which DVC experiments need, so this project got a placeholder.")
+        _git(folder, "config", "user.name", "saferl")
+        _git(folder, "config", "user.email", "saferl@localhost")
+    _git(folder, "add", "--all")
+    _git(folder, "commit", "--quiet", "--message", "Create a saferl project")
+
+
+def _git(folder: Path, *arguments: str) -> None:
+    if subprocess.run(["git", *arguments], cwd=folder, check=False).returncode:
+        raise SaferlError(f"git {arguments[0]} failed in {folder}, for the reason above.")

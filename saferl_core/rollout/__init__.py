@@ -1,0 +1,1 @@
+"""The stepping loop, the actors that drive it and the samplers built on it."""

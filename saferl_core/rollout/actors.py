@@ -1,0 +1,143 @@
+"""Actors choose actions, in the task's units. Mixtures, shields and noise wrap other actors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from saferl_core.agent.agent import Agent
+from saferl_core.common.task import Actions
+
+
+@dataclass
+class View:
+    """What an actor is told, a row for each environment. The last three are zero at step 0."""
+
+    obs: np.ndarray
+    env: np.ndarray
+    step: np.ndarray
+    previous_action: np.ndarray
+    previous_reward: np.ndarray
+    state: np.ndarray
+
+
+@dataclass
+class Decision:
+    action: np.ndarray
+    state: np.ndarray | None = None  # recurrent; comes back in the episode's next View
+    value: np.ndarray | None = None  # of the observation; used to bootstrap at a horizon
+    proposed: np.ndarray | None = None  # if something changed the action
+    intervened: np.ndarray | None = None
+
+    def overridden(self, action: np.ndarray) -> "Decision":
+        proposed = self.action if self.proposed is None else self.proposed
+        return replace(self, action=action, proposed=proposed)
+
+
+Actor = Callable[[View], Decision]
+
+
+def uniform_actions(actions: Actions, rows: int, rng: np.random.Generator) -> np.ndarray:
+    if actions.choices:
+        return (actions.low[0] + rng.integers(actions.choices, size=(rows, 1))).astype(np.float32)
+    return rng.uniform(actions.low, actions.high, (rows, actions.size)).astype(np.float32)
+
+
+class RandomActor:
+    """Redraws each axis once in `hold` steps on average. Fresh noise barely moves a robot."""
+
+    resumable = ("held",)
+
+    def __init__(self, actions: Actions, envs: int, hold: int, rng: np.random.Generator) -> None:
+        self._actions, self._hold, self._rng = actions, hold, rng
+        self.held = np.zeros((envs, actions.size), np.float32)
+
+    def __call__(self, view: View) -> Decision:
+        fresh = uniform_actions(self._actions, len(view.env), self._rng)
+        keep = (self._rng.random(fresh.shape) >= 1 / self._hold) & (view.step > 0)[:, None]
+        self.held[view.env] = action = np.where(keep, self.held[view.env], fresh)
+        return Decision(action)
+
+
+def _network_actor(agent: Agent, act: Callable[[Tensor, float], Tensor], level: float) -> Actor:
+    @torch.no_grad()
+    def actor(view: View) -> Decision:
+        return Decision(agent.codec.decode(act(agent.tensor(view.obs), level)).cpu().numpy())
+
+    return actor
+
+
+def task_actor(agent: Agent, exploration: float = 0.0) -> Actor:
+    assert agent.pilot is not None
+    return _network_actor(agent, agent.pilot.act, exploration)
+
+
+def recovery_actor(agent: Agent, exploration: float = 0.0) -> Actor:
+    assert agent.safety is not None
+    return _network_actor(agent, agent.safety.recover, exploration)
+
+
+def shielded(actor: Actor, agent: Agent, exploring: bool = False) -> Actor:
+    """`actor` under the agent's shield, if it has one."""
+
+    @torch.no_grad()
+    def guarded(view: View) -> Decision:
+        decision = actor(view)
+        proposed = agent.codec.encode(agent.tensor(decision.action))
+        encoded, _, unsafe = agent.guard(agent.tensor(view.obs), proposed, exploring)
+        intervened, other = unsafe.cpu().numpy(), agent.codec.decode(encoded).cpu().numpy()
+        action = np.where(intervened[:, None], other, decision.action)
+        return replace(decision.overridden(action), intervened=intervened)
+
+    return actor if agent.shield is None else guarded
+
+
+class MixedActor:
+    """Switches between two actors about every `hold` steps; `other` gets `share` of the turns."""
+
+    resumable = ("others_turn",)
+
+    def __init__(
+        self, main: Actor, other: Actor, share: float, envs: int, hold: int, rng: np.random.Generator
+    ) -> None:
+        self._main, self._other, self._share, self._hold, self._rng = main, other, share, hold, rng
+        self.others_turn = np.zeros(envs, bool)
+
+    def __call__(self, view: View) -> Decision:
+        redraw = view.env[(self._rng.random(len(view.env)) < 1 / self._hold) | (view.step == 0)]
+        self.others_turn[redraw] = self._rng.random(len(redraw)) < self._share
+        turn = self.others_turn[view.env, None]
+        return Decision(np.where(turn, self._other(view).action, self._main(view).action))
+
+
+def noisy(
+    actor: Actor,
+    actions: Actions,
+    rng: np.random.Generator,
+    observation_noise: float = 0.0,
+    action_noise: float = 0.0,
+) -> Actor:
+    """Faulty sensors before `actor`, and faulty motors after it.
+
+    Action noise is a deviation in half-ranges; for discrete actions, the chance of a random one.
+    """
+    low, high = np.array(actions.low, np.float32), np.array(actions.high, np.float32)
+
+    def disturbed(view: View) -> Decision:
+        if observation_noise:
+            error = observation_noise * rng.standard_normal(view.obs.shape, np.float32)
+            view = replace(view, obs=view.obs + error)
+        decision = actor(view)
+        if not action_noise:
+            return decision
+        shape = decision.action.shape
+        if actions.choices:
+            other = uniform_actions(actions, shape[0], rng)
+            slips = rng.random(shape) < action_noise
+            return decision.overridden(np.where(slips, other, decision.action))
+        error = action_noise * (high - low) / 2 * rng.standard_normal(shape, np.float32)
+        return decision.overridden(np.clip(decision.action + error, low, high))
+
+    return disturbed

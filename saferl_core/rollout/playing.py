@@ -1,0 +1,26 @@
+"""Playing an exact set of episodes."""
+
+from collections.abc import Sequence
+
+from saferl_core.envs.interface import Envs
+from saferl_core.rollout.actors import Actor
+from saferl_core.rollout.collector import Collector
+from saferl_core.rollout.episodes import Episodes
+from saferl_core.rollout.seeds import Purpose
+
+
+def play(
+    envs: Envs,
+    actor: Actor,
+    episodes: int,
+    seed: int,
+    purpose: Purpose,
+    info_keys: Sequence[str] = (),
+) -> Episodes:
+    collector = Collector(envs, seed, purpose, info_keys=info_keys)
+    collector.quota = episodes
+    while not collector.exhausted:
+        collector.step(actor)
+    table = collector.log.table()
+    order = table["episode"].argsort()
+    return {name: column[order] for name, column in table.items() if name != "end"}

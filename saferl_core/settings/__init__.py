@@ -1,0 +1,1 @@
+"""params.yaml as typed, validated and resolved settings."""

@@ -1,0 +1,1 @@
+"""Many runs of the pipeline, and their comparison."""

@@ -1,0 +1,67 @@
+"""Steps on a Ray cluster. Nodes share no disk, so files travel as archives."""
+
+import importlib.util
+import io
+import logging
+import shutil
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from saferl_core.common.errors import SaferlError, one_line
+from saferl_core.sweeps.execution import Folders, run_step
+from saferl_core.sweeps.plan import Step
+
+_RETRIES = 3  # after a lost worker or node; a stage's own failure is final
+
+
+def _pack(folder: Path) -> bytes:
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w", dereference=True) as archive:
+        archive.add(folder, ".")
+    return content.getvalue()
+
+
+def _unpack(content: bytes, folder: Path) -> None:
+    with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+        archive.extractall(folder, filter="data")
+
+
+def run_on_node(step: Step, snapshot: bytes, inputs: Mapping[str, bytes], cores: int) -> bytes:
+    with TemporaryDirectory(prefix="saferl-") as scratch:
+        folders = Folders(Path(scratch))
+        _unpack(snapshot, folders.snapshot)
+        for key, content in inputs.items():
+            _unpack(content, folders.result(key))
+        run_step(step, folders, cores)
+        return _pack(folders.result(step.key))
+
+
+class Cluster:
+    def __init__(self, address: str, folders: Folders) -> None:
+        if importlib.util.find_spec("ray") is None:
+            raise SaferlError("--ray-address needs the ray extra. Run: pip install ray")
+        import ray
+
+        try:
+            ray.init(address, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise SaferlError(f"No Ray cluster answers at {address}: {one_line(error)}") from error
+        self._ray, self._folders = ray, folders
+        self._snapshot = ray.put(_pack(folders.snapshot))
+        self.cores = int(ray.cluster_resources().get("CPU", 1))
+
+    def run(self, step: Step) -> None:
+        ray, folders = self._ray, self._folders
+        inputs = {key: _pack(folders.result(key)) for key in step.inputs.values()}
+        remote = ray.remote(num_cpus=1, max_retries=_RETRIES)(run_on_node)
+        try:
+            outputs = ray.get(remote.remote(step, self._snapshot, inputs, 1))
+        except ray.exceptions.RayError as error:
+            raise SaferlError(str(getattr(error, "cause", error))) from error
+        arriving = folders.work(step.key)
+        if arriving.exists():
+            shutil.rmtree(arriving)
+        _unpack(outputs, arriving)
+        folders.result(step.key).parent.mkdir(exist_ok=True)
+        arriving.rename(folders.result(step.key))

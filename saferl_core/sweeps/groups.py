@@ -1,0 +1,83 @@
+"""Runs that differ in nothing but their seed, and statistics over them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import trim_mean
+
+from saferl_core.common.errors import SaferlError, nearest, warn
+from saferl_core.evaluation.statistics import upper_bound
+from saferl_core.tracking.queries import Row
+
+_RESAMPLES = 10_000
+_TELLING_KEYS = ("env.id", "method", "critic.type")  # tried first as labels
+
+
+@dataclass(frozen=True)
+class Group:
+    label: str
+    rows: list[Row]
+
+    def values(self, metric: str) -> np.ndarray:
+        return np.array([row.metrics[metric] for row in self.rows if metric in row.metrics])
+
+    def pooled_violations(self, agent: str) -> tuple[float, float] | None:
+        """The rate over all seeds' episodes, and its exact bound for these very agents."""
+        failed, episodes = self.values(f"{agent}.violating_episodes"), self.values(f"{agent}.episodes")
+        if not len(failed):
+            return None
+        return failed.sum() / episodes.sum(), upper_bound(int(failed.sum()), int(episodes.sum()))
+
+
+def interquartile_mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
+    return np.asarray(trim_mean(values, 0.25, axis))
+
+
+def bootstrap(values: np.ndarray, statistic: Callable[..., np.ndarray]) -> tuple[float, float]:
+    """A 95% percentile interval over seeds."""
+    resampled = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
+    low, high = np.percentile(statistic(resampled, axis=-1), [2.5, 97.5])
+    return float(low), float(high)
+
+
+def select(rows: Sequence[Row], conditions: Sequence[str]) -> list[Row]:
+    known = {key for row in rows for key in row.params}
+    for condition in conditions if rows else ():
+        key, _, values = condition.partition("=")
+        if key not in known:
+            raise SaferlError(f"No run has the param {key}. Did you mean {nearest(key, known)}?")
+        wanted = values.lower().split(",")
+        rows = [row for row in rows if row.params.get(key, "").lower() in wanted]
+    if not rows:
+        raise SaferlError("No finished run matches. Run dvc repro or saferl sweep, or loosen --where.")
+    if len({row.params["env.violation_ends_episode"] for row in rows}) > 1:
+        raise SaferlError(
+            "In some of these runs a violation ends the episode and in others it does not, so their "
+            "figures do not compare. Add --where env.violation_ends_episode=true."
+        )
+    return list(rows)
+
+
+def group_by_settings(rows: Sequence[Row]) -> list[Group]:
+    seeds: dict[tuple[tuple[str, str], ...], dict[str, Row]] = defaultdict(dict)
+    for row in rows:
+        settings = tuple(sorted(item for item in row.params.items() if item[0] != "seed"))
+        seeds[settings][row.params["seed"]] = row
+    if repeats := len(rows) - sum(map(len, seeds.values())):
+        warn(f"{repeats} older runs repeat another's params and seed, and were left out.")
+    variants = [dict(settings) for settings in seeds]
+
+    def distinct(keys: Sequence[str]) -> int:
+        return len({tuple(variant.get(key) for key in keys) for variant in variants})
+
+    shown = ["method"]
+    for key in [*_TELLING_KEYS, *sorted({key for variant in variants for key in variant})]:
+        if distinct([*shown, key]) > distinct(shown):
+            shown.append(key)
+    groups = [
+        Group(" ".join([v["method"], *(f"{key}={v.get(key)}" for key in shown[1:])]), list(r.values()))
+        for v, r in zip(variants, seeds.values(), strict=True)
+    ]
+    return sorted(groups, key=lambda group: (group.rows[0].params["env.id"], group.label))

@@ -1,0 +1,72 @@
+"""`saferl sweep`: every distinct step once, as soon as its inputs exist."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock, Timeout
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.files import project_state
+from saferl_core.common.machine import cores
+from saferl_core.sweeps.cluster import Cluster
+from saferl_core.sweeps.execution import Folders, link_outputs, run_step
+from saferl_core.sweeps.plan import Step, make_trials, parse_grid, steps_of, take_snapshot
+from saferl_core.tracking.results import publish_or_keep
+
+
+def sweep(assignments: Sequence[str], jobs: int | None, ray_address: str | None) -> None:
+    trials, folders = make_trials(parse_grid(assignments)), Folders(project_state() / "sweeps")
+    try:
+        lock = FileLock(folders.root / "lock").acquire(blocking=False)
+    except Timeout:
+        raise SaferlError("Another sweep is running in this project. Wait for it.") from None
+    with lock:
+        take_snapshot(trials, folders.snapshot)
+        plans = {trial.name: steps_of(trial, folders.snapshot) for trial in trials}
+        run: Callable[[Step], None]
+        if ray_address:
+            cluster = Cluster(ray_address, folders)
+            jobs, run = jobs or cluster.cores, cluster.run
+        else:
+            jobs = min(jobs or cores(), len(plans))
+            run = partial(run_step, folders=folders, cores=max(1, cores() // jobs))
+        failures = _run_all(plans, folders, run, jobs)
+    if failures:
+        raise SaferlError("\n".join([f"{len(failures)} of {len(plans)} trials failed.", *failures]))
+    print(f"All {len(plans)} trials are finished. See them with saferl compare or saferl ui.")
+
+
+def _run_all(
+    plans: dict[str, list[Step]], folders: Folders, run: Callable[[Step], None], jobs: int
+) -> list[str]:
+    waiting, failures = dict(plans), []
+    errors: dict[str, BaseException] = {}
+    running: dict[Future[None], str] = {}
+    with ThreadPoolExecutor(jobs) as pool:
+        while waiting:
+            for name, steps in list(waiting.items()):
+                step = next((s for s in steps if not folders.result(s.key).exists()), None)
+                if step is None:
+                    _publish(name, waiting.pop(name), folders)
+                elif step.key in errors:
+                    del waiting[name]
+                    failures.append(f"Trial {name}: {errors[step.key]}")
+                    print(f"{name}: {step.stage} failed", flush=True)
+                elif step.key not in running.values() and len(running) < jobs:
+                    print(f"{name}: {step.stage}", flush=True)
+                    running[pool.submit(run, step)] = step.key
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                key = running.pop(future)
+                if error := future.exception():
+                    errors[key] = error
+    return failures
+
+
+def _publish(name: str, steps: list[Step], folders: Folders) -> None:
+    with TemporaryDirectory() as data:
+        link_outputs(Path(data), {step.stage: folders.result(step.key) for step in steps})
+        publish_or_keep(Path(data), name)
+    print(f"{name}: finished", flush=True)

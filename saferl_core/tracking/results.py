@@ -1,0 +1,71 @@
+"""The one row that each experiment gets, built from the stages' records."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from saferl_core.common.errors import one_line, warn
+from saferl_core.common.files import project_state
+from saferl_core.common.records import STAGES, Record, read_record
+from saferl_core.tracking.store import KEY_TAG, RESULTS, Store
+
+_CURVE_PREFIXES = dict(zip(STAGES, ("sample", "pretrain", "train", "train_iql"), strict=False))
+_BULK = shutil.ignore_patterns("*.parquet", "*.npz", "checkpoints")
+
+
+def _merged_params(records: list[Record]) -> dict[str, Any]:
+    """What each stage really used. After `exp run -s`, that may not be what params.yaml says."""
+    params: dict[str, Any] = {}
+    for record in records:
+        for key, value in record.params.items():
+            params[key if params.get(key, value) == value else f"{record.stage}/{key}"] = value
+    return params
+
+
+def publish(store: Store, data: Path, name: str | None = None) -> bool:
+    """Send the results under `data`. False if the store has them already."""
+    records = [read_record(stage, data) for stage in STAGES]
+    params, key = _merged_params(records), records[-1].key
+    metrics = json.loads((data / "evaluate" / "metrics.json").read_bytes())
+    with store.lock:
+        if store.runs(RESULTS, f"tags.`{KEY_TAG}` = '{key}' and attributes.status = 'FINISHED'"):
+            return False
+        run_id = store.begin(RESULTS, name or f"{params['method']}-seed{params['seed']}", key, params)
+        final = {
+            f"{group}.{measure}": value
+            for group, values in metrics.items()
+            for measure, value in values.items()
+            if value is not None
+        }
+        store.log_points(run_id, [{"step": 0, **final}])
+        for record in records[:-1]:
+            store.log_points(run_id, record.curve, f"{_CURVE_PREFIXES[record.stage]}/")
+            for model in sorted((data / record.stage).glob("*.safetensors")):
+                store.client.log_artifact(run_id, str(model), f"models/{record.stage}")
+        store.client.log_artifacts(run_id, str(data / "evaluate"))
+        store.client.set_terminated(run_id)
+    return True
+
+
+def publish_or_keep(data: Path, name: str | None) -> None:
+    """If MLflow fails, keep what the row needs: an experiment's folder may soon be gone."""
+    try:
+        publish(Store(), data, name)
+    except Exception as error:  # network, database or disk: none may cost the results
+        kept = project_state() / "outbox" / read_record("evaluate", data).key
+        for stage in STAGES:
+            shutil.copytree(data / stage, kept / stage, ignore=_BULK, dirs_exist_ok=True)
+        (kept / "name").write_text(name or "", "utf-8")
+        warn(f"The results are kept for `saferl publish`. {one_line(error)}")
+
+
+def publish_waiting(store: Store, data: Path) -> int:
+    """Send kept results, then the workspace's. Returns how many rows were new."""
+    sent = 0
+    for note in sorted((project_state() / "outbox").glob("*/name")):
+        sent += publish(store, note.parent, note.read_text("utf-8") or None)
+        shutil.rmtree(note.parent)
+    if (data / "evaluate" / "record.json").exists():
+        sent += publish(store, data)
+    return sent

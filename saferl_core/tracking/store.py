@@ -1,0 +1,143 @@
+"""Where runs are tracked: the project's own SQLite store, or MLFLOW_TRACKING_URI."""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psutil
+from filelock import FileLock
+
+from saferl_core.common.errors import SaferlError, one_line
+from saferl_core.common.files import project_state
+from saferl_core.common.records import Point
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+RESULTS, STAGE_RUNS = "saferl", "saferl-stages"  # the two MLflow experiments
+KEY_TAG = "saferl.key"
+QUIET = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_DISABLE_AGENT_HINT": "1",
+    # By default a dead server blocks for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "5",
+}
+_KIND = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on the runs
+
+
+def _database() -> Path:
+    return project_state() / "mlflow" / "mlflow.db"
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_database()}"
+
+
+def _client(uri: str) -> "MlflowClient":
+    for name, value in QUIET.items():
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient  # slow to import, and it reads those variables
+
+    for noisy in ("mlflow", "alembic", "urllib3"):
+        logging.getLogger(noisy).setLevel(logging.ERROR)
+    return MlflowClient(uri, registry_uri=uri)
+
+
+def _create_database(path: Path) -> None:
+    """Under another name first, so that a kill or a rival never meets a half-made store."""
+    for leftover in path.parent.glob("creating-*"):
+        leftover.unlink()
+    partial = path.with_name(f"creating-{os.getpid()}.db")
+    client = _client(f"sqlite:///{partial}")
+    for name in (RESULTS, STAGE_RUNS):
+        # Without a location, artifacts would be pinned to an experiment's temporary folder.
+        client.create_experiment(name, (path.parent / "artifacts").as_uri(), _KIND)
+    partial.rename(path)
+
+
+class Store:
+    def __init__(self) -> None:
+        self.lock = FileLock(project_state() / "locks" / "mlflow")
+        try:
+            with self.lock:
+                if not os.environ.get("MLFLOW_TRACKING_URI") and not _database().exists():
+                    _database().parent.mkdir(exist_ok=True)
+                    _create_database(_database())
+                self.client = _client(tracking_uri())
+                self.experiments = {name: self._experiment(name) for name in (RESULTS, STAGE_RUNS)}
+        except Exception as error:  # each kind of store fails in its own way
+            raise SaferlError(
+                f"MLflow's store does not answer ({one_line(error, 120)}). Start the server, or "
+                "correct or unset MLFLOW_TRACKING_URI."
+            ) from error
+        self._mark_dead_runs()
+
+    def runs(self, experiment: str, condition: str = "") -> list[Any]:
+        found, token = [], None
+        while True:
+            page = self.client.search_runs([self.experiments[experiment]], condition, page_token=token)
+            found += page
+            if not (token := page.token):
+                return found
+
+    def begin(self, experiment: str, name: str, key: str, params: Mapping[str, Any]) -> str:
+        from mlflow.entities import Param
+
+        tags = {KEY_TAG: key, "saferl.owner": _owner(os.getpid())}
+        run = self.client.create_run(self.experiments[experiment], tags=tags, run_name=name)
+        run_id: str = run.info.run_id
+        self.client.log_batch(run_id, params=[Param(k, str(v)[:6000]) for k, v in params.items()])
+        return run_id
+
+    def reopen(self, run_id: str) -> None:
+        self.client.set_tag(run_id, "saferl.owner", _owner(os.getpid()))
+        self.client.update_run(run_id, status="RUNNING")
+
+    def log_points(self, run_id: str, points: Iterable[Point], prefix: str = "") -> None:
+        from mlflow.entities import Metric
+
+        now = int(time.time() * 1000)
+        metrics = (
+            Metric(prefix + _metric_name(name), value, now, int(point["step"]))
+            for point in points
+            for name, value in point.items()
+            if name != "step"
+        )
+        while batch := list(islice(metrics, 1000)):
+            self.client.log_batch(run_id, metrics=batch)
+
+    def _experiment(self, name: str) -> str:
+        found = self.client.get_experiment_by_name(name)
+        return str(found.experiment_id if found else self.client.create_experiment(name, tags=_KIND))
+
+    def _mark_dead_runs(self) -> None:
+        """A process killed outright cannot say so, and its run would stay RUNNING for ever."""
+        for experiment in self.experiments:
+            for run in self.runs(experiment, "attributes.status = 'RUNNING'"):
+                owner = run.data.tags.get("saferl.owner", "")
+                if owner.startswith(f"{socket.gethostname()} ") and (
+                    owner != _owner(int(owner.split()[1]))
+                ):
+                    self.client.set_terminated(run.info.run_id, "KILLED")
+
+
+def _owner(pid: int) -> str:
+    try:
+        process = psutil.Process(pid)
+        alive = process.status() != psutil.STATUS_ZOMBIE
+        return f"{socket.gethostname()} {pid} {process.create_time():.0f}" if alive else "nobody"
+    except psutil.NoSuchProcess:
+        return "nobody"
+
+
+def _metric_name(name: str) -> str:
+    """Users' `info` keys may hold characters that MLflow refuses."""
+    return "".join(c if c.isalnum() or c in "_-." else "_" for c in name)[:200]

@@ -1,0 +1,57 @@
+"""The MLflow UI, on the right store and without the parts that make it slow to start."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import webbrowser
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.tracking.store import QUIET, RESULTS, Store, tracking_uri
+
+_HOST = "127.0.0.1"
+_COLUMNS = ("online.return", "online.violation_rate", "online.violation_rate_upper95", "training.violations")
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0
+
+
+def _runs_page(address: str, experiment: str) -> str:
+    """Opens with the figures that tell which run is safer."""
+    columns = ["params.`method`", *(f"metrics.`{name}`" for name in _COLUMNS)]
+    return f"{address}/#/experiments/{experiment}/runs?selectedColumns={','.join(columns)}"
+
+
+def show(port: int, browser: bool) -> None:
+    experiment, uri = Store().experiments[RESULTS], tracking_uri()
+    if uri.startswith("http"):
+        return _announce(_runs_page(uri.rstrip("/"), experiment), browser)
+    if _listening(port):
+        raise SaferlError(f"Port {port} is in use. Choose another with --port.")
+    options = ["--backend-store-uri", uri, "--host", _HOST, "--port", str(port), "--workers", "1"]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with subprocess.Popen(
+        [sys.executable, "-m", "mlflow", "server", *options, "--uvicorn-opts", "--log-level warning"],
+        env=QUIET | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | dict(os.environ),
+        start_new_session=True,
+    ) as server:
+        try:
+            while server.poll() is None and not _listening(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                _announce(_runs_page(f"http://{_HOST}:{port}", experiment), browser)
+            if server.wait():
+                raise SaferlError("The MLflow server stopped, for the reason above.")
+        except KeyboardInterrupt:
+            os.killpg(server.pid, signal.SIGTERM)
+    return None
+
+
+def _announce(page: str, browser: bool) -> None:
+    print(f"The runs are at {page}", flush=True)
+    if browser:
+        webbrowser.open(page)

@@ -1,0 +1,1 @@
+"""The long jobs, assembled from settings."""

@@ -1,0 +1,42 @@
+"""A job that makes a set number of updates on a fixed table."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from saferl_core.agent.agent import Agent
+from saferl_core.agent.encoders import Encoder
+from saferl_core.agent.networks import bfloat16_products
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.learning.descent import Diagnostics, cosine_pace
+from saferl_core.pipeline.job import Curve, Job
+
+_NORMALISATION_ROWS = 200_000
+
+
+class OfflineJob(Job):
+    resumable = ("updates", "rng", "curve", "learner")
+    unit = "updates"
+    agent: Agent
+
+    def __init__(self, data: Transitions, total: int, seed: int, bfloat16: bool) -> None:
+        self.data, self.total, self._bfloat16 = data, total, bfloat16
+        self.updates, self.rng, self.curve = 0, np.random.default_rng(seed), Curve(total)
+
+    @property
+    def done(self) -> int:
+        return self.updates
+
+    def advance(self) -> None:
+        with bfloat16_products(self._bfloat16):
+            self.curve.note(self.update(cosine_pace(self.updates / self.total)))
+        self.updates += 1
+        if self.curve.due(self.updates):
+            self.curve.mark(self.updates)
+
+    @abstractmethod
+    def update(self, pace: float) -> Diagnostics: ...
+
+    def fit_normalisation(self, encoder: Encoder) -> None:
+        rows = self.rng.integers(len(self.data), size=_NORMALISATION_ROWS)
+        encoder.observe(self.agent.tensor(self.data.obs[rows]))

@@ -1,0 +1,1 @@
+"""The five stages of dvc.yaml. Run one with `python -m stages.NAME`."""
