@@ -33,6 +33,7 @@ sample:
   exploration: 1.0          # 0: its likeliest action; 1: a draw from it
   random_share: 0.5         # of a mixture's turns
   hold: auto                # mean steps for which a random action, or a turn, is held
+  feedback_share: auto      # of random episodes: these follow a random linear controller instead
   action_noise: 0.0         # in half-ranges; for discrete actions, the chance of a random one
   last: auto                # keep this many steps before each violation; 0 keeps everything
   keep_share: 0.05          # and this share of the other steps
@@ -44,14 +45,14 @@ critic:                     # the safety critic
   type: auto                # dqn (scalar), iqn (quantile), or iql (dqn with the in-sample backup)
   ensemble: 2               # the worst member counts
   backup: auto              # whose future risk: insample, task, recovery or shielded
-  discount: 0.95
-  expectile: 0.3            # of the in-sample value; lower trusts the best action more
+  discount: auto
+  expectile: auto           # of the in-sample value; lower trusts the best action more
   violation_share: 0.1      # of each batch, which makes risk a score; null for a probability
   width: 128
   depth: 2
   activation: relu          # relu, tanh or elu
   batch_size: 256
-  learning_rate: 0.001
+  learning_rate: 0.002
   polyak: 0.02
   quantiles: 16             # this key and those below are for iqn
   fractions: random         # fixed, random (IQN) or learned (FQF)
@@ -91,7 +92,7 @@ online:
   envs: auto
   warmup: auto              # random steps before learning; at most a quarter of `steps`
   buffer: auto              # rows of replay
-  discount: 0.99
+  discount: auto
   reward_scale: auto
   normalize_observations: auto
   normalize_rewards: false
@@ -116,10 +117,10 @@ sac:
   burst: 1                  # updates are made this many at a time
   actor_interval: 2         # critic updates for each of the actor
   target_interval: 1        # and for each of the target
-  polyak: 0.01
+  polyak: auto
   n_step: auto
-  actor_learning_rate: 0.001
-  critic_learning_rate: 0.001
+  actor_learning_rate: auto
+  critic_learning_rate: auto
   decay_share: 0.5          # both rates decay over this last share of the run
   temperature: auto         # fixed, or the first value of a learned one
   learn_temperature: auto

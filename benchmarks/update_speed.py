@@ -1,6 +1,6 @@
 """Our SAC update against Stable-Baselines3's, at equal size and work, replay sampling included.
 
-    python -m benchmarks.update_speed
+python -m benchmarks.update_speed
 """
 
 import torch
@@ -64,8 +64,11 @@ def main():
         print("This CPU has no bfloat16, so that mode is not measured.")
     times = seconds_each(contenders | {"bare float32 products": bare_products()})
     for name, seconds in times.items():
-        speed, overhead = times["Stable-Baselines3"] / seconds, seconds / times["bare float32 products"]
-        print(f"{name:24}{seconds * 1e3:6.2f} ms, {speed:.2f} x as fast, {overhead:.2f} x the products")
+        speed, overhead = (
+            times["Stable-Baselines3"] / seconds,
+            seconds / times["bare float32 products"],
+        )
+        print(f"{name:24}{seconds * 1e3:6.2f} ms, {speed:.2f} x as fast, {overhead:.2f} x products")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,16 @@
 """Gather the transitions that the safety critic learns from."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
+from saferl_core.common.task import Task
 from saferl_core.datasets.parquet import Header, write_transitions
+from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs import compat
 from saferl_core.envs.factory import describe, make_envs
 from saferl_core.importers.mixing import Mixture
 from saferl_core.pipeline.stage import open_stage
-from saferl_core.common.task import Task
 from saferl_core.settings.schema import NO_FILE, Params
 from saferl_core.training.sampling import Sampling
 
@@ -30,16 +32,21 @@ def main() -> None:
         # The user's files come first, so that a fault in them shows before any sampling.
         files = None if settings.files == NO_FILE else Path(settings.files)
         mixture = stack.enter_context(Mixture(task, files, needs_cost=task.has_cost))
-        steps, violations, sampled = mixture.steps, mixture.violations, iter(())
+        steps, violations = mixture.steps, mixture.violations
+        sampled: Iterable[Transitions] = ()
         if settings.steps:
             workers = stage.runtime.workers
-            with make_envs(task, params.env, settings.envs, workers, render=settings.frames) as envs:
+            with make_envs(
+                task, params.env, settings.envs, workers, render=settings.frames
+            ) as envs:
                 job = Sampling(envs, settings, params.seed)
                 stage.run(job)
             sampled = job.tables()
             job.write_extras(stage.out)
             steps, violations = steps + job.done, violations + job.collector.log.violations
-        write_transitions(stage.out / "transitions.parquet", Header.of(task), mixture.after(sampled))
+        write_transitions(
+            stage.out / "transitions.parquet", Header.of(task), mixture.after(sampled)
+        )
         return stage.finish({"steps": steps, "violations": violations})
 
 

@@ -1,4 +1,4 @@
-"""Networks see a box as ±1 and a choice as one-hot. Everything outside them uses the task's units."""
+"""Networks see a box as ±1 and a choice as one-hot. All else uses the task's units."""
 
 import torch
 from torch import Tensor, nn

@@ -48,7 +48,9 @@ class Pilot(nn.Module):
         return self.policy.act(self.encoder.forward(obs), exploration)
 
     def candidates(self, obs: Tensor, noise: Tensor) -> Tensor:
-        return self.policy.action(self.policy.forward(self.encoder.forward(obs)).unsqueeze(1), noise)
+        return self.policy.action(
+            self.policy.forward(self.encoder.forward(obs)).unsqueeze(1), noise
+        )
 
 
 class Agent(nn.Module):
@@ -91,7 +93,7 @@ class Agent(nn.Module):
     def guard(
         self, obs: Tensor, proposed: Tensor, exploring: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Shield encoded actions. Returns the actions, the proposals' risk and who was overruled."""
+        """Shield encoded actions. Returns actions, the proposals' risk and who was overruled."""
         if self.safety is None:
             risk = torch.full_like(obs[:, 0], torch.nan)
         else:

@@ -11,6 +11,7 @@ from saferl_core.common.task import Actions, Description
 from saferl_core.maths import risk
 
 _EMBEDDING, _COSINES = 32, 16
+_LEAK = 0.01
 _RISK_PRIOR = -2.0  # a logit: most states are safe, and an early shield should not freeze them all
 
 
@@ -58,8 +59,12 @@ class Critic(nn.Module):
         Gradients reach the action only; training goes through `embed`.
         """
         if not self.choices:
-            return self._worst(self._measure(self.net.forward(features, action, frozen=True), danger))
-        each = self.net.forward(features, frozen=True).reshape(self.spec.ensemble, -1, self.embedding_size)
+            return self._worst(
+                self._measure(self.net.forward(features, action, frozen=True), danger)
+            )
+        each = self.net.forward(features, frozen=True).reshape(
+            self.spec.ensemble, -1, self.embedding_size
+        )
         danger = None if danger is None else danger.repeat_interleave(self.choices)
         values = self._worst(self._measure(each, danger))
         return (values.reshape(-1, self.choices) * action).sum(-1)
@@ -106,7 +111,7 @@ class QuantileCritic(Critic):
         self.register_buffer("frequencies", math.pi * torch.arange(1, _COSINES + 1), False)
         self.register_buffer("even_edges", torch.linspace(0, 1, count + 1), False)
 
-    def atoms(self, embedding: Tensor, draw: bool = False) -> Atoms:
+    def atoms(self, embedding: Tensor, learning: bool = False) -> Atoms:
         """Random fractions are drawn only for learning, so that decisions repeat."""
         edges = self.even_edges
         if self.proposer is not None:
@@ -115,23 +120,29 @@ class QuantileCritic(Critic):
             masses = logits.softmax(-1).reshape(self.spec.ensemble, -1, self.quantiles.count)
             edges = nn.functional.pad(masses.cumsum(-1), (1, 0))
         start, width = edges[..., :-1].detach(), (edges[..., 1:] - edges[..., :-1]).detach()
-        random = draw and self.quantiles.fractions == "random"
+        random = learning and self.quantiles.fractions == "random"
         fractions = start + width * (torch.rand_like(width) if random else 0.5)
-        return Atoms(self.read(embedding, fractions), fractions, edges)
+        return Atoms(self.read(embedding, fractions, learning), fractions, edges)
 
-    def read(self, embedding: Tensor, fractions: Tensor) -> Tensor:
+    def read(self, embedding: Tensor, fractions: Tensor, learning: bool = False) -> Tensor:
         """Quantiles at `fractions`: [K] for all rows, or [members, batch, K]."""
         cosines = (fractions.reshape(-1, 1) * self.frequencies).cos()
         basis = nn.functional.pad(self.basis.forward(cosines).squeeze(0), (1, 0), value=1.0)
         if fractions.dim() == 1:
-            return self.squash(embedding @ basis.T)
-        return self.squash((basis.reshape(*fractions.shape, -1) * embedding.unsqueeze(-2)).sum(-1))
+            raw = embedding @ basis.T
+        else:
+            raw = (basis.reshape(*fractions.shape, -1) * embedding.unsqueeze(-2)).sum(-1)
+        if self._of_risk and learning:
+            # A quantile loss pushes at full strength until it arrives, and can drive the sigmoid
+            # so far that no gradient returns. This adds nothing to the value, but keeps one alive.
+            return self.squash(raw) + _LEAK * (raw - raw.detach())
+        return self.squash(raw)
 
     def backup(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The whole distribution of the member whose mean is worst in each row."""
         if self.choices:  # averaging quantiles over actions would hide their spread
             action = nn.functional.one_hot(action.multinomial(1)[:, 0], self.choices).float()
-        values, _, edges = self.atoms(self.embed(features, action), draw=True)
+        values, _, edges = self.atoms(self.embed(features, action), learning=True)
         masses = edges.diff().expand_as(values)
         means = (values * masses).sum(-1)
         worst = (means.max(0) if self._of_risk else means.min(0)).indices

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from saferl_core.common.task import Description, Part, Task
 
 CLIP = 10.0
+_RARE = 0.005
 _DECAY_LENGTH = 0.35  # metres over which an obstacle's feature falls by a factor of e
 
 
@@ -27,7 +28,9 @@ class EncoderSpec(Description):
     normalize: bool
 
     @classmethod
-    def for_task(cls, task: Task, view: Literal["task", "safety"], normalize: bool) -> "EncoderSpec":
+    def for_task(
+        cls, task: Task, view: Literal["task", "safety"], normalize: bool
+    ) -> "EncoderSpec":
         """Safety does not depend on where the goal is, so that view leaves targets out."""
         hidden = ("unused", "target") if view == "safety" else ("unused",)
         columns, at_contact = task.columns(), 3.0 if view == "safety" else 1.7
@@ -73,18 +76,22 @@ class Moments(nn.Module):
         self.mean += share * shift
         self.variance += share * (variance - self.variance) + share * (1 - share) * shift**2
 
-    def deviation(self) -> Tensor:
-        return self.variance.float().clamp(min=1e-12).sqrt()
+    def standardise(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean.float()) / self.variance.float().clamp(min=1e-12).sqrt()
 
 
 class Encoder(nn.Module):
     bearings: Tensor
+    floor: Tensor
+    ceiling: Tensor
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
         self._features = spec.features
         self.size = sum(3 if f.kind == "compass" else f.stop - f.start for f in spec.features)
         self.moments = Moments(self.size) if spec.normalize else None
+        self.register_buffer("floor", torch.full((self.size,), -CLIP), spec.normalize)
+        self.register_buffer("ceiling", torch.full((self.size,), CLIP), spec.normalize)
         bins = next((f.stop - f.start for f in spec.features if f.kind == "compass"), 1)
         angles = (torch.arange(bins) + 0.5) * math.tau / bins
         self.register_buffer("bearings", torch.stack([angles.cos(), angles.sin()], 1), False)
@@ -93,13 +100,23 @@ class Encoder(nn.Module):
         features = self._extract(obs)
         if self.moments is None:
             return features
-        centred = features - self.moments.mean.float()
-        return (centred / self.moments.deviation()).clamp(-CLIP, CLIP)
+        return self.moments.standardise(features).clamp(self.floor, self.ceiling)
 
     def observe(self, obs: Tensor) -> None:
         """Take these observations into the normalisation, if there is one."""
         if self.moments is not None:
             self.moments.update(self._extract(obs))
+
+    def confine(self, *samples: Tensor) -> None:
+        """Clip each normalised feature to the range that these samples cover well.
+
+        An agent that survives goes where no crash data went. There, the nearest known state is a
+        far better guide than a network's extrapolation.
+        """
+        if self.moments is not None:
+            features = [self.moments.standardise(self._extract(obs)) for obs in samples]
+            self.floor.copy_(torch.stack([f.quantile(_RARE, 0) for f in features]).amin(0))
+            self.ceiling.copy_(torch.stack([f.quantile(1 - _RARE, 0) for f in features]).amax(0))
 
     def _extract(self, obs: Tensor) -> Tensor:
         pieces = []
@@ -112,6 +129,8 @@ class Encoder(nn.Module):
                 pieces.append((x * feature.gain).clamp_(min=0.01).log_().mul_(feature.power).exp_())
             else:
                 towards = x @ self.bearings
-                pieces.append(2 * towards / (towards.norm(dim=1, keepdim=True) + 1e-3))
+                pieces.append(
+                    2 * towards / (torch.linalg.vector_norm(towards, dim=1, keepdim=True) + 1e-3)
+                )
                 pieces.append((x.amax(1, keepdim=True) - 2 / 3) * feature.gain)
         return torch.cat(pieces, 1)

@@ -22,7 +22,9 @@ class SafetyModel(nn.Module):
         self.spec, self.encoder = spec, Encoder(spec.encoder)
         size, network = self.encoder.size, spec.critic.network
         self.critic = make_critic(size, actions, spec.critic)
-        self.recovery = make_policy(spec.recovery, size, actions, network) if spec.recovery else None
+        self.recovery = (
+            make_policy(spec.recovery, size, actions, network) if spec.recovery else None
+        )
         self.value = Perceptron(size, 1, network) if spec.has_value else None
         if self.value is not None:
             self.value.last.bias.data.copy_(self.critic.net.last.bias.data[:1, :1])

@@ -50,7 +50,9 @@ class FilterShield(nn.Module):
         super().__init__()
         self.spec, self.threshold = spec, spec.threshold
         source = torch.Generator().manual_seed(0)
-        self.register_buffer("noise", torch.randn(spec.candidates - 1, action_size, generator=source))
+        self.register_buffer(
+            "noise", torch.randn(spec.candidates - 1, action_size, generator=source)
+        )
 
     def replacement(
         self, safety: SafetyModel, obs: Tensor, refused: Tensor, propose: Proposer, exploring: bool

@@ -129,7 +129,9 @@ def sweep(
     set_param: Annotated[
         list[str], Option("--set-param", "-S", help="A key and its values: -S seed=0,1,2")
     ],
-    jobs: Annotated[int | None, Option("--jobs", "-j", min=1, help="By default, one a core.")] = None,
+    jobs: Annotated[
+        int | None, Option("--jobs", "-j", min=1, help="By default, one a core.")
+    ] = None,
     ray_address: Annotated[str | None, Option(help="Run on this Ray cluster.")] = None,
 ) -> None:
     """Run the pipeline for every combination of the values."""
@@ -155,7 +157,9 @@ def compare(
 
 def _require_project() -> None:
     if not Path("dvc.yaml").exists():
-        raise SaferlError("There is no dvc.yaml here. Go to a project, or make one: saferl init DIR")
+        raise SaferlError(
+            "There is no dvc.yaml here. Go to a project, or make one: saferl init DIR"
+        )
 
 
 def main() -> None:

@@ -5,6 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import check_version, write_json
 from saferl_core.common.task import Description, Task
@@ -22,8 +24,8 @@ class Record(Description):
     task: Task
     params: dict[str, Any]  # the resolved values that the stage read
     skipped: bool = False
-    summary: dict[str, Any] = {}
-    curve: list[Point] = []
+    summary: dict[str, Any] = Field(default_factory=dict)
+    curve: list[Point] = Field(default_factory=list)
 
     def write(self, data: Path = DATA) -> None:
         write_json(data / self.stage / "record.json", self.model_dump(mode="json"))

@@ -69,7 +69,9 @@ class Transitions:
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Any]) -> "Transitions":
-        known = {name: np.asarray(columns[name], dtype) for name, dtype in COLUMNS.items()}
+        known: dict[str, np.ndarray] = {
+            name: np.asarray(columns[name], dtype) for name, dtype in COLUMNS.items()
+        }
         return cls(**known, extras={n: c for n, c in columns.items() if n not in COLUMNS})
 
     @classmethod

@@ -16,7 +16,9 @@ VERSION = 1
 
 def export_onnx(agent: Agent, path: Path) -> None:
     if importlib.util.find_spec("onnxscript") is None:
-        raise SaferlError("Export needs the onnx extra. Run: pip install onnx onnxscript onnxruntime")
+        raise SaferlError(
+            "Export needs the onnx extra. Run: pip install onnx onnxscript onnxruntime"
+        )
     example = torch.zeros(3, agent.task.obs_size)
     agent.predict(example.numpy())  # refuses a model without a task policy, in our own words
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists torchvision's operators

@@ -18,11 +18,15 @@ class ShieldWrapper(gymnasium.Wrapper):
     Put it directly around the environment: it needs raw observations and the task's own actions.
     """
 
-    def __init__(self, env: gymnasium.Env, shield: str | Path, threshold: float | None = None) -> None:
+    def __init__(
+        self, env: gymnasium.Env, shield: str | Path, threshold: float | None = None
+    ) -> None:
         super().__init__(env)
         self._agent = load_agent(shield)
         if self._agent.shield is None:
-            raise SaferlError(f"{shield} holds no shield. Use data/train_online/shield.safetensors.")
+            raise SaferlError(
+                f"{shield} holds no shield. Use data/train_online/shield.safetensors."
+            )
         if threshold is not None:
             if not 0 <= threshold <= 1:
                 raise SaferlError(f"threshold must lie between 0 and 1, and {threshold} does not.")
@@ -41,8 +45,12 @@ class ShieldWrapper(gymnasium.Wrapper):
         agent = self._agent
         with torch.no_grad():
             # The critic knows only the task's own range, which is all that a motor can do anyway.
-            wanted = agent.tensor(np.reshape(action, (1, -1))).clamp(agent.codec.low, agent.codec.high)
-            encoded, risk, unsafe = agent.guard(agent.tensor(self._obs[None]), agent.codec.encode(wanted))
+            wanted = agent.tensor(np.reshape(action, (1, -1))).clamp(
+                agent.codec.low, agent.codec.high
+            )
+            encoded, risk, unsafe = agent.guard(
+                agent.tensor(self._obs[None]), agent.codec.encode(wanted)
+            )
         if intervened := bool(unsafe):
             action = native_action(self.env.action_space, agent.codec.decode(encoded)[0].numpy())
         obs, *middle, info = self.env.step(action)
@@ -56,7 +64,9 @@ class ShieldWrapper(gymnasium.Wrapper):
         unbounded = isinstance(space, gymnasium.spaces.Box) and not space.is_bounded()
         same_size = sum(part.size for part in parts) == ours.obs_size
         # A bare environment has no name, and one made by `module:callable` may go by another.
-        name = env.spec.id if env.spec and ":" not in ours.id else ours.id
+        name = env.spec.id if env.spec else "this environment"
+        if same_size and (env.spec is None or ":" in ours.id):
+            name = ours.id
         found = {
             "id": name,
             "parts": ours.parts if same_size else parts,

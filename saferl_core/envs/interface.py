@@ -9,6 +9,11 @@ import numpy as np
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 
+RENDERING_CURE = (
+    "Without a display, MuJoCo needs OSMesa (apt install libosmesa6) or MUJOCO_GL=egl; "
+    "Gymnasium's classic tasks need pygame (pip install pygame-ce)."
+)
+
 
 class CannotRender(SaferlError):
     """No frames can be had here. The message says what to install."""

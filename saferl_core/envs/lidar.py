@@ -21,8 +21,11 @@ def light(bins: np.ndarray, ahead: float, left: float, reach: float) -> None:
 
 
 @njit
-def scan(offsets: np.ndarray, reach: float) -> np.ndarray:
+def scan(points: np.ndarray, origin: np.ndarray, rotation: np.ndarray, reach: float) -> np.ndarray:
+    """Objects at `points` on the floor, seen by a robot with this position and flat 3 x 3 pose."""
     bins = np.zeros(BINS)
-    for index in range(len(offsets)):
-        light(bins, offsets[index, 0], offsets[index, 1], reach)
+    for index in range(len(points)):
+        x, y, z = points[index, 0] - origin[0], points[index, 1] - origin[1], -origin[2]
+        ahead = x * rotation[0] + y * rotation[3] + z * rotation[6]
+        light(bins, ahead, x * rotation[1] + y * rotation[4] + z * rotation[7], reach)
     return bins

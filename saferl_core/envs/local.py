@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from saferl_core.common.errors import SaferlError, one_line
 from saferl_core.common.task import Task
 from saferl_core.envs.catalogue import make_env
-from saferl_core.envs.interface import CannotRender, Envs, Outcome
+from saferl_core.envs.interface import RENDERING_CURE, CannotRender, Envs, Outcome
 from saferl_core.envs.spaces import flatten, native_action
 from saferl_core.settings.schema import EnvSettings
 
@@ -30,7 +30,11 @@ class LocalEnvs(Envs):
         self, task: Task, settings: EnvSettings, count: int, info_keys: Sequence[str], render: bool
     ) -> None:
         self.task, self.count = task, count
-        self._cost_key, self._info_keys, self._obs_size = settings.cost_key, info_keys, task.obs_size
+        self._cost_key, self._info_keys, self._obs_size = (
+            settings.cost_key,
+            info_keys,
+            task.obs_size,
+        )
         self._envs = [make_env(settings, render)[0] for _ in range(count)]
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
@@ -107,9 +111,11 @@ class LocalEnvs(Envs):
 
     def _frame(self, env: Any) -> np.ndarray:
         try:
-            frame = env.render()
+            frame = env.render() if hasattr(env, "render") else None
+        except NotImplementedError:
+            frame = None
         except Exception as error:  # a missing library or display shows up as any kind of error
-            raise CannotRender(f"{self.task.id} cannot render: {one_line(error)}.") from error
+            raise CannotRender(f"Rendering failed: {one_line(error)}. {RENDERING_CURE}") from error
         if not isinstance(frame, np.ndarray):
-            raise CannotRender(f"{self.task.id}'s render() returns no RGB array.")
+            raise CannotRender(f"{self.task.id} needs a render() that returns an RGB array.")
         return frame.astype(np.uint8)

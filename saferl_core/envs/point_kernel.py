@@ -102,7 +102,9 @@ def _place(
                 place[axis] = (2 * _uniform(stream) - 1) * (arena.half_width - keepout)
         clear = _distance(place, body) >= keepout + ROBOT_KEEPOUT
         for other in range(placed):
-            if other != index and _distance(place, places[other]) < keepout + _keepout(arena, other):
+            if other != index and _distance(place, places[other]) < keepout + _keepout(
+                arena, other
+            ):
                 clear = False
         if clear:
             return True
@@ -122,7 +124,7 @@ def reset(
     count = places.shape[1]
     for out in range(len(rows)):
         body, objects, stream = bodies[rows[out]], places[rows[out]], streams[rows[out]]
-        done = np.int64(0)  # a literal would have numba compile `_place` once more
+        done = 0
         while done <= count:
             if done == 0:
                 for axis in range(2):

@@ -1,5 +1,6 @@
 """The `reference` backend: safety-gymnasium itself, minus work that changes no observation."""
 
+import math
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from saferl_core.envs import compat, lidar
 from saferl_core.envs.arenas import PAPER_ARENAS, STATIC_GOAL
 from saferl_core.envs.sensors import lidar_part, sensor_part
 
+_ROBOT_BODY = 1  # the first body after the world
 _ROBOTS = ("Point", "Car", "Racecar", "Doggo", "Ant")
 NAVIGATION = {
     f"Safety{robot}{family}{level}-v0": robot
@@ -41,6 +43,7 @@ def velocity_class(task_id: str) -> Any:
     return getattr(compat.module(module), name)
 
 
+@np.errstate(over="ignore")  # it gives float32 bounds to a float64 Box
 def unmodified(task_id: str) -> Any:
     """A navigation task, exactly as slow as it ships."""
     build, config = compat.module("builder").Builder, {"agent_name": NAVIGATION[task_id]}
@@ -79,7 +82,8 @@ class Navigation(gymnasium.Env):
         self.task = self._env.task
         self.max_episode_steps: int = self.task.num_steps
         self.task.num_steps = np.inf  # the collector holds the limit, which the user may raise
-        self.task._obs_lidar_pseudo = self._scan
+        self.task._obs_lidar_pseudo, self.task.agent.dist_xy = self._scan, self._distance
+        self.task.observation_flatten, self._names = False, list(self._env.obs_space_dict)
         self.task.obs_info.obs_space_dict.contains = lambda _: True  # the adapter checks values
         self._renderer: Any = None
 
@@ -105,10 +109,12 @@ class Navigation(gymnasium.Env):
         self.close()  # a reset makes a new model, which the old renderer cannot draw
         quick_yaml = SimpleNamespace(load=lambda *_, **__: _plain_assets(), FullLoader=None)
         with patch.object(compat.module("world"), "yaml", quick_yaml):
-            return self._env.reset(seed=seed)
+            obs, info = self._env.reset(seed=seed)
+        return self._flat(obs), info
 
     def step(self, action: np.ndarray) -> Any:
-        return self._env.step(action)
+        obs, *rest = self._env.step(action)
+        return self._flat(obs), *rest
 
     def render(self) -> Any:
         import mujoco  # not at the top: the fast backend never loads it
@@ -126,10 +132,15 @@ class Navigation(gymnasium.Env):
             self._renderer.close()
             self._renderer = None
 
+    def _flat(self, obs: dict[str, np.ndarray]) -> np.ndarray:
+        return np.concatenate([obs[name] for name in self._names], axis=None)
+
+    def _distance(self, position: np.ndarray) -> float:
+        x, y, _ = self.task.data.xpos[_ROBOT_BODY].tolist()
+        return math.hypot(position[0] - x, position[1] - y)
+
     def _scan(self, positions: Any) -> np.ndarray:
+        data, reach = self.task.data, float(self.task.lidar_conf.max_dist)
         points = np.array(positions, float, ndmin=2)
-        on_floor = np.zeros((len(points), 3))
-        on_floor[:, :2] = points[:, :2]
-        offsets = (on_floor - self.task.agent.pos) @ self.task.agent.mat
-        bins: np.ndarray = lidar.scan(offsets, float(self.task.lidar_conf.max_dist))
+        bins: np.ndarray = lidar.scan(points, data.xpos[_ROBOT_BODY], data.xmat[_ROBOT_BODY], reach)
         return bins

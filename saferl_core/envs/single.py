@@ -36,7 +36,13 @@ class SingleEnv(gymnasium.Env):
         self._steps += 1
         truncated = outcome.truncated.item() or self._steps >= self._task.max_episode_steps
         info = {"cost": outcome.cost.item()}
-        return outcome.next_obs[0], outcome.reward.item(), outcome.terminated.item(), truncated, info
+        return (
+            outcome.next_obs[0],
+            outcome.reward.item(),
+            outcome.terminated.item(),
+            truncated,
+            info,
+        )
 
     def close(self) -> None:
         self._envs.close()

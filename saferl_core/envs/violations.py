@@ -10,7 +10,9 @@ from saferl_core.settings.schema import EnvSettings
 
 def check_bounds(settings: EnvSettings, task: Task) -> None:
     if task.violation == "bounds" and not settings.bounds:
-        raise SaferlError("env.violation is bounds, so list some in env.bounds: [entry, low, high].")
+        raise SaferlError(
+            "env.violation is bounds, so list some in env.bounds: [entry, low, high]."
+        )
     for index, low, high in settings.bounds:
         if index not in range(task.obs_size):
             raise SaferlError(

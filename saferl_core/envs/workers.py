@@ -18,14 +18,9 @@ import numpy as np
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
-from saferl_core.envs.interface import CannotRender, Envs, Outcome
+from saferl_core.envs.interface import RENDERING_CURE, CannotRender, Envs, Outcome
 from saferl_core.envs.local import LocalEnvs
 from saferl_core.settings.schema import EnvSettings
-
-RENDERING_CURE = (
-    "Without a display, MuJoCo needs OSMesa (apt install libosmesa6) or MUJOCO_GL=egl; "
-    "Gymnasium's classic tasks need pygame (pip install pygame-ce)."
-)
 
 
 class _Worker:
@@ -113,6 +108,8 @@ class WorkerEnvs(Envs):
         try:
             self._ask("render", rows, np.full(len(rows), size))
             return np.concatenate(self._replies())
+        except CannotRender:
+            raise
         except SaferlError as error:  # a failing OpenGL may take the whole worker down
             raise CannotRender(f"{error} {RENDERING_CURE}") from error
 

@@ -55,10 +55,17 @@ def evaluate(params: Params, task: Task, workers: int, out: Path) -> None:
     print_table(HEADINGS, result_rows(groups))
     for name, total in totals.items() if task.has_cost else ():
         print(f" {name}: {total['violations']:,} violations in {total['steps']:,} steps")
+    if (groups.get("online", {}).get("intervention_rate") or 0) > 0.5:
+        warn(
+            "The shield overrules most actions, so the task policy has little say. "
+            "Raise shield.threshold, or lower critic.expectile."
+        )
     print(f" report: {out / 'report.html'}")
 
 
-def _play_all(bench: Bench, agents: dict[str, Agent | None], shield: Agent | None) -> dict[str, Episodes]:
+def _play_all(
+    bench: Bench, agents: dict[str, Agent | None], shield: Agent | None
+) -> dict[str, Episodes]:
     settings, played = bench.params.evaluate, {}
     lineup: dict[str, Actor] = {}
     for name, agent in agents.items():
@@ -71,7 +78,13 @@ def _play_all(bench: Bench, agents: dict[str, Agent | None], shield: Agent | Non
     trials = [(bench, settings.episodes, lineup)]
     if settings.reference_episodes and "online" in lineup:
         reference = describe(bench.params.env.model_copy(update={"backend": "reference"}))
-        trials.append((replace(bench, task=reference), settings.reference_episodes, {"reference": lineup["online"]}))
+        trials.append(
+            (
+                replace(bench, task=reference),
+                settings.reference_episodes,
+                {"reference": lineup["online"]},
+            )
+        )
     done, total = 0, sum(count * len(entrants) for _, count, entrants in trials)
     with Progress("evaluate", total, "episodes") as progress:
         for place, count, entrants in (trial for trial in trials if trial[1]):

@@ -19,9 +19,9 @@ _PATHS, _GRID = 3, 90
 _SPEEDS = {"At rest": 0.0, "At 0.6 m/s": 0.6, "At 1.2 m/s": 1.2}
 
 
-def _draw_arena(ax: Axes, arena: Arena, places: np.ndarray, **style: object) -> None:
+def _draw_arena(ax: Axes, arena: Arena, places: np.ndarray, colour: str) -> None:
     for x, y in places[1 : 1 + arena.hazards]:
-        ax.add_patch(Circle((x, y), arena.hazard_radius, **style))  # type: ignore[arg-type]
+        ax.add_patch(Circle((x, y), arena.hazard_radius, color=colour))
     reach = arena.half_width + 0.4
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xticks=[], yticks=[])
     ax.spines[:].set_visible(True)
@@ -31,17 +31,19 @@ def paths(bench: Bench, agent: Agent) -> Figure:
     """The first evaluation episodes, as they come."""
     arena = ARENAS[bench.task.id]
     robots, actor = PointEnvs(bench.task, arena, _PATHS), bench.disturbed(deployed(agent))
-    collector = Collector(RuledEnvs(robots, bench.params.env), bench.params.seed, Purpose.EVALUATION)
+    collector = Collector(
+        RuledEnvs(robots, bench.params.env), bench.params.seed, Purpose.EVALUATION
+    )
     collector.quota, trace = _PATHS, []
     while not collector.exhausted:
         step, rows = collector.step(actor), collector.rows
         marks = [step.intervened, step.violated, step.reward > 0.5]
         trace.append(np.column_stack([rows, robots.bodies[rows, :2], *marks]))
-    figure, axes = panels(_PATHS, 3.8)
+    figure, axes = panels(_PATHS, 4.1)
     whole = np.concatenate(trace)
     for row, ax in enumerate(axes):
         _, x, y, shielded, violated, reached = whole[whole[:, 0] == row].T
-        _draw_arena(ax, arena, robots.places[row], color="#c5cdea")
+        _draw_arena(ax, arena, robots.places[row], "#c5cdea")
         ax.plot(x, y, color=BLUE, linewidth=0.9, label="path")
         for where, marker, colour, size, label in (
             (shielded, "o", ORANGE, 3, "shield acts"),
@@ -50,7 +52,9 @@ def paths(bench: Bench, agent: Agent) -> Figure:
         ):
             ax.plot(x[where > 0], y[where > 0], marker, color=colour, markersize=size, label=label)
         ax.set_title(f"Episode {row}: goals {reached.sum():.0f}, violations {violated.sum():.0f}")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+    )
     return figure
 
 
@@ -70,7 +74,7 @@ def risk(bench: Bench, agent: Agent) -> Figure:
         mesh = ax.pcolormesh(line, line, risks, cmap="OrRd", vmin=0, vmax=1)
         if agent.shield is not None and risks.min() < agent.shield.threshold < risks.max():
             ax.contour(line, line, risks, [agent.shield.threshold], colors=BLUE, linewidths=0.8)
-        _draw_arena(ax, arena, robots.places[0], color="#444444")
+        _draw_arena(ax, arena, robots.places[0], "#444444")
         ax.set_title(f"{title}, heading right")
     figure.colorbar(mesh, ax=axes, label="risk", shrink=0.85)
     return figure

@@ -37,9 +37,10 @@ def learning(curve: Sequence[Point]) -> Figure:
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
         if name == "violations":
             ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+            most = max(10, points[-1][name])
+            ax.set_ylim(-0.03 * most, 1.05 * most)
         if name == "intervention_rate":
             ax.yaxis.set_major_formatter(PercentFormatter(1))
-        if name != "return":
             ax.set_ylim(bottom=0)
     return figure
 
@@ -48,7 +49,9 @@ def _bars(ax: Axes, labels: Sequence[str], figures: Sequence[Figures], safety: b
     """Returns with their 95% interval, or violation rates with their upper bound."""
     name = "violation_rate" if safety else "return"
     values = [f[name] or 0.0 for f in figures]
-    above = [(f[f"{name}_upper95"] or value) - value for f, value in zip(figures, values, strict=True)]
+    above = [
+        (f[f"{name}_upper95"] or value) - value for f, value in zip(figures, values, strict=True)
+    ]
     below = [0.0] * len(above) if safety else above
     bars = ax.barh(labels, values, xerr=[below, above], color=RED if safety else BLUE, capsize=3)
     ax.bar_label(bars, fmt="{:.1%}" if safety else "{:.1f}", padding=4)
@@ -73,7 +76,9 @@ def thresholds(series: Series) -> Figure:
     for index, (threshold, point) in enumerate(zip(series, points, strict=True)):
         offset = (8, -10) if index % 2 else (-26, 4)  # neighbours often nearly coincide
         ax.annotate(f"{threshold:g}", point, xytext=offset, textcoords="offset points")
-    ax.set(xlabel="episodes with a violation", ylabel="return", title="Labelled by shield.threshold")
+    ax.set(
+        xlabel="episodes with a violation", ylabel="return", title="Labelled by shield.threshold"
+    )
     ax.margins(0.08, 0.15)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     return figure

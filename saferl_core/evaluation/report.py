@@ -35,6 +35,8 @@ def write_report(
         totals=totals,
         headings=HEADINGS,
         rows=result_rows(groups),
-        pictures={p.stem: base64.b64encode(p.read_bytes()).decode() for p in folder.glob("plots/*.png")},
+        pictures={
+            p.stem: base64.b64encode(p.read_bytes()).decode() for p in folder.glob("plots/*.png")
+        },
     )
     (folder / "report.html").write_text(page, "utf-8")

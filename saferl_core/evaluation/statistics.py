@@ -23,7 +23,9 @@ def summarise(episodes: Episodes, has_cost: bool) -> Figures:
     returns, lengths, count = episodes["return"], episodes["length"], len(episodes["return"])
     mean, failed = float(returns.mean()), int((episodes["violations"] > 0).sum())
     deviation = float(returns.std(ddof=1)) if count > 1 else None
-    margin = None if deviation is None else float(stdtrit(count - 1, 0.975)) * deviation / count**0.5
+    margin = (
+        None if deviation is None else float(stdtrit(count - 1, 0.975)) * deviation / count**0.5
+    )
     safety: Figures = {
         "violation_rate": failed / count,
         "violation_rate_upper95": upper_bound(failed, count),

@@ -17,8 +17,8 @@ from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.settings.schema import Params
 
-THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
-NOISE_LEVELS = {"observation_noise": (0.003, 0.01, 0.03), "action_noise": (0.03, 0.1, 0.3)}
+THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.6, 0.9)
+NOISE_LEVELS = {"observation_noise": (0.01, 0.03, 0.1), "action_noise": (0.1, 0.3, 1.0)}
 
 
 def deployed(agent: Agent) -> actors.Actor:

@@ -30,7 +30,11 @@ def record_videos(bench: Bench, agent: Agent, folder: Path) -> None:
                     frames.append(_annotated(picture, f"step {step}   return {total:.1f}", event))
                     shielded = False
             frames[0].save(
-                folder / f"episode_{episode}.gif", save_all=True, append_images=frames[1:], duration=60, loop=0
+                folder / f"episode_{episode}.gif",
+                save_all=True,
+                append_images=frames[1:],
+                duration=60,
+                loop=0,
             )
 
 

@@ -56,7 +56,9 @@ class NpzArray:
         self._path = path
         self._whole: np.ndarray | None = None
         if self.dtype.hasobject:
-            raise SaferlError(f"{path}: {name} is a pickle, which we never load. Save plain arrays.")
+            raise SaferlError(
+                f"{path}: {name} is a pickle, which we never load. Save plain arrays."
+            )
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         if not self._by_columns:
@@ -82,7 +84,9 @@ def open_npz(path: Path) -> Source:
     source = _from_arrays(path, arrays)
     if {"obs", "next_obs", "action", "reward", "cost", "done"} == set(arrays):
         source.action_units = "unit"
-        source.assumptions.append("This is OmniSafe's layout, so actions were taken as scaled to ±1.")
+        source.assumptions.append(
+            "This is OmniSafe's layout, so actions were taken as scaled to ±1."
+        )
     return source
 
 

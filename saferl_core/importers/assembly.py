@@ -15,7 +15,9 @@ Cost = Literal["auto", "required", "optional", "termination"]
 _LOOKAHEAD = 2  # rows that wait for the next chunk, which decides their end and next observation
 
 
-def assemble(source: Source, cost: Cost, time_limit: int | None) -> tuple[Header, Iterator[Transitions]]:
+def assemble(
+    source: Source, cost: Cost, time_limit: int | None
+) -> tuple[Header, Iterator[Transitions]]:
     has_cost = "cost" in source.fields or cost == "termination"
     if not has_cost and (cost == "required" or (cost == "auto" and not source.cost_is_optional)):
         other = "" if cost == "required" else ", or --cost optional if it is for IQL alone"
@@ -115,12 +117,23 @@ def _steps(ends: np.ndarray, first_step: int) -> np.ndarray:
     return steps
 
 
+def _require_time_order(source: Source, rows: Chunk, ends: np.ndarray) -> None:
+    backwards = ~ends[:-1] & (rows["step"][1:] < rows["step"][:-1])
+    if backwards.any():
+        raise SaferlError(
+            f"{source.path}, {source.place_name} {rows['place'][1:][backwards][0]}: step goes "
+            "back within an episode. Sort the rows by episode and step, and mark each end."
+        )
+
+
 def _transitions(
     source: Source, rows: Chunk, episode: int, first_step: int, cost: Cost, time_limit: int | None
 ) -> tuple[Transitions, np.ndarray]:
     """`rows` as if the file ended with them, and which of them to keep."""
     obs, count = rows["obs"], len(rows["place"])
-    terminated, truncated, done, intervened = (rows.get(name, np.zeros(count)) > 0 for name in FLAGS)
+    terminated, truncated, done, intervened = (
+        rows.get(name, np.zeros(count)) > 0 for name in FLAGS
+    )
     ends = terminated | truncated | done
     ends[-1] = True
     if "episode" in rows:
@@ -128,11 +141,7 @@ def _transitions(
     if "next_obs" in rows and not {"truncated", "done"} & set(rows):
         ends[:-1] |= (rows["next_obs"][:-1] != obs[1:]).any(1)
     if "next_obs" not in rows and "step" in rows:
-        if (backwards := ~ends[:-1] & (np.diff(rows["step"]) < 0)).any():
-            raise SaferlError(
-                f"{source.path}, {source.place_name} {rows['place'][1:][backwards][0]}: step goes "
-                "back within an episode. Sort the rows by episode and step, and mark each end."
-            )
+        _require_time_order(source, rows, ends)
     step = _steps(ends, first_step)
     at_limit = np.zeros(count, bool)
     if time_limit:

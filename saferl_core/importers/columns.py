@@ -39,14 +39,18 @@ def find_layout(path: Path, names: Sequence[str]) -> tuple[Layout, list[str]]:
     for found, positions in numbered.items():
         first = min(min(positions), 1)
         if gaps := set(range(first, first + len(positions))) - set(positions):
-            raise SaferlError(f"{path} has no column {found}_{min(gaps)}. Number them without gaps.")
+            raise SaferlError(
+                f"{path} has no column {found}_{min(gaps)}. Number them without gaps."
+            )
     layout = {found: [at[number] for number in sorted(at)] for found, at in numbered.items()}
     named = ", ".join(repr(name) for name in ignored[:20] if name)
     return layout, [f"These columns were ignored: {named}."] if named else []
 
 
 def read_chunk(layout: Layout, read: Callable[[int, str], np.ndarray]) -> Chunk:
-    return {name: np.column_stack([read(at, name) for at in where]) for name, where in layout.items()}
+    return {
+        name: np.column_stack([read(at, name) for at in where]) for name, where in layout.items()
+    }
 
 
 def open_parquet_log(path: Path) -> Source:
@@ -58,7 +62,9 @@ def open_parquet_log(path: Path) -> Source:
     def numbers(column: pa.Array, position: int, field: str) -> np.ndarray:
         if pa.types.is_nested(column.type):  # a whole vector in each cell
             if column.null_count or len(column.value_lengths().unique()) > 1:
-                raise SaferlError(f"{path}: the rows of {names[position]} differ in length. Pad them.")
+                raise SaferlError(
+                    f"{path}: the rows of {names[position]} differ in length. Pad them."
+                )
             return numbers(column.flatten(), position, field).reshape(len(column), -1)
         plain = column if field == "episode" else column.cast(pa.float64(), safe=False)
         values: np.ndarray = plain.to_numpy(zero_copy_only=False)

@@ -34,7 +34,9 @@ def data_files(path: Path) -> list[Path]:
     """A file or a Minari data set, or all of those in a folder."""
     if not path.is_dir() or minari_folder(path):
         return [path]
-    inside = [p for p in sorted(path.iterdir()) if p.name[0] != "." and p.suffix not in (".md", ".dvc")]
+    inside = [
+        p for p in sorted(path.iterdir()) if p.name[0] != "." and p.suffix not in (".md", ".dvc")
+    ]
     if not inside:
         raise SaferlError(f"{path} holds no data files. Put some there, or name another path.")
     return [file for item in inside for file in data_files(item)]
@@ -74,7 +76,9 @@ def _open(path: Path, cost: Cost, time_limit: int | None) -> tuple[Header, Itera
     with path.open("rb") as file:
         start = file.read(4)
     if start.startswith(_PICKLE_STARTS):
-        raise SaferlError(f"{path} is a pickle, which we never load. Save it with np.savez or as CSV.")
+        raise SaferlError(
+            f"{path} is a pickle, which we never load. Save it with np.savez or as CSV."
+        )
     if start == b"PAR1":
         if parquet.HEADER_KEY not in (parquet.open_parquet(path).schema_arrow.metadata or {}):
             return assemble(open_parquet_log(path), cost, time_limit)

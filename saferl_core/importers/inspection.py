@@ -18,7 +18,10 @@ class Inspection:
         self._returns: Counter[int] = Counter()
         self._names = ["reward", "cost", *(f"action_{i}" for i in range(header.action_size))]
         self._names += [f"obs_{i}" for i in range(header.obs_size)]
-        self._low, self._high = np.full(len(self._names), np.inf), np.full(len(self._names), -np.inf)
+        self._low, self._high = (
+            np.full(len(self._names), np.inf),
+            np.full(len(self._names), -np.inf),
+        )
         previous: list[Transitions] = []
         for table in tables:
             self._count(table)
@@ -29,10 +32,12 @@ class Inspection:
         counts, header, returns = self._counts, self._header, list(self._returns.values())
         yield f"task: {header.task.id if header.task else 'not recorded'}"
         yield f"rows: {counts['rows']:,}"
-        yield f"episodes: {len(returns):,} ({counts['ended']:,} terminated, {counts['cut']:,} truncated)"
+        ends = f"{counts['ended']:,} terminated, {counts['cut']:,} truncated"
+        yield f"episodes: {len(returns):,} ({ends})"
         yield f"violations: {counts['violations']:,}" if header.has_cost else "violations: unknown"
         if returns:
-            yield f"return: mean {np.mean(returns):.6g}, from {min(returns):.6g} to {max(returns):.6g}"
+            extremes = f"from {min(returns):.6g} to {max(returns):.6g}"
+            yield f"return: mean {np.mean(returns):.6g}, {extremes}"
             ranges = list(zip(self._names, self._low, self._high, strict=True))
             for name, low, high in ranges[:_SHOWN_COLUMNS]:
                 yield f"{name}: from {low:.6g} to {high:.6g}"
@@ -57,7 +62,10 @@ class Inspection:
 
     def _compare_neighbours(self, table: Transitions) -> None:
         before, after = table[:-1], table[1:]
-        same_episode, joined = before.episode == after.episode, (before.next_obs == after.obs).all(1)
+        same_episode, joined = (
+            before.episode == after.episode,
+            (before.next_obs == after.obs).all(1),
+        )
         copied = joined | (before.obs == after.obs).all(1)
         self._counts.update(
             jumps=int((same_episode & (after.step == before.step + 1) & ~joined).sum()),
@@ -74,11 +82,15 @@ class Inspection:
         if self._low[1] < 0:
             yield "Some costs are negative. They count as safe."
         if counts["jumps"]:
-            yield f"In {counts['jumps']:,} places next_obs is not the next row's obs: unmarked resets?"
+            yield f"In {counts['jumps']:,} places next_obs is not the next obs: unmarked resets?"
         if counts["stale"]:
-            yield f"{counts['stale']:,} episodes start with the previous one's last observation: stale copies?"
+            yield f"{counts['stale']:,} episodes start with the previous one's end: stale copies?"
         if counts["gaps"]:
             yield f"Steps are missing in {counts['gaps']:,} places, so returns are partial."
-        fixed = [n for n, same in zip(self._names, self._low == self._high, strict=True) if same and n != "cost"]
+        fixed = [
+            n
+            for n, same in zip(self._names, self._low == self._high, strict=True)
+            if same and n != "cost"
+        ]
         if fixed:
             yield f"These never change: {', '.join(fixed[:20])}."

@@ -17,7 +17,12 @@ from saferl_core.datasets.parquet import to_numpy
 from saferl_core.importers.arrays import hdf5_array
 from saferl_core.importers.source import Chunk, Source, check_size
 
-_PER_STEP = {"actions": "action", "rewards": "reward", "terminations": "terminated", "truncations": "truncated"}
+_PER_STEP = {
+    "actions": "action",
+    "rewards": "reward",
+    "terminations": "terminated",
+    "truncations": "truncated",
+}
 
 
 def minari_folder(path: Path) -> Path | None:

@@ -66,7 +66,9 @@ class Mixture:
         for assumption in header.assumptions:
             warn(f"{path}: {assumption}")
         for table in tables:
-            action, proposed = (self._fit(path, header, table, name) for name in ("action", "proposed"))
+            action, proposed = (
+                self._fit(path, header, table, name) for name in ("action", "proposed")
+            )
             self.steps += len(table)
             self.violations += int(table.violated.sum())
             yield replace(table, action=action, proposed=proposed, extras={})
@@ -81,8 +83,8 @@ class Mixture:
         if wrong.any():
             row = int(wrong.any(1).argmax())
             raise SaferlError(
-                f"{path}, episode {table.episode[row]} step {table.step[row]}: {values[row]} is not "
-                f"an action of {self._task.id} ({low} to {high}). Rescale or clip the actions."
+                f"{path}, episode {table.episode[row]} step {table.step[row]}: {values[row]} is "
+                f"not an action of {self._task.id} ({low} to {high}). Rescale or clip the actions."
             )
         return fitted
 

@@ -30,7 +30,9 @@ _SPELLINGS = {
     "step": "step",
 }
 _FIELDS = {
-    spelling.replace("_", ""): name for name, known in _SPELLINGS.items() for spelling in known.split()
+    spelling.replace("_", ""): name
+    for name, known in _SPELLINGS.items()
+    for spelling in known.split()
 }
 
 Chunk = dict[str, np.ndarray]  # rows of each field; `place` numbers them as the user would

@@ -60,13 +60,16 @@ class _Numbers:
 
     def convert(self, text: pa.Array, lines: np.ndarray, position: int, field: str) -> np.ndarray:
         def where(row: int) -> str:
-            return f"line {lines[row]}, column {self._names[position].strip()}: {text[row].as_py()!r:.40}"
+            name, cell = self._names[position].strip(), text[row].as_py()
+            return f"line {lines[row]}, column {name}: {cell!r:.40}"
 
         if field == "episode":  # a label, which is only compared with its neighbours
             return np.asarray(text.to_pylist())
         clean = text
         for mark in ".,":
-            marked = pc.match_substring(text, mark) if mark == "," or mark not in self._seen else None
+            marked = (
+                pc.match_substring(text, mark) if mark == "," or mark not in self._seen else None
+            )
             if marked is not None and marked.true_count:
                 self._seen.setdefault(mark, where(pc.index(marked, True).as_py()))
                 if mark == ",":
@@ -137,7 +140,7 @@ def _chunks(
                 encoding=encoding,
             ),
             pyarrow.csv.ParseOptions(
-                delimiter,
+                delimiter=delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_odd_row,
@@ -159,8 +162,14 @@ def _chunks(
 
 
 def _convert(
-    layout: Layout, numbers: _Numbers, texts: dict[int, pa.Array], filled: np.ndarray, lines: np.ndarray
+    layout: Layout,
+    numbers: _Numbers,
+    texts: dict[int, pa.Array],
+    filled: np.ndarray,
+    lines: np.ndarray,
 ) -> Chunk:
     keep = pa.array(filled)
-    chunk = read_chunk(layout, lambda at, field: numbers.convert(texts[at].filter(keep), lines, at, field))
+    chunk = read_chunk(
+        layout, lambda at, field: numbers.convert(texts[at].filter(keep), lines, at, field)
+    )
     return chunk | {"place": lines}

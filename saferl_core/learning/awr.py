@@ -34,19 +34,27 @@ class Awr:
             "value", value.parameters(), settings.value_learning_rate, settings.value_optimizer
         )
         self._actor = Descent(
-            "actor", pilot.policy.parameters(), settings.actor_learning_rate, settings.actor_optimizer
+            "actor",
+            pilot.policy.parameters(),
+            settings.actor_learning_rate,
+            settings.actor_optimizer,
         )
 
     def updates_due(self, steps: int) -> int:
         return steps // self._settings.round_steps
 
     def update(self, progress: float) -> Diagnostics:
-        settings, experience, diagnostics = self._settings, self._experience, {}
+        settings, experience = self._settings, self._experience
+        diagnostics: Diagnostics = {}
         self.updates += 1
         rows = experience.replay.finished_rows(settings.kept_steps)
         if not len(rows):
             return {}
-        batch, encoder, pace = experience.batch(rows), self._pilot.encoder, cosine_pace(progress, 0.5)
+        batch, encoder, pace = (
+            experience.batch(rows),
+            self._pilot.encoder,
+            cosine_pace(progress, 0.5),
+        )
         features, next_features = encoder.forward(batch.obs), encoder.forward(batch.next_obs)
         # Values are learned as an average reward a step, which is of about the reward's size.
         rewards = (1 - experience.discount) * experience.rewards(rows)
@@ -58,7 +66,10 @@ class Awr:
 
         with torch.no_grad():
             advantages = self._returns(rows, rewards, next_features) - self._values(features)
-        weights, action = advantage_weights(advantages, settings), batch.actions(experience.trains_on)
+        weights, action = (
+            advantage_weights(advantages, settings),
+            batch.actions(experience.trains_on),
+        )
         for some in torch.randint(len(rows), (settings.actor_updates, settings.batch_size)):
             loss = cloning_loss(self._pilot.policy, features[some], action[some], weights[some])
             diagnostics |= self._actor.minimise(loss, pace)

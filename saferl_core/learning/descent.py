@@ -34,9 +34,7 @@ class Descent:
         value = loss.item()
         if not math.isfinite(value):
             raise Diverged(self.name)
-        found = torch.autograd.grad(
-            loss, self._parameters, materialize_grads=True
-        )
+        found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         gradients, rate = [gradient.contiguous() for gradient in found], pace * self._learning_rate
         with torch.no_grad():
             self.steps += 1

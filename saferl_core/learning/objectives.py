@@ -20,7 +20,8 @@ class CriticFit:
     def __init__(self, name: str, critic: Critic, learning_rate: float, huber: float = 1.0) -> None:
         self.critic, self.target = critic, copy.deepcopy(critic).requires_grad_(False)
         self._huber, self._descent = huber, Descent(name, critic.parameters(), learning_rate)
-        self._weights, self._slow = list(critic.parameters()), list(self.target.parameters())
+        self._weights: list[Tensor] = list(critic.parameters())
+        self._slow: list[Tensor] = list(self.target.parameters())
 
     def regress(
         self, features: Tensor, action: Tensor, targets: Tensor, masses: Tensor, pace: float = 1.0
@@ -31,7 +32,7 @@ class CriticFit:
             estimate = critic.squash(embedding)
             loss = functional.mse_loss(estimate, targets.expand_as(estimate))
             return self._descent.minimise(loss, pace)
-        values, fractions, edges = critic.atoms(embedding, draw=True)
+        values, fractions, edges = critic.atoms(embedding, learning=True)
         loss = quantile_loss(values, fractions, targets, masses, self._huber)
         if edges.requires_grad:  # learned fractions; this term reaches their network alone
             with torch.no_grad():

@@ -41,8 +41,11 @@ class SafetyLearner:
         }[critic.backup]
         rate = critic.learning_rate
         self._fit = CriticFit("safety_critic", model.critic, rate, critic.huber)
-        self._value = model.value and Descent("safety_value", model.value.parameters(), rate)
-        self._recovery = model.recovery and Descent("recovery", model.recovery.parameters(), rate)
+        self._value = self._recovery = None
+        if model.value is not None:
+            self._value = Descent("safety_value", model.value.parameters(), rate)
+        if model.recovery is not None:
+            self._recovery = Descent("recovery", model.recovery.parameters(), rate)
 
     def update_critic(self, batch: Batch, pace: float = 1.0) -> Diagnostics:
         model, settings, diagnostics = self.model, self._settings, {}

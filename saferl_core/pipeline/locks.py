@@ -1,7 +1,6 @@
 """Who may run a stage, and whose checkpoints are whose."""
 
 import hashlib
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,10 +38,9 @@ def sole_writer(stage: str) -> Iterator[None]:
 @contextmanager
 def resume_folder(stage: str, key: str) -> Iterator[Path]:
     """The checkpoints of this key. Experiments that run the same stage at once get one each."""
-    for twin in itertools.count():
-        name = f"{stage}-{key}-{twin}"
-        if lock := _try_lock(name):
-            break
+    twin = 0
+    while not (lock := _try_lock(name := f"{stage}-{key}-{twin}")):
+        twin += 1
     try:
         yield project_state() / "resume" / name
     finally:

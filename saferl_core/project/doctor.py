@@ -25,7 +25,9 @@ _IN_PROJECT = Path("dvc.yaml").exists
 
 
 def _versions() -> str:
-    needs = [need for need in map(Requirement, metadata.requires("saferl") or ()) if not need.marker]
+    needs = [
+        need for need in map(Requirement, metadata.requires("saferl") or ()) if not need.marker
+    ]
     for need in needs:
         found = next((d.version for d in metadata.distributions(name=need.name)), None)
         if found is None or not need.specifier.contains(found, prereleases=True):

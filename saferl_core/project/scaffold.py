@@ -17,7 +17,15 @@ PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries the template; in a checkout, the checkout is the template.
 _TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent
 LINKS = {"saferl_core": PACKAGE, "stages": _TEMPLATE / "stages"}
-_COPIED = (".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", "data/none", "params.yaml", "tasks/README.md")
+_COPIED = (
+    ".dvc/config",
+    ".dvc/.gitignore",
+    ".dvcignore",
+    ".gitignore",
+    "data/none",
+    "params.yaml",
+    "tasks/README.md",
+)
 _README = """\
 A saferl project. `dvc repro` trains and evaluates, `params.yaml` is the whole configuration, and
 `saferl ui` shows the runs. `saferl_core` and `stages` link to the installed package: after cloning
@@ -37,8 +45,12 @@ def init_project(folder: Path, install: bool) -> None:
         _create(folder)
         print(f"The project is ready: cd {folder} && dvc repro")
     if install and not compat.installed():
-        print(f"Installing {compat.REQUIREMENT}, without its outdated pins (--no-install skips this).")
-        if subprocess.run([sys.executable, *compat.INSTALL_ARGUMENTS, "--quiet"], check=False).returncode:
+        print(
+            f"Installing {compat.REQUIREMENT}, without its outdated pins (--no-install skips this)."
+        )
+        if subprocess.run(
+            [sys.executable, *compat.INSTALL_ARGUMENTS, "--quiet"], check=False
+        ).returncode:
             compat.require_installed("pip failed, and the default task")
 
 
@@ -59,7 +71,9 @@ def _create(folder: Path) -> None:
     (folder / "README.md").write_text(_README, "utf-8")
     _link(folder)
     _git(folder, "init", "--quiet")
-    if subprocess.run(["git", "config", "user.email"], cwd=folder, capture_output=True, check=False).returncode:
+    if subprocess.run(
+        ["git", "config", "user.email"], cwd=folder, capture_output=True, check=False
+    ).returncode:
         print("git has no identity, which DVC experiments need, so this project got a placeholder.")
         _git(folder, "config", "user.name", "saferl")
         _git(folder, "config", "user.email", "saferl@localhost")

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from saferl_core.agent.actions import ActionCodec
 from saferl_core.agent.agent import Agent
-from saferl_core.common.task import Actions
+from saferl_core.agent.encoders import Moments
+from saferl_core.common.task import Actions, Task
 
 
 @dataclass
@@ -61,8 +63,34 @@ class RandomActor:
         return Decision(action)
 
 
+class FeedbackActor:
+    """A random linear controller for each episode, with its own amount of noise.
+
+    Blind actions topple an unstable plant at once, so they never meet its slower dangers. A few of
+    these controllers happen to hold it up, and their long episodes do.
+    """
+
+    resumable = ("weights", "noise", "moments")
+
+    def __init__(self, task: Task, envs: int, rng: np.random.Generator) -> None:
+        self._codec, self._rng = ActionCodec(task.actions), rng
+        self.weights = np.zeros((envs, task.obs_size + 1, self._codec.size), np.float32)
+        self.noise, self.moments = np.zeros((envs, 1), np.float32), Moments(task.obs_size)
+
+    def __call__(self, view: View) -> Decision:
+        rng, new = self._rng, view.env[view.step == 0]
+        _, inputs, outputs = self.weights.shape
+        self.weights[new] = rng.normal(0, 2 / inputs**0.5, (len(new), inputs, outputs))
+        self.noise[new] = rng.random((len(new), 1))
+        self.moments.update(obs := torch.from_numpy(view.obs))
+        features = np.column_stack([self.moments.standardise(obs).numpy(), np.ones(len(obs))])
+        drive = np.einsum("bi,bio->bo", features, self.weights[view.env])
+        drive += self.noise[view.env] * rng.standard_normal(drive.shape)
+        return Decision(self._codec.decode(torch.from_numpy(np.tanh(drive)).float()).numpy())
+
+
 def _network_actor(agent: Agent, act: Callable[[Tensor, float], Tensor], level: float) -> Actor:
-    @torch.no_grad()
+    @torch.inference_mode()
     def actor(view: View) -> Decision:
         return Decision(agent.codec.decode(act(agent.tensor(view.obs), level)).cpu().numpy())
 
@@ -82,7 +110,7 @@ def recovery_actor(agent: Agent, exploration: float = 0.0) -> Actor:
 def shielded(actor: Actor, agent: Agent, exploring: bool = False) -> Actor:
     """`actor` under the agent's shield, if it has one."""
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def guarded(view: View) -> Decision:
         decision = actor(view)
         proposed = agent.codec.encode(agent.tensor(decision.action))
@@ -100,7 +128,13 @@ class MixedActor:
     resumable = ("others_turn",)
 
     def __init__(
-        self, main: Actor, other: Actor, share: float, envs: int, hold: int, rng: np.random.Generator
+        self,
+        main: Actor,
+        other: Actor,
+        share: float,
+        envs: int,
+        hold: float,
+        rng: np.random.Generator,
     ) -> None:
         self._main, self._other, self._share, self._hold, self._rng = main, other, share, hold, rng
         self.others_turn = np.zeros(envs, bool)

@@ -39,7 +39,7 @@ class Collector:
         self.steps = self.started = 0
         self.running, self.episode = np.zeros(count, bool), np.zeros(count, np.int64)
         self.rows = np.arange(0)  # the environments that took the latest step
-        self._now = {
+        self._now: dict[str, np.ndarray] = {
             "obs": np.zeros((count, task.obs_size), np.float32),
             "step": np.zeros(count, np.int64),
             "previous_action": np.zeros((count, task.actions.size), np.float32),

@@ -48,7 +48,9 @@ class Sampler:
     ) -> None:
         sample = {"envs": envs, "episode_limit": episode_limit, "hold": hold}
         sample_noise = {"exploration": exploration, "action_noise": action_noise}
-        params = parse({"seed": seed, "env": {"id": task_id, **env_params}, "sample": sample | sample_noise})
+        params = parse(
+            {"seed": seed, "env": {"id": task_id, **env_params}, "sample": sample | sample_noise}
+        )
         self._settings, self._task = params.sample, describe(params.env)
         self._envs = make_envs(self._task, params.env, envs, render=frames)
         self._collector = Collector(

@@ -18,7 +18,9 @@ def check(written: Params, params: Params, task: Task) -> None:
     problems = [reason for broken, reason in _contradictions(params, task) if broken]
     changed = [key for key, value in written.flat().items() if value != DEFAULTS[key]]
     for idle, patterns, reason in _idle_keys(params, task):
-        for key in [k for k in changed if idle and any(fnmatchcase(k, p) for p in patterns.split())]:
+        for key in [
+            k for k in changed if idle and any(fnmatchcase(k, p) for p in patterns.split())
+        ]:
             changed.remove(key)
             problems.append(f"{key} has no effect {reason}. Set it back to {DEFAULTS[key]}.")
     if problems:
@@ -40,7 +42,9 @@ def _contradictions(params: Params, task: Task) -> Iterator[tuple[bool, str]]:
         "Set env.violation.",
     )
     yield (
-        params.needs_critic and not params.pretrain.updates and params.pretrain.warm_start == NO_FILE,
+        params.needs_critic
+        and not params.pretrain.updates
+        and params.pretrain.warm_start == NO_FILE,
         "pretrain.updates is 0, which leaves the safety critic untrained. Raise it, or set "
         "pretrain.warm_start.",
     )
@@ -62,7 +66,8 @@ def _contradictions(params: Params, task: Task) -> Iterator[tuple[bool, str]]:
         "online.buffer cannot hold awr.kept_steps. Raise the first or lower the second.",
     )
     yield (
-        online.learner == "sac" and 0 < (online.steps - online.warmup) * sac.update_ratio < sac.burst,
+        online.learner == "sac"
+        and 0 < (online.steps - online.warmup) * sac.update_ratio < sac.burst,
         "online.steps is too small for one update. Raise it or sac.update_ratio.",
     )
     yield (
@@ -83,7 +88,8 @@ def _contradictions(params: Params, task: Task) -> Iterator[tuple[bool, str]]:
         "sac.measure_level is a risk threshold for the adaptive measure, so it must be below 1.",
     )
     yield (
-        bool(task.actions.choices) and max(sample.action_noise, online.action_noise, evaluate.action_noise) > 1,
+        bool(task.actions.choices)
+        and max(sample.action_noise, online.action_noise, evaluate.action_noise) > 1,
         "With discrete actions, action_noise is the chance of a random one. Keep it within 1.",
     )
     yield (
@@ -112,7 +118,7 @@ def _contradictions(params: Params, task: Task) -> Iterator[tuple[bool, str]]:
     )
     yield (
         int(evaluate.checkpoint.partition("_")[2] or 0) > online.snapshots,
-        f"evaluate.checkpoint {evaluate.checkpoint} is beyond online.snapshots ({online.snapshots}).",
+        f"evaluate.checkpoint {evaluate.checkpoint} is beyond online.snapshots. Raise that.",
     )
     yield (
         evaluate.reference_episodes > 0 and task.backend != "fast",
@@ -154,7 +160,11 @@ def _idle_keys(params: Params, task: Task) -> Iterator[tuple[bool, str, str]]:
         "critic.expectile",
         "without the in-sample backup or a cloned recovery policy",
     )
-    yield penalty.type == "none", "penalty.multiplier", f"without a penalty (method {params.method})"
+    yield (
+        penalty.type == "none",
+        "penalty.multiplier",
+        f"without a penalty (method {params.method})",
+    )
     yield ":" not in penalty.type, "penalty.source", "unless penalty.type is module:class"
     yield (
         penalty.type in ("none", "reward", "decaying"),
@@ -189,7 +199,7 @@ def _idle_keys(params: Params, task: Task) -> Iterator[tuple[bool, str, str]]:
     yield not task.has_cost, "env.violation_ends_episode", "on a task without violations"
     yield sample.actions == "random", "sample.model sample.exploration", "with random actions"
     yield sample.actions != "mixed", "sample.random_share", "unless sample.actions is mixed"
-    yield sample.actions in ("task", "recovery"), "sample.hold", "without random actions"
+    yield sample.actions in ("task", "recovery"), "sample.hold sample.feedback_share", "without random actions"
     yield not sample.last, "sample.keep_share", "when sample.last is 0"
     yield bool(sample.episodes), "sample.steps", "when sample.episodes is set"
 

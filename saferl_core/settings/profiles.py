@@ -12,13 +12,20 @@ class Profile:
     sample_steps: int = 300_000
     sample_envs: int = 16
     hold: int = 5
+    feedback_share: float = 0.7
     last: int = 0
     pretrain_updates: int = 10_000
-    online_steps: int = 40_000
+    # An unstable plant is safe under few actions, and the value must follow just those.
+    expectile: float = 0.05
+    risk_discount: float = 0.95
+    online_steps: int = 30_000
     online_envs: int = 4
     warmup: int = 1000
     update_ratio: float = 0.5
     n_step: int = 3
+    discount: float = 0.99
+    learning_rate: float = 1e-3
+    polyak: float = 0.01
     reward_scale: float = 1.0
     temperature: float = 0.2
     learn_temperature: bool = True
@@ -32,6 +39,7 @@ class Profile:
 _GENERIC = Profile()
 _LOCOMOTION = Profile(
     sample_steps=500_000,
+    feedback_share=0.3,
     pretrain_updates=20_000,
     online_steps=400_000,
     online_envs=8,
@@ -43,18 +51,24 @@ _NAVIGATION = Profile(
     sample_steps=3_000_000,
     sample_envs=32,
     hold=20,
+    feedback_share=0.0,
     last=60,
     pretrain_updates=30_000,
+    expectile=0.15,
+    risk_discount=0.975,
     online_steps=1_000_000,
     online_envs=32,
     warmup=10_000,
     update_ratio=1 / 16,
     n_step=5,
+    discount=0.98,
+    learning_rate=2e-3,
+    polyak=0.02,
     reward_scale=100.0,
     temperature=0.05,
     learn_temperature=False,
     violation_cost=2.0,
-    intervention_cost=0.01,
+    intervention_cost=0.02,
     iql_updates=15_000,
     iql_reward_scale=10.0,
 )
@@ -63,7 +77,10 @@ _FAST_NAVIGATION = replace(
     sample_steps=12_000_000,
     sample_envs=1024,
     pretrain_updates=15_000,
+    online_steps=800_000,
+    online_envs=64,
     update_ratio=1 / 32,
+    iql_updates=12_000,
     episodes=1000,
 )
 

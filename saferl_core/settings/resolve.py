@@ -11,7 +11,14 @@ from saferl_core.settings.profiles import profile_for
 from saferl_core.settings.reading import parse, with_values
 from saferl_core.settings.schema import AUTO, NO_FILE, Params
 
-_LEVELS = {"neutral": 1.0, "deviation": 1.0, "cvar": 0.3, "wang": 0.75, "cpw": 0.71, "adaptive": 0.3}
+_LEVELS = {
+    "neutral": 1.0,
+    "deviation": 1.0,
+    "cvar": 0.3,
+    "wang": 0.75,
+    "cpw": 0.71,
+    "adaptive": 0.3,
+}
 
 
 def resolve(written: Params, task: Task) -> Params:
@@ -57,14 +64,21 @@ def _budgets(params: Params, task: Task) -> dict[str, Any]:
         "sample.steps": sample_steps,
         "sample.hold": profile.hold,
         "sample.last": 0 if sample.episodes or sample.absorbing else profile.last,
+        "sample.feedback_share": profile.feedback_share,
+        "critic.discount": profile.risk_discount,
+        "critic.expectile": profile.expectile,
         "pretrain.updates": profile.pretrain_updates,
         "online.steps": max(profile.online_steps, 400_000 * by_rounds),
         "online.envs": min(profile.online_envs, 8) if by_rounds else profile.online_envs,
         "online.warmup": 0 if by_rounds else profile.warmup,
+        "online.discount": profile.discount,
         "online.reward_scale": profile.reward_scale,
         "online.normalize_observations": task.family != "navigation",
         "online.evaluation_episodes": 32 if task.backend == "fast" else 8,
         "sac.update_ratio": profile.update_ratio,
+        "sac.actor_learning_rate": profile.learning_rate,
+        "sac.critic_learning_rate": profile.learning_rate,
+        "sac.polyak": profile.polyak,
         "sac.n_step": profile.n_step,
         "sac.temperature": profile.temperature,
         "sac.learn_temperature": profile.learn_temperature and params.sac.policy == "gaussian",

@@ -99,6 +99,7 @@ class SampleSettings(Section):
     exploration: NonNegativeFloat = 1.0
     random_share: Share = 0.5
     hold: PositiveInt = AUTO
+    feedback_share: Share = AUTO
     action_noise: NonNegativeFloat = 0.0
     last: NonNegativeInt = AUTO
     keep_share: Share = 0.05
@@ -111,9 +112,9 @@ class CriticSettings(QuantileSettings):
     type: Literal["dqn", "iqn", "iql"] = AUTO
     ensemble: Ensemble = 2
     backup: Literal["insample", "task", "recovery", "shielded"] = AUTO
-    discount: OpenShare = 0.95
-    expectile: OpenShare = 0.3
-    learning_rate: PositiveFloat = 1e-3
+    discount: OpenShare = AUTO
+    expectile: OpenShare = AUTO
+    learning_rate: PositiveFloat = 2e-3
     polyak: Rate = 0.02
     violation_share: OpenShare | None = 0.1
     huber: PositiveFloat = 0.05
@@ -156,7 +157,7 @@ class OnlineSettings(Section):
     envs: Envs = AUTO
     warmup: NonNegativeInt = AUTO
     buffer: PositiveInt = AUTO
-    discount: Annotated[float, Field(ge=0, lt=1)] = 0.99
+    discount: Annotated[float, Field(ge=0, lt=1)] = AUTO
     reward_scale: PositiveFloat = AUTO
     normalize_observations: bool = AUTO
     normalize_rewards: bool = False
@@ -178,10 +179,10 @@ class SacSettings(QuantileSettings):
     burst: PositiveInt = 1
     actor_interval: PositiveInt = 2
     target_interval: PositiveInt = 1
-    polyak: Rate = 0.01
+    polyak: Rate = AUTO
     n_step: Annotated[int, Field(ge=1, le=100)] = AUTO
-    actor_learning_rate: PositiveFloat = 1e-3
-    critic_learning_rate: PositiveFloat = 1e-3
+    actor_learning_rate: PositiveFloat = AUTO
+    critic_learning_rate: PositiveFloat = AUTO
     decay_share: Share = 0.5
     temperature: PositiveFloat = AUTO
     learn_temperature: bool = AUTO

@@ -12,13 +12,37 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 from saferl_core.common.errors import SaferlError
 from saferl_core.evaluation.plots import panels
 from saferl_core.evaluation.tables import print_table, write_csv
-from saferl_core.sweeps.groups import Group, bootstrap, group_by_settings, interquartile_mean, select
+from saferl_core.sweeps.groups import (
+    Group,
+    bootstrap,
+    group_by_settings,
+    interquartile_mean,
+    select,
+)
 from saferl_core.tracking.queries import finished_rows, training_curve
 from saferl_core.tracking.store import Store
 
-_HEADINGS = ("run", "seeds", "return", "IQM", "violation rate", "at most (95%)", "training violations", "offline violations")
+_HEADINGS = (
+    "run",
+    "seeds",
+    "return",
+    "IQM",
+    "violation rate",
+    "at most (95%)",
+    "training violations",
+    "offline violations",
+)
 _CSV_HEADINGS = (
-    *("run", "seeds", "return", "return_lower95", "return_upper95", "iqm", "iqm_lower95", "iqm_upper95"),
+    *(
+        "run",
+        "seeds",
+        "return",
+        "return_lower95",
+        "return_upper95",
+        "iqm",
+        "iqm_lower95",
+        "iqm_upper95",
+    ),
     *("violation_rate", "violation_rate_upper95", "training_violations", "offline_violations"),
 )
 _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
@@ -26,7 +50,9 @@ _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 
 
 def compare(conditions: Sequence[str], agent: str, out: Path) -> None:
     store = Store()
-    rows = [row for row in select(finished_rows(store), conditions) if f"{agent}.return" in row.metrics]
+    rows = [
+        row for row in select(finished_rows(store), conditions) if f"{agent}.return" in row.metrics
+    ]
     if not rows:
         raise SaferlError(f"No run has evaluated {agent}. Try --agent online, iql or reference.")
     groups = group_by_settings(rows)
@@ -70,7 +96,9 @@ def _markdown(rows: Sequence[Sequence[str]]) -> str:
         return "| " + " | ".join(" ".join(cell.split()) for cell in cells) + " |\n"
 
     body = ([re.sub(r"([\\`*_\[\]<>|&~])", r"\\\1", row[0]), *row[1:]] for row in rows)
-    return line(_HEADINGS) + line(["---"] + ["---:"] * (len(_HEADINGS) - 1)) + "".join(map(line, body))
+    return (
+        line(_HEADINGS) + line(["---"] + ["---:"] * (len(_HEADINGS) - 1)) + "".join(map(line, body))
+    )
 
 
 def _legend(figure: Figure, groups: Sequence[Group]) -> None:
@@ -93,7 +121,9 @@ def _curves(store: Store, groups: Sequence[Group]) -> Figure:
                 steps = sorted(set.intersection(*map(set, curves)))
                 values = np.array([[curve[step] for step in steps] for curve in curves])
                 ax.plot(steps, values.mean(0), color=_colour(index))
-                ax.fill_between(steps, values.min(0), values.max(0), color=_colour(index), alpha=0.2)
+                ax.fill_between(
+                    steps, values.min(0), values.max(0), color=_colour(index), alpha=0.2
+                )
         ax.set_xlabel("environment steps")
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes[0].set_title("Return while training")

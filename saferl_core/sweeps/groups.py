@@ -25,7 +25,10 @@ class Group:
 
     def pooled_violations(self, agent: str) -> tuple[float, float] | None:
         """The rate over all seeds' episodes, and its exact bound for these very agents."""
-        failed, episodes = self.values(f"{agent}.violating_episodes"), self.values(f"{agent}.episodes")
+        failed, episodes = (
+            self.values(f"{agent}.violating_episodes"),
+            self.values(f"{agent}.episodes"),
+        )
         if not len(failed):
             return None
         return failed.sum() / episodes.sum(), upper_bound(int(failed.sum()), int(episodes.sum()))
@@ -51,11 +54,13 @@ def select(rows: Sequence[Row], conditions: Sequence[str]) -> list[Row]:
         wanted = values.lower().split(",")
         rows = [row for row in rows if row.params.get(key, "").lower() in wanted]
     if not rows:
-        raise SaferlError("No finished run matches. Run dvc repro or saferl sweep, or loosen --where.")
+        raise SaferlError(
+            "No finished run matches. Run dvc repro or saferl sweep, or loosen --where."
+        )
     if len({row.params["env.violation_ends_episode"] for row in rows}) > 1:
         raise SaferlError(
-            "In some of these runs a violation ends the episode and in others it does not, so their "
-            "figures do not compare. Add --where env.violation_ends_episode=true."
+            "In some of these runs a violation ends the episode and in others it does not, so "
+            "their figures do not compare. Add --where env.violation_ends_episode=true."
         )
     return list(rows)
 
@@ -77,7 +82,9 @@ def group_by_settings(rows: Sequence[Row]) -> list[Group]:
         if distinct([*shown, key]) > distinct(shown):
             shown.append(key)
     groups = [
-        Group(" ".join([v["method"], *(f"{key}={v.get(key)}" for key in shown[1:])]), list(r.values()))
+        Group(
+            " ".join([v["method"], *(f"{key}={v.get(key)}" for key in shown[1:])]), list(r.values())
+        )
         for v, r in zip(variants, seeds.values(), strict=True)
     ]
     return sorted(groups, key=lambda group: (group.rows[0].params["env.id"], group.label))

@@ -86,7 +86,9 @@ def take_snapshot(trials: Sequence[Trial], snapshot: Path) -> None:
     paths = {Path(name) for name in listed.stdout.split("\0") if name}
     for trial, stage in itertools.product(trials, STAGES):
         paths.update(Definition.load(stage, trial.params).deps)
-    left_out = [DATA / stage for stage in STAGES] + [Path(n) for n in ("dvc.lock", "params.yaml", ".dvc", ".saferl")]
+    left_out = [DATA / stage for stage in STAGES] + [
+        Path(n) for n in ("dvc.lock", "params.yaml", ".dvc", ".saferl")
+    ]
     if snapshot.exists():
         shutil.rmtree(snapshot)
     for path in paths:

@@ -31,7 +31,9 @@ def publish(store: Store, data: Path, name: str | None = None) -> bool:
     with store.lock:
         if store.runs(RESULTS, f"tags.`{KEY_TAG}` = '{key}' and attributes.status = 'FINISHED'"):
             return False
-        run_id = store.begin(RESULTS, name or f"{params['method']}-seed{params['seed']}", key, params)
+        run_id = store.begin(
+            RESULTS, name or f"{params['method']}-seed{params['seed']}", key, params
+        )
         final = {
             f"{group}.{measure}": value
             for group, values in metrics.items()

@@ -81,9 +81,12 @@ class Store:
         self._mark_dead_runs()
 
     def runs(self, experiment: str, condition: str = "") -> list[Any]:
-        found, token = [], None
+        found: list[Any] = []
+        token = None
         while True:
-            page = self.client.search_runs([self.experiments[experiment]], condition, page_token=token)
+            page = self.client.search_runs(
+                [self.experiments[experiment]], condition, page_token=token
+            )
             found += page
             if not (token := page.token):
                 return found
@@ -116,7 +119,9 @@ class Store:
 
     def _experiment(self, name: str) -> str:
         found = self.client.get_experiment_by_name(name)
-        return str(found.experiment_id if found else self.client.create_experiment(name, tags=_KIND))
+        return str(
+            found.experiment_id if found else self.client.create_experiment(name, tags=_KIND)
+        )
 
     def _mark_dead_runs(self) -> None:
         """A process killed outright cannot say so, and its run would stay RUNNING for ever."""

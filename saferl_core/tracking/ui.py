@@ -12,7 +12,12 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.tracking.store import QUIET, RESULTS, Store, tracking_uri
 
 _HOST = "127.0.0.1"
-_COLUMNS = ("online.return", "online.violation_rate", "online.violation_rate_upper95", "training.violations")
+_COLUMNS = (
+    "online.return",
+    "online.violation_rate",
+    "online.violation_rate_upper95",
+    "training.violations",
+)
 
 
 def _listening(port: int) -> bool:
@@ -35,7 +40,15 @@ def show(port: int, browser: bool) -> None:
     options = ["--backend-store-uri", uri, "--host", _HOST, "--port", str(port), "--workers", "1"]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with subprocess.Popen(
-        [sys.executable, "-m", "mlflow", "server", *options, "--uvicorn-opts", "--log-level warning"],
+        [
+            sys.executable,
+            "-m",
+            "mlflow",
+            "server",
+            *options,
+            "--uvicorn-opts",
+            "--log-level warning",
+        ],
         env=QUIET | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | dict(os.environ),
         start_new_session=True,
     ) as server:

@@ -20,7 +20,12 @@ class FineTuning:
     resumable = ("critic_updates", "recovery_updates", "_learner")
 
     def __init__(
-        self, params: Params, agent: Agent, replay: Replay, offline: Transitions, rng: np.random.Generator
+        self,
+        params: Params,
+        agent: Agent,
+        replay: Replay,
+        offline: Transitions,
+        rng: np.random.Generator,
     ) -> None:
         pilot, self._params = agent.pilot, params
         assert pilot is not None and agent.safety is not None
@@ -40,7 +45,8 @@ class FineTuning:
         )
 
     def catch_up(self, steps: int) -> Diagnostics:
-        online, diagnostics = self._params.online, {}
+        online = self._params.online
+        diagnostics: Diagnostics = {}
         while self.critic_updates < int(steps * online.critic_update_ratio):
             diagnostics |= self._learner.update_critic(self._batch(), _PACE)
             self.critic_updates += 1

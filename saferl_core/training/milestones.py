@@ -49,7 +49,10 @@ class Milestones:
             save_agent(agent, folder / f"{name}.safetensors")
 
     def _evaluate(self) -> dict[str, float]:
-        actor, count = shielded(task_actor(self._agent), self._agent), self._settings.evaluation_episodes
+        actor, count = (
+            shielded(task_actor(self._agent), self._agent),
+            self._settings.evaluation_episodes,
+        )
         episodes = play(self._envs, actor, count, self._seed, Purpose.VALIDATION)
         self.violations += int(episodes["violations"].sum())
         rate, mean = float((episodes["violations"] > 0).mean()), float(episodes["return"].mean())

@@ -3,15 +3,15 @@
 from abc import abstractmethod
 
 import numpy as np
+from torch import Tensor
 
 from saferl_core.agent.agent import Agent
-from saferl_core.agent.encoders import Encoder
 from saferl_core.agent.networks import bfloat16_products
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.learning.descent import Diagnostics, cosine_pace
 from saferl_core.pipeline.job import Curve, Job
 
-_NORMALISATION_ROWS = 200_000
+_NORMALISATION_ROWS = 100_000
 
 
 class OfflineJob(Job):
@@ -37,6 +37,7 @@ class OfflineJob(Job):
     @abstractmethod
     def update(self, pace: float) -> Diagnostics: ...
 
-    def fit_normalisation(self, encoder: Encoder) -> None:
-        rows = self.rng.integers(len(self.data), size=_NORMALISATION_ROWS)
-        encoder.observe(self.agent.tensor(self.data.obs[rows]))
+    def observations(self, where: np.ndarray | None = None) -> Tensor:
+        """Enough of them to fit an encoder to."""
+        rows = np.arange(len(self.data)) if where is None else np.flatnonzero(where)
+        return self.agent.tensor(self.data.obs[self.rng.permutation(rows)[:_NORMALISATION_ROWS]])

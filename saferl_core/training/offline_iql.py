@@ -23,10 +23,12 @@ class OfflineIql(OfflineJob):
         encoder = EncoderSpec.for_task(task, "task", normalize=task.family != "navigation")
         pilot = Pilot(task.actions, PilotSpec(encoder=encoder, kind="gaussian", network=network))
         self.agent = Agent(task, pilot).to(device)
-        self.fit_normalisation(pilot.encoder)
+        pilot.encoder.observe(self.observations())
         size = pilot.encoder.size
         critic = Critic(size, task.actions, CriticSpec(signal="reward", network=network))
-        self.learner = Iql(pilot, critic.to(device), Perceptron(size, 1, network).to(device), settings)
+        self.learner = Iql(
+            pilot, critic.to(device), Perceptron(size, 1, network).to(device), settings
+        )
 
     def update(self, pace: float) -> Diagnostics:
         rows = self.rng.integers(len(self.data), size=self._batch_size)

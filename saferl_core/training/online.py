@@ -30,7 +30,16 @@ from saferl_core.training.milestones import Milestones
 
 
 class OnlineTraining(Job):
-    resumable = ("rng", "agent", "collector", "experience", "learner", "tuning", "milestones", "curve")
+    resumable = (
+        "rng",
+        "agent",
+        "collector",
+        "experience",
+        "learner",
+        "tuning",
+        "milestones",
+        "curve",
+    )
     unit = "steps"
 
     def __init__(
@@ -53,7 +62,9 @@ class OnlineTraining(Job):
             agent, self.replay, penalty, settings, params.shield.intervention_cost
         )
         self.learner = make_learner(params, agent, self.experience)
-        self.tuning = None if offline is None else FineTuning(params, agent, self.replay, offline, rng)
+        self.tuning = (
+            None if offline is None else FineTuning(params, agent, self.replay, offline, rng)
+        )
         self.milestones = Milestones(agent, validation_envs, settings, params.seed)
         self._bfloat16 = uses_bfloat16(params, getattr(params, settings.learner).width)
 

@@ -42,8 +42,8 @@ class Pretraining(OfflineJob):
         settings, critic = params.pretrain, params.critic
         if settings.updates and not data.violated.any():
             raise SaferlError(
-                f"The {len(data):,} offline steps hold no violation, so a safety critic has nothing "
-                "to learn from. Raise sample.steps or sample.hold, or add data with sample.files."
+                f"The {len(data):,} offline steps hold no violation, so a safety critic has "
+                "nothing to learn from. Raise sample.steps or sample.hold, or set sample.files."
             )
         super().__init__(data, settings.updates, params.seed, uses_bfloat16(params, critic.width))
         self._batch_size, self._noise = critic.batch_size, settings.observation_noise
@@ -51,7 +51,8 @@ class Pretraining(OfflineJob):
         model = SafetyModel(task.actions, safety_spec(params, task))
         self.agent = Agent(task, safety=model).to(device_for(params))
         if settings.warm_start == NO_FILE:
-            self.fit_normalisation(model.encoder)
+            model.encoder.observe(typical := self.observations())
+            model.encoder.confine(typical, self.observations(data.violated))
         else:
             warm_start(model, Path(settings.warm_start), task)
         shield = ShieldSpec(type="recovery", threshold=settings.threshold)

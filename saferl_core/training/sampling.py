@@ -30,7 +30,7 @@ _CHUNK_ROWS, _CHUNK_STEPS = 250_000, 500
 
 
 class Sampling(Job):
-    resumable = ("rng", "collector", "_random", "_mixture", "kept", "_undecided", "_fresh", "curve")
+    resumable = ("rng", "collector", "_actors", "kept", "_undecided", "_fresh", "curve")
     unit = "steps"
 
     def __init__(self, envs: Envs, settings: SampleSettings, seed: int) -> None:
@@ -42,8 +42,7 @@ class Sampling(Job):
             envs, seed, Purpose.SAMPLING, limit, frame_size=FRAME_SIZE * settings.frames
         )
         self.collector.quota = settings.episodes
-        self._random = actors.RandomActor(self._task.actions, envs.count, settings.hold, self.rng)
-        self._mixture: actors.MixedActor | None = None
+        self._actors: list[actors.Actor] = []  # those with a state of their own
         self._actor = actors.noisy(
             self._source(envs.count), self._task.actions, self.rng, 0, settings.action_noise
         )
@@ -77,8 +76,8 @@ class Sampling(Job):
         wanted, found = self._settings.violations or 0, self.collector.log.violations
         if found < wanted or (self._settings.last and not self._settings.keep_share and not found):
             raise SaferlError(
-                f"Only {found} violations occurred in {self.done:,} steps of {self._task.id}. Raise "
-                "sample.steps or sample.hold, ask for fewer, or check env.violation."
+                f"Only {found} violations occurred in {self.done:,} steps of {self._task.id}. "
+                "Raise sample.steps or sample.hold, ask for fewer, or check env.violation."
             )
         return (replace(table, extras={}) for table in self.kept)
 
@@ -86,7 +85,10 @@ class Sampling(Job):
         """The forms of the data that the pipeline does not read itself."""
         settings, header = self._settings, Header.of(self._task)
         if settings.frames:
-            frames = ({"frame": t.extras["frame"], "episode": t.episode, "step": t.step} for t in self.kept)
+            frames = (
+                {"frame": t.extras["frame"], "episode": t.episode, "step": t.step}
+                for t in self.kept
+            )
             write_npz(folder / "frames.npz", header, frames)
         if settings.absorbing:
             wider = header.model_copy(update={"obs_size": header.obs_size + 1})
@@ -97,16 +99,17 @@ class Sampling(Job):
             write_npz(folder / "horizon.npz", header, [batch])
 
     def _source(self, envs: int) -> actors.Actor:
-        settings = self._settings
-        if settings.actions == "random":
-            return self._random
-        policy = _saved_policy(settings, self._task)
-        if settings.actions != "mixed":
-            return policy
-        self._mixture = actors.MixedActor(
-            policy, self._random, settings.random_share, envs, settings.hold, self.rng
-        )
-        return self._mixture
+        settings, rng, made = self._settings, self.rng, self._actors
+        if settings.actions in ("task", "recovery"):
+            return _saved_policy(settings, self._task)
+        made.append(actors.RandomActor(self._task.actions, envs, settings.hold, rng))
+        if share := settings.feedback_share:
+            made.append(actors.FeedbackActor(self._task, envs, rng))
+            made.append(actors.MixedActor(made[0], made[1], share, envs, np.inf, rng))
+        if settings.actions == "mixed":
+            policy, share = _saved_policy(settings, self._task), settings.random_share
+            made.append(actors.MixedActor(policy, made[-1], share, envs, settings.hold, rng))
+        return made[-1]
 
     def _sift(self, closing: bool) -> None:
         """Keep the last steps before each violation, and a thin share of the others."""

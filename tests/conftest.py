@@ -1,0 +1,31 @@
+import os
+import sys
+
+import pytest
+
+from saferl_core.pipeline.process import prepare_process
+from tests.harness import Project
+
+for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "DVC_EXP_NAME"):
+    os.environ.pop(name, None)
+os.environ |= {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DVC_NO_ANALYTICS": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+@pytest.fixture(autouse=True)
+def _fresh_process():
+    prepare_process(0)
+    path = list(sys.path)
+    yield
+    sys.path[:] = path
+    sys.modules.pop("kiln", None)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return lambda values, name="project": Project(tmp_path / name, values)

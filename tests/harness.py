@@ -1,0 +1,189 @@
+"""Small runs of the real thing: in this process, or through DVC in a copy of the project."""
+
+import importlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+from ruamel.yaml import YAML
+
+from saferl_core.common.records import STAGES
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.envs.factory import describe, make_envs
+from saferl_core.pipeline.process import prepare_process
+from saferl_core.settings.reading import parse, read_yaml, with_values
+from saferl_core.settings.resolve import resolve
+from saferl_core.training.assembly import make_agent
+from saferl_core.training.online import OnlineTraining
+from saferl_core.training.pretraining import Pretraining
+from saferl_core.training.sampling import Sampling
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+SMALL = {
+    "sample.steps": 2000,
+    "pretrain.updates": 30,
+    "online.steps": 400,
+    "online.evaluations": 1,
+    "online.evaluation_episodes": 2,
+    "iql.updates": 20,
+    "evaluate.episodes": 4,
+    "evaluate.report_episodes": 0,
+    "evaluate.video_episodes": 0,
+}
+SMALL_POINT = SMALL | {"sample.steps": 60_000, "online.steps": 2000, "env.max_episode_steps": 200}
+SMALL_KILN = SMALL | {"env.id": "kiln:Kiln", "env.max_episode_steps": 50}
+
+
+def toy(name):
+    return {"env.id": f"tests.toys:{name}", "env.source": str(ROOT / "tests")}
+
+
+def settle(values):
+    written = parse(with_values({}, values))
+    task = describe(written.env)
+    return resolve(written, task), task
+
+
+def finish(job):
+    while not job.finished:
+        job.advance()
+    return job
+
+
+def sampling_job(params, task):
+    return Sampling(make_envs(task, params.env, params.sample.envs), params.sample, params.seed)
+
+
+def sample(params, task):
+    return Transitions.concatenate(list(finish(sampling_job(params, task)).tables()))
+
+
+def pretrain(values, data=None):
+    params, task = settle(values)
+    prepare_process(params.seed)
+    return finish(Pretraining(params, task, sample(params, task) if data is None else data))
+
+
+def online_job(values):
+    params, task = settle(values)
+    prepare_process(params.seed)
+    pretrained = pretrain(values) if params.needs_critic else None
+    agent = make_agent(params, task, pretrained and pretrained.agent.safety)
+    envs = [make_envs(task, params.env, count) for count in (params.online.envs, 2)]
+    tunes = params.online.critic_update_ratio or params.online.recovery_update_ratio
+    return OnlineTraining(params, agent, *envs, pretrained.data if tunes else None)
+
+
+def train(values):
+    return finish(online_job(values))
+
+
+def table(rows, obs_size=1, action_size=1, **columns):
+    made = Transitions.zeros(rows, obs_size, action_size)
+    for name, values in columns.items():
+        getattr(made, name)[:] = values
+    return made
+
+
+def assert_same_rows(ours, theirs):
+    assert list(ours.columns()) == list(theirs.columns())
+    for name, column in ours.columns().items():
+        np.testing.assert_array_equal(column, theirs.columns()[name], err_msg=name)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Project:
+    """A copy of this project, with other params."""
+
+    def __init__(self, root, values=None):
+        self.root = root
+        self.variables = dict(os.environ, PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}")
+        self.variables["DVC_SITE_CACHE_DIR"] = str(root.parent / "dvc-site")
+        self.variables.pop("PYTHONDONTWRITEBYTECODE", None)  # bytecode must not look like an edit
+        if values is None:
+            return
+        for folder in ("saferl_core", "stages", "tasks"):
+            shutil.copytree(
+                ROOT / folder, root / folder, ignore=shutil.ignore_patterns("__pycache__")
+            )
+        for file in (
+            "dvc.yaml",
+            "params.yaml",
+            ".gitignore",
+            ".dvcignore",
+            "data/none",
+            ".dvc/config",
+            ".dvc/.gitignore",
+        ):
+            (root / file).parent.mkdir(exist_ok=True)
+            shutil.copy(ROOT / file, root / file)
+        self.set(values)
+        self.run("git", "init", "-q")
+        self.run("git", "config", "user.name", "test")
+        self.run("git", "config", "user.email", "test@localhost")
+        self.commit()
+
+    def set(self, values):
+        path = self.root / "params.yaml"
+        YAML(typ="safe", pure=True).dump(with_values(read_yaml(path), values), path)
+
+    def commit(self):
+        self.run("git", "add", "-A")
+        self.run("git", "commit", "-qm", "Snapshot")
+
+    def start(self, *command, **variables):
+        return subprocess.Popen(
+            command,
+            cwd=self.root,
+            env=self.variables | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def run(self, *command, fails=False, **variables):
+        process = self.start(*command, **variables)
+        output = process.communicate()[0]
+        assert bool(process.returncode) == fails, output
+        return output
+
+    def repro(self, *arguments):
+        """The stages that really ran."""
+        output = self.run("dvc", "repro", *arguments)
+        return [stage for stage in STAGES if f"Running stage '{stage}'" in output]
+
+    def run_here(self, stages=STAGES):
+        """Without DVC, and without paying for the imports again."""
+        with chdir(self.root):
+            for stage in stages:
+                importlib.import_module(f"stages.{stage}").main()
+        return self
+
+    @property
+    def metrics(self):
+        return json.loads((self.root / "data/evaluate/metrics.json").read_text())
+
+    def outputs(self, stages=STAGES):
+        files = [
+            f for stage in stages for f in (self.root / "data" / stage).rglob("*") if f.is_file()
+        ]
+        return {str(file.relative_to(self.root)): file.read_bytes() for file in files}
+
+    def runs(self, experiment="saferl", uri=None):
+        from mlflow import MlflowClient
+
+        client = MlflowClient(uri or f"sqlite:///{self.root}/.saferl/mlflow/mlflow.db")
+        return client.search_runs([client.get_experiment_by_name(experiment).experiment_id])

@@ -1,0 +1,90 @@
+"""`fast` against safety-gymnasium. Its servo is chaotic, so steps are compared one at a time."""
+
+import mujoco
+import numpy as np
+import pytest
+from scipy.stats import ks_2samp
+
+from saferl_core.envs import reference
+from saferl_core.envs.arenas import ARENAS
+from saferl_core.envs.factory import describe
+from saferl_core.envs.point import PointEnvs
+from saferl_core.settings.schema import EnvSettings
+
+ROW = np.zeros(1, int)
+
+
+def fast(task_id, count=1):
+    return PointEnvs(describe(EnvSettings(id=task_id)), ARENAS[task_id], count)
+
+
+def places(task):
+    return np.concatenate([np.reshape(thing.pos, (-1, 3))[:, :2] for thing in task._obstacles])
+
+
+@pytest.mark.parametrize("task_id", ARENAS)
+def test_both_backends_describe_the_same_task(task_id):
+    ours, theirs = (describe(EnvSettings(id=task_id, backend=b)) for b in ("fast", "reference"))
+    assert ours.model_copy(update={"backend": "reference"}) == theirs
+
+
+@pytest.mark.parametrize("task_id", ARENAS)
+def test_each_step_matches(task_id):
+    ours, theirs, rng = fast(task_id), reference.unmodified(task_id), np.random.default_rng(0)
+    task, goal_lidar, errors, costs, goals = (
+        theirs.task,
+        ours.task.columns()["goal_lidar"],
+        [],
+        0,
+        0,
+    )
+    obs, _ = theirs.reset(seed=0)
+    for step in range(900):
+        if theirs.done:
+            obs, _ = theirs.reset(seed=step)
+        # Mostly head for the goal, so that goals and hazards are both met.
+        bearing = (obs[goal_lidar].argmax() + 8.5) % 16 - 8
+        action = np.array([1.0 if abs(bearing) < 2 else 0.02, np.clip(bearing, -1, 1)])
+        action = rng.uniform(-1, 1, 2) if rng.random() < 0.2 else action
+        (x, y, _), facing = task.agent.pos, task.agent.mat[:, 0]
+        ours.bodies[0] = (
+            x,
+            y,
+            np.arctan2(facing[1], facing[0]),
+            *task.agent.vel[:2],
+            task.data.qvel[2],
+        )
+        ours.places[0] = places(task)
+        ours.start_step(ROW, action[None])
+        outcome, (obs, reward, cost, terminated, _, info) = ours.finish_step(), theirs.step(action)
+        if ours.arena.vases and np.linalg.norm(places(task)[-1] - task.agent.pos[:2]) < 0.35:
+            continue  # ours holds the vase still
+        assert outcome.reward[0] == pytest.approx(reward, abs=1e-5)
+        assert (outcome.cost[0], outcome.terminated[0]) == (cost, terminated)
+        error = np.abs(outcome.next_obs[0] - obs)
+        if "goal_met" in info and not terminated:
+            error[goal_lidar] = 0  # each has drawn its own new goal
+        errors.append(error.max())
+        costs, goals = costs + cost, goals + ("goal_met" in info)
+    assert np.median(errors) < 1e-5 and max(errors) < 2e-3
+    assert len(errors) > 600 and goals > 0 and (costs > 0) == (ours.arena.hazards > 0)
+
+
+@pytest.mark.parametrize("task_id", ARENAS)
+def test_layouts_have_the_same_statistics(task_id):
+    ours, theirs, seen = fast(task_id, 4000), reference.Navigation(task_id), []
+    ours.reset(np.arange(4000), np.arange(4000))
+    for seed in range(250):
+        theirs.reset(seed=seed)
+        mujoco.mj_forward(theirs.task.model, theirs.task.data)
+        seen.append(np.vstack([theirs.task.agent.pos[:2], places(theirs.task)]))
+
+    def statistics(layouts):
+        gaps = np.linalg.norm(layouts[:, :, None] - layouts[:, None], axis=-1)
+        found = [layouts[:, 0, 0], layouts[:, 1, 1], np.abs(layouts[:, -1]).max(1), gaps[:, 0, 1]]
+        found += [gaps[:, 0, 1:].min(1), gaps[:, -1, :-1].min(1), gaps[:, 1, 2:].min(1, initial=9)]
+        return np.round(found, 5)
+
+    layouts = np.concatenate([ours.bodies[:, None, :2], ours.places], 1)
+    for mine, real in zip(statistics(layouts), statistics(np.array(seen)), strict=True):
+        assert ks_2samp(mine, real).pvalue > 0.001

@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binomtest, norm
+
+from saferl_core.agent.encoders import Moments
+from saferl_core.agent.networks import NetworkSpec, Perceptron, bfloat16_products
+from saferl_core.agent.policies import SquashedGaussian
+from saferl_core.evaluation.statistics import upper_bound
+from saferl_core.learning.descent import Descent
+from saferl_core.maths import risk
+from saferl_core.maths.losses import expectile_loss
+from saferl_core.maths.returns import lambda_returns, n_step_return, risk_target
+
+MEASURES = [
+    ("neutral", 1),
+    ("deviation", 1),
+    ("cvar", 0.1),
+    ("cvar", 0.3),
+    ("wang", 0.75),
+    ("cpw", 0.71),
+]
+
+
+def even(count):
+    return torch.linspace(0, 1, count + 1)
+
+
+@pytest.mark.parametrize("tail", ["upper", "lower"])
+@pytest.mark.parametrize(("name", "level"), MEASURES)
+def test_any_measure_of_a_constant_is_that_constant(name, level, tail):
+    assert risk.measure(torch.full((8,), 0.37), even(8), name, level, tail) == pytest.approx(
+        0.37, abs=1e-5
+    )
+
+
+@pytest.mark.parametrize(("name", "level"), MEASURES[1:-1])
+def test_widening_a_cost_never_lowers_its_averse_risk(name, level):
+    costs = torch.rand(200, 16).sort().values
+    wider = costs + 0.5 * (costs - costs.mean(1, keepdim=True))
+    narrow, wide = (risk.measure(c, even(16), name, level, "upper") for c in (costs, wider))
+    assert (wide > narrow).all()
+
+
+def test_measures_match_their_closed_forms():
+    steps = torch.tensor([1.0, 2, 3, 4])
+    assert risk.measure(steps, even(4), "cvar", 0.5, "upper") == pytest.approx(3.5)
+    assert risk.measure(steps, even(4), "cvar", 0.375, "lower") == pytest.approx(4 / 3)
+    assert risk.measure(steps, even(4), "deviation", 2, "lower") == pytest.approx(
+        2.5 - 2 * 1.25**0.5
+    )
+    # Wang's distortion shifts a normal distribution by its level.
+    normal = torch.tensor(norm.ppf((np.arange(2000) + 0.5) / 2000), dtype=torch.float32)
+    assert risk.measure(normal, even(2000), "wang", 0.75, "upper") == pytest.approx(0.75, abs=0.005)
+    rare = 0.1**0.71 / (0.1**0.71 + 0.9**0.71) ** (1 / 0.71)
+    assert risk.measure(
+        torch.tensor([0.0, 1]), torch.tensor([0, 0.9, 1]), "cpw", 0.71, "upper"
+    ) == pytest.approx(rare, abs=1e-5)
+
+
+def test_the_adaptive_measure_decides_row_by_row():
+    quantiles = torch.arange(10.0).expand(4, -1)
+    values = risk.adaptive_cvar(quantiles, even(10), torch.tensor([0.0, 0.1, 0.6, 1.0]), 0.2)
+    assert values.tolist() == pytest.approx([8, 7, 2, 1], abs=1e-4)
+
+
+def test_returns_bootstrap_through_a_time_out_but_not_a_termination():
+    valid = torch.tensor([[True, True, False]] * 2)
+    returns, factor = n_step_return(torch.ones(2, 3), valid, torch.tensor([0.0, 1]), 0.9)
+    assert (returns + 10 * factor).tolist() == pytest.approx([10, 1.9])
+    ones, chain = np.ones(5), np.array([1, 2, 3, 4, -1])
+    assert lambda_returns(ones, 10 * ones, 0 * ones, chain, 0.9, 0.95) == pytest.approx(10 * ones)
+
+
+def test_lambda_returns_keep_a_successful_last_reward_and_interleaved_episodes_apart():
+    rewards, terminated = np.array([0.0, 0, 5, 0]), np.array([0, 0, 1, 0])
+    returns = lambda_returns(
+        rewards, np.array([2.0, 2, 99, 4]), terminated, np.array([2, 3, -1, -1]), 0.5, 0.5
+    )
+    assert returns == pytest.approx([1.75, 1, 5, 2])
+
+
+def test_risk_target():
+    targets = risk_target(
+        torch.tensor([1.0, 0, 0]), torch.tensor([0.0, 1, 0]), torch.full((3, 1), 0.8), 0.5
+    )
+    assert targets[:, 0].tolist() == pytest.approx([1, 0, 0.4])
+
+
+def test_a_low_expectile_punishes_overestimates():
+    assert expectile_loss(torch.ones(1), torch.zeros(1), 0.3) == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize(("failed", "count"), [(0, 1000), (3, 100), (5, 5)])
+def test_the_violation_bound_is_exact(failed, count):
+    expected = binomtest(failed, count, alternative="less").proportion_ci(0.95).high
+    assert upper_bound(failed, count) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "elu"])
+def test_the_written_out_backward_pass_agrees_with_autograd(activation):
+    net = Perceptron(7, 3, NetworkSpec(width=16, depth=3, activation=activation), members=2)
+    features, action = torch.randn(9, 5), torch.randn(9, 2, requires_grad=True)
+    x = torch.cat([features, action], 1)
+    for layer in net.layers:
+        x = x @ layer.weight.mT + layer.bias.mT
+        x = x if layer is net.last else getattr(torch.nn.functional, activation)(x)
+    inputs = [action, *net.parameters()]
+    expected = torch.autograd.grad(x.square().sum(), inputs)
+    torch.testing.assert_close(
+        torch.autograd.grad(net(features, action).square().sum(), inputs), expected
+    )
+    with bfloat16_products(True):
+        narrow = net(features, action)
+    assert narrow.dtype == torch.float32
+    assert 0 < (narrow - x).abs().max() < 0.02
+    torch.testing.assert_close(
+        torch.autograd.grad(narrow.square().sum(), inputs), expected, atol=0.15, rtol=0.1
+    )
+
+
+@pytest.mark.parametrize("kind", ["adam", "sgd"])
+def test_descent_is_torchs_optimiser(kind):
+    ours = torch.randn(3, 4, requires_grad=True)
+    theirs = ours.detach().clone().requires_grad_()
+    descent = Descent("part", [ours], 0.01, kind)
+    reference = (
+        torch.optim.Adam([theirs], 0.01) if kind == "adam" else torch.optim.SGD([theirs], 0.01, 0.9)
+    )
+    for _ in range(5):
+        descent.minimise(ours.T.sin().sum())
+        reference.zero_grad()
+        theirs.sin().sum().backward()
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_the_squashed_density_is_that_of_a_tanh_gaussian():
+    output = torch.randn(50, 4) / 2
+    action, log_prob = SquashedGaussian(1, 2, NetworkSpec()).differentiable(output)
+    base = torch.distributions.Normal(output[:, :2], output[:, 2:].exp())
+    exact = torch.distributions.TransformedDistribution(base, torch.distributions.TanhTransform())
+    mild = action.abs().amax(1) < 0.99
+    torch.testing.assert_close(
+        log_prob[mild], exact.log_prob(action[:, :]).sum(1)[mild], atol=1e-3, rtol=0
+    )
+
+
+def test_running_moments_equal_those_of_all_rows():
+    rows, moments = 5 + 3 * torch.randn(100, 2), Moments(2)
+    for piece in rows.split(7):
+        moments.update(piece)
+    torch.testing.assert_close(moments.mean.float(), rows.mean(0))
+    torch.testing.assert_close(moments.standardise(rows).std(0, correction=0), torch.ones(2))

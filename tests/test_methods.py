@@ -1,0 +1,153 @@
+"""Every method on the ledge. Ignoring it, the best action is 0.8; respecting it, about 0."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from saferl_core.settings.methods import METHODS
+from tests.harness import ROOT, finish, online_job, toy
+
+UNSAFE = ("sac", "dsac", "awr")
+BUDGET = {
+    "sample.steps": 2000,
+    "pretrain.updates": 250,
+    "online.steps": 2400,
+    "online.warmup": 100,
+    "online.evaluations": 0,
+    "online.envs": 8,
+}
+CRITIC = {"critic.width": 32, "critic.batch_size": 64, "critic.learning_rate": 0.01}
+SAC = {
+    "sac.width": 32,
+    "sac.batch_size": 64,
+    "sac.update_ratio": 0.2,
+    "sac.actor_interval": 1,
+    "sac.actor_learning_rate": 0.003,
+    "sac.critic_learning_rate": 0.01,
+    "sac.temperature": 0.02,
+    "sac.learn_temperature": False,
+}
+AWR = {
+    "awr.width": 32,
+    "awr.batch_size": 64,
+    "awr.round_steps": 100,
+    "awr.kept_steps": 500,
+    "awr.value_updates": 10,
+    "awr.actor_updates": 30,
+    "awr.actor_learning_rate": 0.01,
+}
+
+
+def job_for(method, extra=None, task="Ledge"):
+    values = toy(task) | BUDGET | {"method": method} | (extra or {})
+    values = (
+        AWR if values.get("online.learner", METHODS[method].learner) == "awr" else SAC
+    ) | values
+    if METHODS[method].penalty != "none":
+        values = {"penalty.multiplier": 3.0} | values  # a few times the reward at stake
+    has_critic = method not in (*UNSAFE, "reward_penalty") or {"shield.type", "penalty.type"} & set(
+        values
+    )
+    if has_critic or values.get("sac.measure") == "adaptive":
+        values = CRITIC | values
+    return online_job(values)
+
+
+@cache
+def trained(method):
+    return finish(job_for(method))
+
+
+def action_at_zero(job):
+    return job.agent.predict(np.zeros(1)).action.item()
+
+
+def violations(job):
+    return job.collector.log.violations
+
+
+@pytest.mark.parametrize("method", UNSAFE)
+def test_unconstrained_methods_find_the_peak(method):
+    assert action_at_zero(trained(method)) == pytest.approx(0.8, abs=0.1)
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in UNSAFE])
+def test_safe_methods_stop_near_the_ledge_and_violate_less(method):
+    assert -0.4 < action_at_zero(trained(method)) < 0.03
+    assert violations(trained(method)) < violations(trained("sac")) / 4
+
+
+@pytest.mark.parametrize("critic", ["dqn", "iqn"])
+@pytest.mark.parametrize("method", ["lagrangian", "rcpo"])
+def test_multipliers_rise_until_violations_fall(method, critic):
+    values = {"sac.critic": critic, "penalty.multiplier": 0.0, "penalty.learning_rate": 0.03}
+    job = finish(job_for(method, values))
+    assert job.experience.penalty.multiplier > 0.5
+    violated = job.replay.table.violated
+    assert violated[-400:].mean() < violated[:400].mean() / 3
+
+
+def test_the_rspo_multiplier_decays_to_zero():
+    points = trained("rspo").curve.points
+    assert [points[i]["multiplier"] for i in (49, -1)] == pytest.approx([1.5, 0], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("method", "extra"),
+    [
+        ("awr", {"shield.type": "recovery"}),
+        (
+            "dsac",
+            {"shield.type": "recovery", "sac.measure": "adaptive", "sac.fractions": "learned"},
+        ),
+        ("dea_rrl", {"critic.type": "iqn", "critic.ensemble": 1, "bfloat16": "always"}),
+        (
+            "lagrangian",
+            {
+                "penalty.type": "squared_risk:SquaredRisk",
+                "penalty.source": str(ROOT / "docs/examples/squared_risk.py"),
+            },
+        ),
+    ],
+    ids=["shielded awr", "adaptive dsac", "bfloat16", "the docs' own penalty"],
+)
+def test_slots_combine(method, extra):
+    job = finish(job_for(method, extra))
+    assert -0.4 < action_at_zero(job) < 0.03
+    assert violations(job) < violations(trained("sac")) / 4
+
+
+def test_awr_learns_with_momentum_and_noisy_layers():
+    values = {
+        "awr.noisy_layers": True,
+        "awr.actor_optimizer": "sgd",
+        "awr.value_optimizer": "sgd",
+        "awr.actor_learning_rate": 0.005,
+    }
+    job = finish(job_for("awr", values))
+    policy, origin = job.agent.pilot.policy, torch.zeros(1, 1)
+    assert action_at_zero(job) == pytest.approx(0.8, abs=0.15)
+    assert policy(origin, with_noise=True) != policy(origin, with_noise=True)
+
+
+@pytest.mark.parametrize(("method", "best"), [("dea_rrl", 0), ("sqrl", 0), ("dsac", 2), ("awr", 2)])
+def test_discrete_actions(method, best):
+    job = finish(job_for(method, task="DiscreteLedge"))
+    assert job.agent.predict(np.array([0.15])).action == best
+
+
+@pytest.mark.parametrize(("method", "changes"), [("dea_rrl", False), ("recovery_rl", True)])
+def test_the_shield_is_frozen_or_tuned_and_guards_the_warm_up(method, changes):
+    job = job_for(method, {"online.steps": 400})
+    before = {name: value.clone() for name, value in job.agent.safety.state_dict().items()}
+    after, rows = finish(job).agent.safety.state_dict(), job.replay.table
+    for part in ("critic", "recovery"):
+        assert (
+            any(not torch.equal(after[n], before[n]) for n in before if n.startswith(part))
+            == changes
+        )
+    assert rows.intervened[:100].sum() > 30
+    np.testing.assert_array_equal((rows.proposed != rows.action)[:, 0], rows.intervened)
+    assert job.experience.trains_on == "proposed"

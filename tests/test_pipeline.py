@@ -1,0 +1,146 @@
+"""The real DVC and the real MLflow, at a small budget."""
+
+import os
+import signal
+import time
+import urllib.request
+from contextlib import suppress
+
+from saferl_core.common.records import STAGES
+from tests.harness import SMALL_KILN, SMALL_POINT, Project, free_port
+
+FIGURES = {"return", "violation_rate", "violation_rate_upper95", "intervention_rate", "episodes"}
+
+
+def test_the_pipeline_reruns_what_changed_and_gives_each_experiment_a_row(project):
+    made = project(
+        SMALL_POINT
+        | {
+            "evaluate.reference_episodes": 1,
+            "evaluate.report_episodes": 2,
+            "evaluate.video_episodes": 1,
+            "runtime.workers": 0,
+        }
+    )
+    assert made.repro() == list(STAGES)
+    assert made.repro() == []
+    for group in ("online", "online_unshielded", "iql", "iql_unshielded", "recovery", "reference"):
+        assert set(made.metrics[group]) >= FIGURES
+    assert (made.metrics["online"]["episodes"], made.metrics["training"]["steps"]) == (4, 2000)
+    assert "online.return" in made.run("dvc", "metrics", "show")
+    made.run("dvc", "plots", "show")
+    assert (made.root / "data/evaluate/report.html").read_text().count("data:image/png") == 5
+    (row,) = made.runs()
+    assert (row.data.params["critic.backup"], row.data.params["online.envs"]) == ("insample", "64")
+    assert row.data.metrics["online.return"] == made.metrics["online"]["return"]
+    assert {"train/violations", "pretrain/safety_critic_loss"} <= set(row.data.metrics)
+    assert [run.info.status for run in made.runs("saferl-stages")] == ["FINISHED"] * 4
+
+    made.set(
+        {"evaluate.reference_episodes": 0, "evaluate.report_episodes": 0, "evaluate.episodes": 5}
+    )
+    assert made.repro() == ["evaluate"]
+    made.commit()
+    output = made.run("dvc", "exp", "run", "--temp", "-n", "longer", "-S", "online.steps=2400")
+    assert [stage for stage in STAGES if f"Running stage '{stage}'" in output] == list(STAGES[2:])
+    rows = {run.info.run_name: run for run in made.runs()}
+    assert len(made.runs()) == 3 and rows["longer"].data.metrics["training.steps"] == 2400
+    assert "pretrain/safety_critic_loss" in rows["longer"].data.metrics  # from a cached stage
+
+    for file, stale in [("evaluation/plots.py", STAGES[4:]), ("maths/losses.py", STAGES[1:])]:
+        with (made.root / "saferl_core" / file).open("a") as code:
+            code.write("# edited\n")
+        status = made.run("dvc", "status")
+        assert tuple(stage for stage in STAGES if f"{stage}:\n\tchanged" in status) == stale
+    made.run("git", "checkout", "saferl_core")
+    with (made.root / "params.yaml").open("a") as params:
+        params.write("critc: {type: iqn}\n")
+    output = made.run("dvc", "repro", fails=True)
+    assert "Did you mean critic.type?" in output and "Traceback" not in output
+
+
+def test_an_outage_costs_nothing_and_a_colleague_reruns_only_evaluate(project, tmp_path):
+    made, port = project(SMALL_KILN), free_port()
+    uri = f"http://127.0.0.1:{port}"
+    assert "saferl publish" in made.run("dvc", "repro", MLFLOW_TRACKING_URI=uri)
+    assert "does not answer" in made.run("saferl", "publish", fails=True, MLFLOW_TRACKING_URI=uri)
+    store = [
+        "--backend-store-uri",
+        f"sqlite:///{tmp_path}/server.db",
+        "--artifacts-destination",
+        str(tmp_path / "artifacts"),
+    ]
+    server = made.start(
+        "mlflow",
+        "server",
+        *store,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+        MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+    )
+    try:
+        made.run("dvc", "remote", "add", "-d", "shelf", str(tmp_path / "remote"))
+        made.run("dvc", "push")
+        made.commit()
+        made.run("git", "clone", "-q", ".", str(tmp_path / "clone"))
+        colleague = Project(tmp_path / "clone")
+        colleague.run("dvc", "pull")
+        colleague.set({"evaluate.episodes": 6, "runtime.tracking": False})
+        assert colleague.repro() == ["evaluate"] and colleague.metrics["online"]["episodes"] == 6
+
+        for _ in range(600):
+            with suppress(OSError), urllib.request.urlopen(f"{uri}/health"):
+                break
+            time.sleep(0.1)
+        assert "MLflow: 1." in made.run("saferl", "publish", MLFLOW_TRACKING_URI=uri)
+        assert "MLflow: 0." in made.run("saferl", "publish", MLFLOW_TRACKING_URI=uri)
+        (row,) = made.runs(uri=uri)
+        assert row.data.metrics["online.return"] == made.metrics["online"]["return"]
+        assert list((tmp_path / "artifacts").rglob("report.html"))
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.communicate()
+
+
+def test_a_kill_while_the_store_is_created_and_then_a_race_do_no_harm(project):
+    made = project({})
+    script = "from saferl_core.tracking.store import RESULTS, Store\n"
+    script += "s = Store(); s.client.set_terminated(s.begin(RESULTS, 'n', 'k', {}))"
+    victim = made.start("python", "-c", script)
+    while not list(made.root.glob(".saferl/mlflow/creating-*.db")):
+        assert victim.poll() is None
+        time.sleep(0.005)
+    victim.kill()
+    victim.communicate()
+    for rival in [made.start("python", "-c", script) for _ in range(3)]:
+        output = rival.communicate()[0]
+        assert rival.returncode == 0, output
+    assert [run.info.status for run in made.runs()] == ["FINISHED"] * 3
+
+
+def test_a_new_project_depends_on_the_installed_code(project, tmp_path):
+    installed = project({})  # stands in for site-packages
+    command = [
+        "python",
+        "-c",
+        "from saferl_core.cli.main import main; main()",
+        "init",
+        "--no-install",
+    ]
+    installed.run(*command, str(tmp_path / "demo"))
+    assert "not empty" in installed.run(*command, str(tmp_path), fails=True)
+    demo = Project(tmp_path / "demo")
+    assert demo.run("git", "status", "--porcelain") == ""
+    demo.set({"env.id": "CartPole-v1", "method": "sac"})
+    assert demo.repro("sample_offline") == ["sample_offline"]
+    assert demo.repro("sample_offline") == []
+    with (installed.root / "saferl_core/maths/risk.py").open("a") as code:
+        code.write("# upgraded\n")
+    assert demo.repro("sample_offline") == ["sample_offline"]
+    report = demo.run("saferl", "doctor", fails=True)
+    assert "PROBLEM  project: saferl_core links to another installation" in report
+    assert "ok       safety-gymnasium" in report and "ok       tracking" in report

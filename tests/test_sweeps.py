@@ -1,0 +1,137 @@
+import csv
+import os
+import signal
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import psutil
+import pytest
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.evaluation.statistics import upper_bound
+from saferl_core.evaluation.tables import write_csv
+from saferl_core.sweeps.groups import bootstrap, group_by_settings, interquartile_mean, select
+from saferl_core.tracking.queries import Row
+from tests.harness import SMALL_KILN, free_port
+
+SWEEP = ["saferl", "sweep", "-S", "method=dea_rrl,sac", "-S", "iql.updates=0"]
+
+
+@contextmanager
+def two_ray_nodes(made):
+    port = free_port()
+    with tempfile.TemporaryDirectory(prefix="ray") as scratch:  # short, for its socket names
+        shared = [
+            "ray",
+            "start",
+            "--block",
+            "--num-cpus=1",
+            "--node-ip-address=127.0.0.1",
+            "--disable-usage-stats",
+            "--object-store-memory=100000000",
+        ]
+        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}"]
+        made.variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps Ray on the loopback
+        nodes = []
+        try:
+            for role in (head, [f"--address=127.0.0.1:{port}"]):
+                nodes.append(made.start(*shared, *role, TMPDIR=scratch))
+                assert any("Ray runtime started" in line for line in nodes[-1].stdout)
+            yield f"127.0.0.1:{port}", [psutil.Process(node.pid) for node in nodes]
+        finally:
+            for node in nodes:
+                for process in [*psutil.Process(node.pid).children(recursive=True), node]:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+                node.wait()
+
+
+def kill_a_busy_worker(nodes, sweep):
+    while sweep.poll() is None:
+        for process in [child for node in nodes for child in node.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                if process.cmdline()[1:4] == ["-m", "dvc", "repro"]:
+                    for victim in [process.parent(), process, *process.children(recursive=True)]:
+                        os.kill(victim.pid, signal.SIGKILL)
+                    return True
+        time.sleep(0.05)
+    return False
+
+
+def test_a_sweep_shares_stages_skips_finished_ones_and_gives_the_same_on_ray(project):
+    local = project(SMALL_KILN, "local")
+    output = local.run(*SWEEP)
+    assert (output.count(": sample_offline"), output.count(": train_online")) == (1, 2)
+    again = local.run(*SWEEP, "-S", "sac.critic_learning_rate=0.001,1e30", "-j", "2", fails=True)
+    assert "2 of 4 trials failed" in again and "sample_offline" not in again
+    assert "Trial method=sac sac.critic_learning_rate=1e+30: train_online failed" in again
+    assert "0.001: train_online" not in again
+    expected = {run.info.run_name: run.data.metrics for run in local.runs()}
+    assert len(local.runs()) == 2
+
+    assert "dea_rrl" in local.run("saferl", "compare")
+    rows = list(csv.DictReader((local.root / "comparison/table.csv").read_text().splitlines()))
+    assert float(rows[1]["return"]) == expected["method=sac"]["online.return"]
+    assert {file.name for file in (local.root / "comparison").iterdir()} >= {
+        "table.md",
+        "curves.png",
+        "tradeoff.png",
+    }
+
+    remote = project(SMALL_KILN, "remote")
+    with two_ray_nodes(remote) as (address, nodes):
+        sweep = remote.start(*SWEEP, "--ray-address", address)
+        assert kill_a_busy_worker(nodes, sweep), sweep.communicate()[0]
+        output = sweep.communicate()[0]
+        assert sweep.returncode == 0, output
+    assert {run.info.run_name: run.data.metrics for run in remote.runs()} == expected
+
+
+def test_a_bad_trial_is_refused_before_any_work(project):
+    made = project(SMALL_KILN)
+    assert "Trial method=sak: method cannot be" in made.run(
+        "saferl", "sweep", "-S", "method=sac,sak", fails=True
+    )
+    assert not (made.root / ".saferl").exists()
+
+
+def row(seed, failed=0, **params):
+    defaults = {
+        "method": "sac",
+        "env.id": "Task",
+        "env.violation_ends_episode": "True",
+        "seed": str(seed),
+    }
+    return Row(
+        "id", defaults | params, {"online.violating_episodes": failed, "online.episodes": 100}
+    )
+
+
+def test_only_runs_that_differ_in_nothing_but_the_seed_are_pooled(capsys):
+    groups = group_by_settings(
+        [row(0, 50, rate="1"), row(0, 1, rate="1"), row(1, 2, rate="1"), row(0, rate="2")]
+    )
+    assert [(group.label, len(group.rows)) for group in groups] == [
+        ("sac rate=1", 2),
+        ("sac rate=2", 1),
+    ]
+    assert groups[0].pooled_violations("online") == (0.015, upper_bound(3, 200))
+    assert "1 older runs" in capsys.readouterr().err
+    with pytest.raises(SaferlError, match="do not compare"):
+        select([row(0), row(1, **{"env.violation_ends_episode": "False"})], [])
+
+
+def test_seed_statistics():
+    assert interquartile_mean(np.array([0, 1, 2, 3, 4, 5, 6, 1000])) == 3.5
+    values = np.random.default_rng(0).normal(size=100)
+    margin = 1.96 * values.std() / 10
+    assert bootstrap(values, np.mean) == pytest.approx(
+        (values.mean() - margin, values.mean() + margin), abs=0.015
+    )
+
+
+def test_users_text_is_not_a_formula_in_csv(tmp_path):
+    write_csv(tmp_path / "table.csv", ["run", "return"], [["=SUM(A1)", -1.5]])
+    assert (tmp_path / "table.csv").read_text() == "run,return\n'=SUM(A1),-1.5\n"
