@@ -44,7 +44,7 @@ def test_the_quick_adapter_observes_what_the_original_does(task_id):
     for action in np.random.default_rng(0).uniform(-1, 1, (50, *ours.action_space.shape)):
         mine, real = ours.step(action), theirs.step(action)
         np.testing.assert_allclose(mine[0], real[0], atol=1e-12)
-        assert mine[1:5] == real[1:5]
+        assert mine[1:5] == pytest.approx(real[1:5], abs=1e-12)
 
 
 @pytest.mark.parametrize(

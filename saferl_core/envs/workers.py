@@ -133,6 +133,8 @@ class WorkerEnvs(Envs):
 def _variables(render: bool) -> dict[str, str]:
     ours = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "SDL_AUDIODRIVER": "dummy"}
     headless = sys.platform == "linux" and not os.environ.get("DISPLAY")
+    if headless:
+        ours["SDL_VIDEODRIVER"] = "dummy"
     if render and headless and ctypes.util.find_library("OSMesa"):
         ours["MUJOCO_GL"] = "osmesa"
     return ours | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

@@ -199,7 +199,11 @@ def _idle_keys(params: Params, task: Task) -> Iterator[tuple[bool, str, str]]:
     yield not task.has_cost, "env.violation_ends_episode", "on a task without violations"
     yield sample.actions == "random", "sample.model sample.exploration", "with random actions"
     yield sample.actions != "mixed", "sample.random_share", "unless sample.actions is mixed"
-    yield sample.actions in ("task", "recovery"), "sample.hold sample.feedback_share", "without random actions"
+    yield (
+        sample.actions in ("task", "recovery"),
+        "sample.hold sample.feedback_share",
+        "without random actions",
+    )
     yield not sample.last, "sample.keep_share", "when sample.last is 0"
     yield bool(sample.episodes), "sample.steps", "when sample.episodes is set"
 

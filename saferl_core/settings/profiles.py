@@ -18,6 +18,7 @@ class Profile:
     # An unstable plant is safe under few actions, and the value must follow just those.
     expectile: float = 0.05
     risk_discount: float = 0.95
+    threshold: float = 0.3
     online_steps: int = 30_000
     online_envs: int = 4
     warmup: int = 1000
@@ -56,6 +57,7 @@ _NAVIGATION = Profile(
     pretrain_updates=30_000,
     expectile=0.15,
     risk_discount=0.975,
+    threshold=0.22,
     online_steps=1_000_000,
     online_envs=32,
     warmup=10_000,

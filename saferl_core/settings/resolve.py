@@ -101,7 +101,10 @@ def _dependents(params: Params, task: Task) -> dict[str, Any]:
     return {
         "sample.envs": max(1, min(profile.sample_envs, whole_episodes)),
         "critic.measure_level": _LEVELS[params.critic.measure],
-        "shield.threshold": 0.15 if params.critic.type == "iqn" else 0.3,
+        # Quantile regression leans to the median, so it scores the same danger lower.
+        "shield.threshold": round(
+            profile.threshold * (0.7 if params.critic.type == "iqn" else 1), 2
+        ),
         "shield.intervention_cost": profile.intervention_cost * (params.shield.type == "recovery"),
         "penalty.multiplier": multiplier,
         "penalty.learning_rate": multiplier / 100,
