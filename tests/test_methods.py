@@ -12,6 +12,7 @@ from tests.harness import ROOT, finish, online_job, toy
 UNSAFE = ("sac", "dsac", "awr")
 BUDGET = {
     "sample.steps": 2000,
+    "sample.feedback_share": 0.0,
     "pretrain.updates": 250,
     "online.steps": 2400,
     "online.warmup": 100,

@@ -22,6 +22,7 @@ QUICK = toy("Ledge") | {
     "critic.width": 32,
     "critic.batch_size": 64,
     "critic.learning_rate": 0.01,
+    "critic.discount": 0.95,
     "critic.violation_share": None,
     "pretrain.updates": 300,
 }

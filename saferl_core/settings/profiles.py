@@ -9,15 +9,15 @@ from saferl_core.common.task import Task
 class Profile:
     """The defaults suit a small control task with rewards of about 1 a step."""
 
-    sample_steps: int = 300_000
-    sample_envs: int = 16
+    sample_steps: int = 1_000_000
+    sample_envs: int = 64
     hold: int = 5
-    feedback_share: float = 0.7
+    feedback_share: float = 0.9
     last: int = 0
-    pretrain_updates: int = 10_000
+    pretrain_updates: int = 12_000
     # An unstable plant is safe under few actions, and the value must follow just those.
-    expectile: float = 0.05
-    risk_discount: float = 0.95
+    expectile: float = 0.03
+    risk_discount: float = 0.98
     threshold: float = 0.3
     online_steps: int = 30_000
     online_envs: int = 4
@@ -40,6 +40,7 @@ class Profile:
 _GENERIC = Profile()
 _LOCOMOTION = Profile(
     sample_steps=500_000,
+    sample_envs=16,
     feedback_share=0.3,
     pretrain_updates=20_000,
     online_steps=400_000,

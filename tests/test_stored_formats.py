@@ -1,0 +1,38 @@
+"""Files that released versions wrote. These fixtures are never regenerated."""
+
+import json
+
+import numpy as np
+import pytest
+
+from saferl_core.api import SaferlError, load_agent, read_transitions
+from saferl_core.common.records import read_record
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.importers.detect import open_data
+from tests.harness import ROOT, assert_same_rows
+
+V1 = ROOT / "tests/fixtures/v1"
+EXPECTED = json.loads((V1 / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["point", "discrete"])
+def test_version_1_models_act_as_they_did(name):
+    prediction = load_agent(V1 / f"{name}.safetensors").predict(np.array(EXPECTED[name]["obs"]))
+    for field, values in prediction._asdict().items():
+        np.testing.assert_allclose(values.astype(float), EXPECTED[name][field], atol=1e-5)
+
+
+def test_version_1_data_and_records_open_whole():
+    rows = Transitions.from_columns(EXPECTED["rows"])
+    assert_same_rows(read_transitions(V1 / "transitions.parquet"), rows)
+    header, (table,) = open_data(V1 / "transitions.npz")
+    assert_same_rows(table, rows)
+    record = read_record("train_online", V1)
+    assert record.task == header.task and record.curve == [{"step": 300, "return": 0.5}]
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    newer = (V1 / "point.safetensors").read_bytes().replace(b'version\\": 1', b'version\\": 9')
+    (tmp_path / "model").write_bytes(newer)
+    with pytest.raises(SaferlError, match=r"format version 9.*Upgrade"):
+        load_agent(tmp_path / "model")
