@@ -73,11 +73,7 @@ stages:
       - saferl_core/agent/safety.py
       - saferl_core/agent/shields.py
       - saferl_core/agent/storage.py
-      - saferl_core/common/errors.py
-      - saferl_core/common/files.py
-      - saferl_core/common/machine.py
-      - saferl_core/common/records.py
-      - saferl_core/common/task.py
+      - saferl_core/common
       - saferl_core/datasets/outputs.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/transitions.py
@@ -181,11 +177,7 @@ stages:
       - saferl_core/agent/safety.py
       - saferl_core/agent/shields.py
       - saferl_core/agent/storage.py
-      - saferl_core/common/errors.py
-      - saferl_core/common/files.py
-      - saferl_core/common/machine.py
-      - saferl_core/common/records.py
-      - saferl_core/common/task.py
+      - saferl_core/common
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/transitions.py

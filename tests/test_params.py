@@ -49,6 +49,7 @@ def test_one_setting_switches_the_method_and_leaves_the_data_alone(method):
         ({"critic.discount": float("nan")}, "critic.discount"),
         ({"env.id": "Safexp-PointGoal1-v0"}, "use SafetyPointGoal1-v0"),
         ({"env.id": "SafetyPointGoal1"}, "Did you mean SafetyPointGoal1-v0"),
+        ({"penalty.type": "nowhere:Mine"}, "no module 'nowhere'"),
         ({"env.id": "nowhere:Robot"}, "no module 'nowhere'"),
         ({"env.id": "SafetyCarGoal1-v0", "env.backend": "fast"}, "Use reference"),
         ({"env.id": "CartPole-v1"}, "CartPole-v1 reports no cost"),
@@ -65,6 +66,11 @@ def test_one_setting_switches_the_method_and_leaves_the_data_alone(method):
 def test_bad_params_are_named_with_their_cure(values, message):
     with pytest.raises(SaferlError, match=message):
         settle(values)
+
+
+def test_a_navigation_task_without_hazards_needs_no_other_edit():
+    params, task = settle({"env.id": "SafetyPointGoal0-v0", "method": "sac"})
+    assert not task.has_cost and params.sample.steps == 0
 
 
 def test_numbers_are_read_as_dvc_reads_them(tmp_path):

@@ -1,5 +1,6 @@
 import csv
 import os
+import secrets
 import signal
 import tempfile
 import time
@@ -17,6 +18,13 @@ from saferl_core.tracking.queries import Row
 from tests.harness import SMALL_KILN, free_port
 
 SWEEP = ["saferl", "sweep", "-S", "method=dea_rrl,sac", "-S", "iql.updates=0"]
+# The `ray` command, except that it keeps 127.0.0.1 instead of swapping in the machine's address.
+RAY_ON_LOOPBACK = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER, services.resolve_ip_for_localhost = True, lambda host: host
+main()
+"""
 
 
 @contextmanager
@@ -24,8 +32,7 @@ def two_ray_nodes(made):
     port = free_port()
     with tempfile.TemporaryDirectory(prefix="ray") as scratch:  # short, for its socket names
         shared = [
-            "ray",
-            "start",
+            *("python", "-c", RAY_ON_LOOPBACK, "start"),
             "--block",
             "--num-cpus=1",
             "--node-ip-address=127.0.0.1",
@@ -33,12 +40,16 @@ def two_ray_nodes(made):
             "--object-store-memory=100000000",
         ]
         head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}"]
-        made.variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps Ray on the loopback
+        made.variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # the same for its clients
+        made.variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
         nodes = []
         try:
             for role in (head, [f"--address=127.0.0.1:{port}"]):
-                nodes.append(made.start(*shared, *role, TMPDIR=scratch))
-                assert any("Ray runtime started" in line for line in nodes[-1].stdout)
+                nodes.append(made.start(*shared, *role, TMPDIR=scratch, PYTHONUNBUFFERED="1"))
+                said = ""
+                while "Ray runtime started" not in said:
+                    assert (line := nodes[-1].stdout.readline()), said
+                    said += line
             yield f"127.0.0.1:{port}", [psutil.Process(node.pid) for node in nodes]
         finally:
             for node in nodes:

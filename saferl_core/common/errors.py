@@ -35,3 +35,5 @@ def exit_on_error() -> Iterator[None]:
         yield
     except (SaferlError, OSError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Stopped.")

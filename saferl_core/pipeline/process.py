@@ -5,7 +5,14 @@ import platform
 
 import torch
 
+from saferl_core.common.errors import SaferlError
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def require_device(device: object) -> None:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise SaferlError("device is cuda, but torch finds no GPU. Set device to cpu or auto.")
 
 
 def prepare_process(seed: int) -> None:

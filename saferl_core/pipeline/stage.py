@@ -14,7 +14,7 @@ from saferl_core.pipeline.checkpoints import Checkpoints
 from saferl_core.pipeline.definition import Definition
 from saferl_core.pipeline.job import Job
 from saferl_core.pipeline.locks import resume_folder, sole_writer
-from saferl_core.pipeline.process import prepare_process
+from saferl_core.pipeline.process import prepare_process, require_device
 from saferl_core.pipeline.runner import Stopped, drive
 from saferl_core.settings.reading import parse, read_yaml
 from saferl_core.settings.resolve import resolve
@@ -76,6 +76,7 @@ def open_stage(name: str, find_task: Callable[[Params], Task]) -> Iterator[Stage
     """Validate the whole of params.yaml, take the locks, seed torch, and clean up after success."""
     with exit_on_error():
         written = parse(read_yaml(Path("params.yaml")))
+        require_device(written.device)
         task = find_task(written)
         params, definition = resolve(written, task), Definition.load(name, written)
         key, view = definition.key(params), definition.view(params)

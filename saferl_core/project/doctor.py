@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from saferl_core.common.errors import SaferlError
 from saferl_core.envs import compat
 from saferl_core.envs.factory import describe, make_envs
+from saferl_core.pipeline.process import require_device
 from saferl_core.project.scaffold import LINKS
 from saferl_core.settings.reading import parse, read_yaml
 from saferl_core.settings.resolve import resolve
@@ -66,11 +67,9 @@ def _rendering() -> str:
 
 
 def _device() -> str:
-    if torch.cuda.is_available():
-        return torch.cuda.get_device_name()
-    if _IN_PROJECT() and read_yaml(Path("params.yaml")).get("device") == "cuda":
-        raise SaferlError("device is cuda, but torch finds no GPU. Set device to cpu or auto.")
-    return "CPU"
+    if _IN_PROJECT():
+        require_device(read_yaml(Path("params.yaml")).get("device"))
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
 
 
 def _tracking() -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.machine import require_memory
 from saferl_core.common.task import Task
+from saferl_core.common.user_code import load_object
 from saferl_core.settings.reading import DEFAULTS
 from saferl_core.settings.schema import NO_FILE, Params
 
@@ -26,6 +28,8 @@ def check(written: Params, params: Params, task: Task) -> None:
     if problems:
         raise SaferlError("\n".join(problems))
     _check_memory(params, task)
+    if ":" in params.penalty.type:
+        load_object(params.penalty.type, Path(params.penalty.source), "penalty")
 
 
 def _contradictions(params: Params, task: Task) -> Iterator[tuple[bool, str]]:

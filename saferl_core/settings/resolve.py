@@ -58,12 +58,13 @@ def _budgets(params: Params, task: Task) -> dict[str, Any]:
     sample_steps = profile.sample_steps if needs_samples else 0
     if sample.episodes:
         sample_steps = sample.episodes * (sample.horizon or task.max_episode_steps)
+    thins_out = task.has_cost and not (sample.episodes or sample.absorbing)
     # AWR learns from finished episodes alone: it needs more steps, from fewer episodes at a time.
     by_rounds = params.online.learner == "awr"
     return {
         "sample.steps": sample_steps,
         "sample.hold": profile.hold,
-        "sample.last": 0 if sample.episodes or sample.absorbing else profile.last,
+        "sample.last": profile.last if thins_out else 0,
         "sample.feedback_share": profile.feedback_share,
         "critic.discount": profile.risk_discount,
         "critic.expectile": profile.expectile,
@@ -112,7 +113,7 @@ def _dependents(params: Params, task: Task) -> dict[str, Any]:
         "online.critic_update_ratio": tuning_ratio,
         "online.recovery_update_ratio": tuning_ratio * params.needs_recovery,
         "sac.measure_level": _LEVELS[params.sac.measure],
-        "sac.target_entropy": 0.5 * math.log(choices) if choices else -task.actions.size,
+        "sac.target_entropy": 0.25 * math.log(choices) if choices else -task.actions.size,
         "evaluate.reference_episodes": min(100, episodes) if fast else 0,
         "evaluate.report_episodes": min(episodes, 100 if fast else 0),
         "runtime.workers": 0 if task.family == "generic" else min(cores(), 16),

@@ -2,16 +2,15 @@
 
 import torch
 
-from saferl_core.common.errors import SaferlError
 from saferl_core.settings.schema import Params
 
 _BFLOAT16_MIN_WIDTH = 256  # in narrower networks the products are too small a share to repay casts
 
 
 def device_for(params: Params) -> torch.device:
-    if params.device == "cuda" and not torch.cuda.is_available():
-        raise SaferlError("device is cuda, but torch finds no GPU. Set device to cpu or auto.")
-    return torch.device("cuda" if params.device != "cpu" and torch.cuda.is_available() else "cpu")
+    if params.device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device(params.device)
 
 
 def cpu_has_bfloat16() -> bool:
