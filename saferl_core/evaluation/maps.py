@@ -28,7 +28,7 @@ def _draw_arena(ax: Axes, arena: Arena, places: np.ndarray, colour: str) -> None
 
 
 def paths(bench: Bench, agent: Agent) -> Figure:
-    """The first evaluation episodes, as they come."""
+    """Runs in the first evaluation layouts, as they come."""
     arena = ARENAS[bench.task.id]
     robots, actor = PointEnvs(bench.task, arena, _PATHS), bench.disturbed(deployed(agent))
     collector = Collector(

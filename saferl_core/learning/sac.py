@@ -19,8 +19,15 @@ class Sac:
     resumable = ("updates", "log_temperature", "fit", "_actor", "_temperature")
 
     def __init__(
-        self, pilot: Pilot, critic: Critic, experience: Experience, settings: SacSettings
+        self,
+        pilot: Pilot,
+        critic: Critic,
+        experience: Experience,
+        settings: SacSettings,
+        head_start: float,
     ) -> None:
+        """The policy stays as it is for the first `head_start` share of the run."""
+        self._head_start = head_start
         self._encoder, self._policy = pilot.encoder, pilot.policy
         self._experience, self._settings = experience, settings
         self.updates = 0
@@ -46,7 +53,7 @@ class Sac:
         features, action = self._encoder.forward(batch.obs), batch.actions(experience.trains_on)
 
         diagnostics = self.fit.regress(features, action, *self._targets(rows, temperature), pace)
-        if self.updates % settings.actor_interval == 0:
+        if self.updates % settings.actor_interval == 0 and progress >= self._head_start:
             diagnostics |= self._improve_policy(batch.obs, features, temperature, pace)
             experience.penalty.update(progress)
         if self.updates % settings.target_interval == 0:

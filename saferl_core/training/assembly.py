@@ -18,6 +18,8 @@ from saferl_core.training.hardware import device_for
 from saferl_core.training.specs import network_spec, quantile_spec
 from saferl_core.training.warm_start import warm_start
 
+_CRITIC_HEAD_START = 0.1  # of the run: following untrained critics would undo a warm start
+
 
 def shield_spec(params: Params) -> ShieldSpec | None:
     settings = params.shield
@@ -58,4 +60,5 @@ def make_learner(params: Params, agent: Agent, experience: Experience) -> Sac | 
         quantiles=quantile_spec(params.sac) if params.sac.critic == "iqn" else None,
     )
     critic = make_critic(pilot.encoder.size, agent.task.actions, spec)
-    return Sac(pilot, critic.to(agent.device), experience, params.sac)
+    head_start = 0.0 if params.online.warm_start == NO_FILE else _CRITIC_HEAD_START
+    return Sac(pilot, critic.to(agent.device), experience, params.sac, head_start)
