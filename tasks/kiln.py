@@ -5,7 +5,7 @@ import numpy as np
 
 
 class Kiln(gymnasium.Env):
-    observation_space = gymnasium.spaces.Box(0, 150, (2,), np.float64)
+    observation_space = gymnasium.spaces.Box(0, 200, (2,), np.float64)
     action_space = gymnasium.spaces.Box(0, 10, (1,), np.float64)  # kilowatts
 
     def reset(self, *, seed=None, options=None):
@@ -15,7 +15,7 @@ class Kiln(gymnasium.Env):
         return np.array([self.element, self.air]), {}
 
     def step(self, power):
-        self.element += 0.2 * (20 + 10 * power[0] - self.element)
+        self.element += 0.2 * (20 + 15 * power[0] - self.element)
         self.air += 0.1 * (self.element - self.air) + self.np_random.normal(0, 0.1)
         self.steps += 1
         info = {"cost": float(self.air > 85)}

@@ -197,6 +197,13 @@ def test_a_warm_start_takes_the_weights_and_refuses_other_tasks_and_shapes(tmp_p
     torch.testing.assert_close(
         online_job(toy("Ledge") | warm).agent.state_dict(), trained.agent.state_dict()
     )
+    early = online_job(toy("Ledge") | warm | {"online.warmup": 8})
+    while early.done < 60:
+        early.advance()
+    assert early.learner.updates > 10
+    torch.testing.assert_close(
+        early.agent.pilot.policy.state_dict(), trained.agent.pilot.policy.state_dict()
+    )
     with pytest.raises(
         SaferlError, match=r"belongs to tests.toys:Ledge.*task is tests.toys:Forever"
     ):

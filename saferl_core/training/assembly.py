@@ -52,6 +52,8 @@ def make_learner(params: Params, agent: Agent, experience: Experience) -> Sac | 
     assert pilot is not None
     if params.online.learner == "awr":
         value = Perceptron(pilot.encoder.size, 1, network_spec(params.awr))
+        for weights in value.last.parameters():  # or its first errors would drown the advantages
+            weights.data.zero_()
         return Awr(pilot, value.to(agent.device), experience, params.awr)
     spec = CriticSpec(
         signal="reward",
