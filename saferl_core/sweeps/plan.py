@@ -62,7 +62,10 @@ def make_trials(grid: dict[str, list[Any]]) -> list[Trial]:
     base, trials, tasks = read_yaml(Path("params.yaml")), [], {}
     for combination in combinations:
         values = dict(zip(grid, combination, strict=True))
-        name = " ".join(f"{k}={v}" for k, v in values.items() if len(grid[k]) > 1) or "sweep"
+        name = (
+            " ".join(f"{k}={v}" for k, v in values.items() if len(grid[k]) > 1 or k == "method")
+            or "sweep"
+        )
         try:
             # The driver publishes the results, so a node needs no way to reach MLflow.
             content = with_values(base, values | {"runtime.tracking": False})

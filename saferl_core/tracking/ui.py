@@ -1,5 +1,6 @@
 """The MLflow UI, on the right store and without the parts that make it slow to start."""
 
+import json
 import os
 import signal
 import socket
@@ -25,16 +26,25 @@ def _listening(port: int) -> bool:
         return probe.connect_ex((_HOST, port)) == 0
 
 
-def _runs_page(address: str, experiment: str) -> str:
-    """Opens with the figures that tell which run is safer."""
+def _runs_page(store: Store) -> str:
+    """Saves a view of the figures that tell which run is safer, and returns its route."""
     columns = ["params.`method`", *(f"metrics.`{name}`" for name in _COLUMNS)]
-    return f"{address}/#/experiments/{experiment}/runs?selectedColumns={','.join(columns)}"
+    view = {
+        "selectedColumns": columns,
+        "orderByKey": "metrics.`online.violation_rate_upper95`",
+        "orderByAsc": True,
+    }
+    experiment = store.experiments[RESULTS]
+    store.client.set_experiment_tag(experiment, "mlflow.sharedViewState.safety", json.dumps(view))
+    return (
+        f"/#/experiments/{experiment}/runs?viewStateShareKey=safety&workflowType=machine_learning"
+    )
 
 
 def show(port: int, browser: bool) -> None:
-    experiment, uri = Store().experiments[RESULTS], tracking_uri()
+    route, uri = _runs_page(Store()), tracking_uri()
     if uri.startswith("http"):
-        return _announce(_runs_page(uri.rstrip("/"), experiment), browser)
+        return _announce(uri.rstrip("/") + route, browser)
     if _listening(port):
         raise SaferlError(f"Port {port} is in use. Choose another with --port.")
     options = ["--backend-store-uri", uri, "--host", _HOST, "--port", str(port), "--workers", "1"]
@@ -56,7 +66,7 @@ def show(port: int, browser: bool) -> None:
             while server.poll() is None and not _listening(port):
                 time.sleep(0.2)
             if server.poll() is None:
-                _announce(_runs_page(f"http://{_HOST}:{port}", experiment), browser)
+                _announce(f"http://{_HOST}:{port}{route}", browser)
             if server.wait():
                 raise SaferlError("The MLflow server stopped, for the reason above.")
         except KeyboardInterrupt:
