@@ -48,7 +48,8 @@ def two_ray_nodes(made):
                 nodes.append(made.start(*shared, *role, TMPDIR=scratch, PYTHONUNBUFFERED="1"))
                 said = ""
                 while "Ray runtime started" not in said:
-                    assert (line := nodes[-1].stdout.readline()), said
+                    line = nodes[-1].stdout.readline()
+                    assert line, said
                     said += line
             yield f"127.0.0.1:{port}", [psutil.Process(node.pid) for node in nodes]
         finally:
