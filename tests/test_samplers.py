@@ -149,7 +149,7 @@ def test_sampling_for_violations_stops_at_the_count_or_says_why_not():
 
 
 def test_saved_policies_and_mixtures_drive_the_sampling(tmp_path):
-    values = toy("Ledge") | {"sample.steps": 1000, "sample.feedback_share": 0.0}
+    values = toy("Ledge") | {"sample.steps": 1000}
     shield = pretrain(
         values | {"pretrain.updates": 150, "critic.width": 32, "critic.learning_rate": 0.01}
     )
