@@ -8,6 +8,7 @@ from typing import Any
 from saferl_core.common.errors import one_line, warn
 from saferl_core.common.files import project_state
 from saferl_core.common.records import STAGES, Record, read_record
+from saferl_core.tracking.live import experiment_name
 from saferl_core.tracking.store import KEY_TAG, RESULTS, Store
 
 _CURVE_PREFIXES = dict(zip(STAGES, ("sample", "pretrain", "train", "train_iql"), strict=False))
@@ -29,7 +30,9 @@ def publish(store: Store, data: Path, name: str | None = None) -> bool:
     params, key = _merged_params(records), records[-1].key
     metrics = json.loads((data / "evaluate" / "metrics.json").read_bytes())
     with store.lock:
-        if store.runs(RESULTS, f"tags.`{KEY_TAG}` = '{key}' and attributes.status = 'FINISHED'"):
+        same = store.runs(RESULTS, f"tags.`{KEY_TAG}` = '{key}' and attributes.status = 'FINISHED'")
+        # A DVC experiment gets its own row even if its `auto` values resolve to another's.
+        if any(experiment_name() in (None, run.info.run_name) for run in same):
             return False
         run_id = store.begin(
             RESULTS, name or f"{params['method']}-seed{params['seed']}", key, params
