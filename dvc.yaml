@@ -11,7 +11,7 @@ stages:
       - saferl_core/agent/agent.py
       - saferl_core/agent/critics.py
       - saferl_core/agent/encoders.py
-      - saferl_core/agent/hidden.py
+      - saferl_core/agent/passes.py
       - saferl_core/agent/networks.py
       - saferl_core/agent/policies.py
       - saferl_core/agent/safety.py
@@ -67,7 +67,7 @@ stages:
       - saferl_core/agent/agent.py
       - saferl_core/agent/critics.py
       - saferl_core/agent/encoders.py
-      - saferl_core/agent/hidden.py
+      - saferl_core/agent/passes.py
       - saferl_core/agent/networks.py
       - saferl_core/agent/policies.py
       - saferl_core/agent/safety.py
@@ -108,7 +108,7 @@ stages:
       - saferl_core/agent/agent.py
       - saferl_core/agent/critics.py
       - saferl_core/agent/encoders.py
-      - saferl_core/agent/hidden.py
+      - saferl_core/agent/passes.py
       - saferl_core/agent/networks.py
       - saferl_core/agent/policies.py
       - saferl_core/agent/safety.py
@@ -171,7 +171,7 @@ stages:
       - saferl_core/agent/agent.py
       - saferl_core/agent/critics.py
       - saferl_core/agent/encoders.py
-      - saferl_core/agent/hidden.py
+      - saferl_core/agent/passes.py
       - saferl_core/agent/networks.py
       - saferl_core/agent/policies.py
       - saferl_core/agent/safety.py

@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from saferl_core.agent.hidden import hidden_layers
+from saferl_core.agent.passes import run_layers
 from saferl_core.common.task import Description
 
 _BFLOAT16 = ContextVar("bfloat16", default=False)
@@ -74,8 +74,6 @@ class Perceptron(nn.Module):
         weights = [tensor for layer in self._stack for tensor in layer.weights(with_noise)]
         if frozen and torch.is_grad_enabled():
             weights = [tensor.detach() for tensor in weights]
-        *inner, weight, bias = weights
         if not torch.compiler.is_exporting() and _BFLOAT16.get():
-            inner = [tensor.bfloat16() for tensor in inner]
-        hidden = hidden_layers(self._activation, features, action, inner)
-        return torch.baddbmm(bias, weight, hidden.float()).mT
+            weights[:-2] = [tensor.bfloat16() for tensor in weights[:-2]]
+        return run_layers(self._activation, features, action, weights)

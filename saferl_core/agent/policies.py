@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from saferl_core.maths.risk import normal_cdf
 
 PolicyKind = Literal["squashed", "gaussian", "deterministic"]
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+_LOG_DEVIATIONS = (-10.0, 2.0)
 
 
 class Policy(nn.Module, ABC):
@@ -51,33 +52,55 @@ class Policy(nn.Module, ABC):
         return torch.randn(len(output), self.size, device=output.device)
 
 
+def _split(output: Tensor) -> tuple[Tensor, Tensor]:
+    mean, log_deviation = output.chunk(2, dim=-1)
+    return mean, log_deviation.clamp(*_LOG_DEVIATIONS)
+
+
+def _squashed_density(raw: Tensor, noise: Tensor, log_deviation: Tensor) -> Tensor:
+    # log(1 - tanh²) is 2 (log 2 - raw - softplus(-2 raw)), which stays finite where tanh saturates.
+    terms = torch.sub(raw, functional.softplus(raw, beta=-2), alpha=2)
+    terms = log_deviation.sub(terms, alpha=2).addcmul(noise, noise, value=0.5)
+    return -(_LOG_ROOT_TAU + 2 * math.log(2)) * raw.shape[-1] - terms.sum(-1)
+
+
+class _SquashedDraw(torch.autograd.Function):
+    """An action and its log probability. Their gradients take a fifth of autograd's steps."""
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_deviation = _split(output)
+        offset = log_deviation.exp().mul_(noise)
+        raw = mean + offset
+        ctx.save_for_backward(action := raw.tanh(), offset, output, log_deviation)
+        return action, _squashed_density(raw, noise, log_deviation)
+
+    @staticmethod
+    def backward(ctx: Any, by_action: Tensor, by_log_prob: Tensor) -> tuple[Tensor, None]:
+        action, offset, output, log_deviation = ctx.saved_tensors
+        by_log_prob = by_log_prob.unsqueeze(1)
+        by_raw = torch.ops.aten.tanh_backward(by_action, action)
+        by_raw.addcmul_(by_log_prob, action, value=2)
+        unclamped = output[:, action.shape[1] :] == log_deviation
+        return torch.cat([by_raw, (by_raw * offset - by_log_prob) * unclamped], 1), None
+
+
 class SquashedGaussian(Policy):
     """SAC's: tanh of a Gaussian whose mean and deviation both depend on the state."""
 
     outputs_per_axis = 2
 
     def action(self, output: Tensor, noise: Tensor) -> Tensor:
-        mean, log_deviation = self._split(output)
+        mean, log_deviation = _split(output)
         return torch.addcmul(mean, log_deviation.exp(), noise).tanh()
 
     def differentiable(self, output: Tensor) -> tuple[Tensor, Tensor]:
-        (mean, log_deviation), noise = self._split(output), self._noise(output)
-        raw = torch.addcmul(mean, log_deviation.exp(), noise)
-        return raw.tanh(), self._density(raw, noise, log_deviation)
+        drawn: tuple[Tensor, Tensor] = _SquashedDraw.apply(output, self._noise(output))
+        return drawn
 
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
-        (mean, log_deviation), raw = self._split(output), action.clamp(-0.999999, 0.999999).atanh()
-        return self._density(raw, (raw - mean) / log_deviation.exp(), log_deviation)
-
-    def _split(self, output: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_deviation = output.chunk(2, dim=-1)
-        return mean, log_deviation.clamp(-10, 2)
-
-    @staticmethod
-    def _density(raw: Tensor, noise: Tensor, log_deviation: Tensor) -> Tensor:
-        # log(1 - tanh²) written so that it stays finite where tanh saturates.
-        constant = -0.5 * noise.square() - (_LOG_ROOT_TAU + 2 * math.log(2))
-        return (constant - log_deviation + 2 * (raw + functional.softplus(-2 * raw))).sum(-1)
+        (mean, log_deviation), raw = _split(output), action.clamp(-0.999999, 0.999999).atanh()
+        return _squashed_density(raw, (raw - mean) / log_deviation.exp(), log_deviation)
 
 
 class Gaussian(Policy):

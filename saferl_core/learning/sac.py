@@ -69,15 +69,15 @@ class Sac:
         last, rewards = experience.batch(window[:, -1]), experience.rewards(window.ravel())
         returns, factor = n_step_return(
             rewards.view(window.shape),
-            torch.from_numpy(valid).to(rewards.device),
+            valid,
             last.column("terminated"),
             experience.discount,
         )
         features = self._encoder.forward(last.next_obs)
         action, log_prob = self._policy.differentiable(self._policy.forward(features))
         values, masses = self.fit.target.backup(features, action)
-        soft_values = values - temperature * log_prob.unsqueeze(1)
-        return returns.unsqueeze(1) + factor.unsqueeze(1) * soft_values, masses
+        soft_values = values.sub(log_prob.unsqueeze(1), alpha=temperature)
+        return returns.unsqueeze(1).addcmul(factor.unsqueeze(1), soft_values), masses
 
     def _improve_policy(
         self, obs: Tensor, features: Tensor, temperature: float, pace: float

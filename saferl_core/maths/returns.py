@@ -6,11 +6,15 @@ from torch import Tensor
 
 
 def n_step_return(
-    rewards: Tensor, valid: Tensor, terminated: Tensor, discount: float
+    rewards: Tensor, valid: np.ndarray, terminated: Tensor, discount: float
 ) -> tuple[Tensor, Tensor]:
     """Sum windows of rewards [B, n]. Also gives the factor on the value that follows each."""
-    powers = discount ** torch.arange(rewards.shape[1], device=rewards.device)
-    return (rewards * valid) @ powers, discount ** valid.sum(1) * (1 - terminated)
+    powers = discount ** np.arange(valid.shape[1] + 1, dtype=np.float32)
+    weights, factor = (
+        torch.from_numpy(array).to(rewards.device)
+        for array in (powers[:-1] * valid, powers[valid.sum(1)])
+    )
+    return torch.linalg.vecdot(rewards, weights), factor.addcmul(factor, terminated, value=-1)
 
 
 def lambda_returns(
