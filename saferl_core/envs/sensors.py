@@ -11,6 +11,8 @@ ROBOT_RADIUS = 0.1
 def sensor_part(name: str, size: int, robot: str, needs_heading: bool = False) -> Part:
     # A wheeled robot's acceleration is mostly its last action and the servo's chatter.
     noise = name == "accelerometer" and robot in ("Point", "Car", "Racecar")
+    # The Car's rear ball rolls freely, and reports in its own frame.
+    noise = noise or (robot == "Car" and name.startswith("ball"))
     if noise or (name == "magnetometer" and not needs_heading):
         return Part(name=name, size=size, role="unused")
     scale = next((scale for word, scale in _SCALES.items() if word in name), 1.0)

@@ -16,7 +16,7 @@ from saferl_core.learning.sac import Sac
 from saferl_core.settings.schema import NO_FILE, Params
 from saferl_core.training.hardware import device_for
 from saferl_core.training.specs import network_spec, quantile_spec
-from saferl_core.training.warm_start import warm_start
+from saferl_core.training.warm_start import saved_in_place_of
 
 _CRITIC_HEAD_START = 0.1  # of the run: following untrained critics would undo a warm start
 
@@ -43,7 +43,7 @@ def make_agent(params: Params, task: Task, safety: SafetyModel | None) -> Agent:
     encoder = EncoderSpec.for_task(task, "task", params.online.normalize_observations)
     pilot = Pilot(task.actions, PilotSpec(encoder=encoder, kind=kind, network=network))
     if params.online.warm_start != NO_FILE:
-        warm_start(pilot, Path(params.online.warm_start), task)
+        pilot = saved_in_place_of(pilot, Path(params.online.warm_start), task)
     return Agent(task, pilot, safety, shield_spec(params)).to(device_for(params))
 
 

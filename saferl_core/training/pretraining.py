@@ -19,7 +19,7 @@ from saferl_core.settings.schema import NO_FILE, Params
 from saferl_core.training.hardware import device_for, uses_bfloat16
 from saferl_core.training.offline import OfflineJob
 from saferl_core.training.specs import network_spec, quantile_spec
-from saferl_core.training.warm_start import warm_start
+from saferl_core.training.warm_start import saved_in_place_of
 
 
 def safety_spec(params: Params, task: Task) -> SafetySpec:
@@ -49,12 +49,12 @@ class Pretraining(OfflineJob):
         self._batch_size, self._noise = critic.batch_size, settings.observation_noise
         self._rows = BalancedRows(data, critic.violation_share, self.rng)
         model = SafetyModel(task.actions, safety_spec(params, task))
+        if settings.warm_start != NO_FILE:
+            model = saved_in_place_of(model, Path(settings.warm_start), task)
         self.agent = Agent(task, safety=model).to(device_for(params))
         if settings.warm_start == NO_FILE:
             model.encoder.observe(typical := self.observations())
             model.encoder.confine(typical, self.observations(data.violated))
-        else:
-            warm_start(model, Path(settings.warm_start), task)
         shield = ShieldSpec(type="recovery", threshold=settings.threshold)
         guarded = Agent(task, safety=model, shield=shield).to(self.agent.device)
 

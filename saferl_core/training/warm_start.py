@@ -1,6 +1,7 @@
 """Starting from saved weights."""
 
 from pathlib import Path
+from typing import TypeVar
 
 from saferl_core.agent.agent import Pilot
 from saferl_core.agent.safety import SafetyModel
@@ -8,17 +9,22 @@ from saferl_core.agent.storage import load_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 
+Model = TypeVar("Model", Pilot, SafetyModel)
 
-def warm_start(model: Pilot | SafetyModel, path: Path, task: Task) -> None:
+
+def saved_in_place_of(fresh: Model, path: Path, task: Task) -> Model:
+    """The saved model, if params.yaml describes it. It keeps the features that it was trained
+    on, which no key sets and a later release may choose otherwise."""
     agent = load_agent(path, task)
-    saved = agent.pilot if isinstance(model, Pilot) else agent.safety
-    what = "task policy" if isinstance(model, Pilot) else "safety critic"
-    if saved is None:
+    saved = agent.pilot if isinstance(fresh, Pilot) else agent.safety
+    what = "task policy" if isinstance(fresh, Pilot) else "safety critic"
+    if not isinstance(saved, type(fresh)):
         raise SaferlError(f"{path} holds no {what} to start from. Name a file that does.")
-    for name, ours in model.spec:
+    encoder = fresh.spec.encoder.model_copy(update={"features": saved.spec.encoder.features})
+    for name, ours in fresh.spec.model_copy(update={"encoder": encoder}):
         if (theirs := getattr(saved.spec, name)) != ours:
             raise SaferlError(
                 f"The {what} in {path} was built with {name} [{theirs}], but params.yaml asks for "
                 f"[{ours}]. Use the params that it was trained with."
             )
-    model.load_state_dict(saved.state_dict())
+    return saved
