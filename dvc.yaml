@@ -11,8 +11,8 @@ stages:
       - saferl_core/agent/agent.py
       - saferl_core/agent/critics.py
       - saferl_core/agent/encoders.py
-      - saferl_core/agent/passes.py
       - saferl_core/agent/networks.py
+      - saferl_core/agent/passes.py
       - saferl_core/agent/policies.py
       - saferl_core/agent/safety.py
       - saferl_core/agent/shields.py
@@ -67,8 +67,8 @@ stages:
       - saferl_core/agent/agent.py
       - saferl_core/agent/critics.py
       - saferl_core/agent/encoders.py
-      - saferl_core/agent/passes.py
       - saferl_core/agent/networks.py
+      - saferl_core/agent/passes.py
       - saferl_core/agent/policies.py
       - saferl_core/agent/safety.py
       - saferl_core/agent/shields.py
@@ -108,8 +108,8 @@ stages:
       - saferl_core/agent/agent.py
       - saferl_core/agent/critics.py
       - saferl_core/agent/encoders.py
-      - saferl_core/agent/passes.py
       - saferl_core/agent/networks.py
+      - saferl_core/agent/passes.py
       - saferl_core/agent/policies.py
       - saferl_core/agent/safety.py
       - saferl_core/agent/shields.py
@@ -171,8 +171,8 @@ stages:
       - saferl_core/agent/agent.py
       - saferl_core/agent/critics.py
       - saferl_core/agent/encoders.py
-      - saferl_core/agent/passes.py
       - saferl_core/agent/networks.py
+      - saferl_core/agent/passes.py
       - saferl_core/agent/policies.py
       - saferl_core/agent/safety.py
       - saferl_core/agent/shields.py

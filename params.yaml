@@ -84,7 +84,7 @@ penalty:
   source: data/none         # the file with your own penalty; DVC watches it
   multiplier: auto          # its first value, in the task's reward
   learning_rate: auto       # of the multiplier
-  threshold: 0.02           # the mean risk that the multiplier steers to
+  threshold: auto           # the mean risk that the multiplier steers to
 
 online:
   learner: auto             # sac or awr

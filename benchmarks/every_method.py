@@ -19,7 +19,16 @@ BUDGET = SMALL_POINT | {"online.steps": 4200, "iql.updates": 0, "evaluate.refere
 
 
 def experiment(name, settings, *options):
-    return "dvc", "exp", "run", *options, "-n", name, *(f"-S{setting}" for setting in settings)
+    return (
+        "dvc",
+        "--wait-for-lock",
+        "exp",
+        "run",
+        *options,
+        "-n",
+        name,
+        *(f"-S{setting}" for setting in settings),
+    )
 
 
 def complete_rows(project):

@@ -47,6 +47,11 @@ def test_the_pipeline_reruns_what_changed_and_gives_each_experiment_a_row(projec
     assert len(made.runs()) == 3 and rows["longer"].data.metrics["training.steps"] == 2400
     assert "pretrain/safety_critic_loss" in rows["longer"].data.metrics  # from a cached stage
 
+    # Params that resolve to another experiment's still get a row, once.
+    for _ in range(2):
+        made.run("saferl", "publish", DVC_EXP_NAME="same-again")
+    assert len(made.runs()) == 4
+
     for file, stale in [("evaluation/plots.py", STAGES[4:]), ("maths/losses.py", STAGES[1:])]:
         with (made.root / "saferl_core" / file).open("a") as code:
             code.write("# edited\n")

@@ -5,11 +5,16 @@ import json
 import numpy as np
 import pytest
 
+from saferl_core.agent.agent import Pilot
+from saferl_core.agent.encoders import EncoderSpec
 from saferl_core.api import SaferlError, load_agent, read_transitions
 from saferl_core.common.records import read_record
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.importers.detect import open_data
-from tests.harness import ROOT, assert_same_rows
+from saferl_core.settings.methods import METHODS
+from saferl_core.settings.reading import read_yaml
+from saferl_core.training.warm_start import saved_in_place_of
+from tests.harness import ROOT, assert_same_rows, settle
 
 V1 = ROOT / "tests/fixtures/v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
@@ -29,6 +34,23 @@ def test_version_1_data_and_records_open_whole():
     assert_same_rows(table, rows)
     record = read_record("train_online", V1)
     assert record.task == header.task and record.curve == [{"step": 300, "return": 0.5}]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_first_params_file_still_serves_every_method(method):
+    params, _ = settle(read_yaml(V1 / "params.yaml") | {"method": method})
+    assert params.penalty.threshold == 0.02
+
+
+def test_a_warm_start_keeps_the_features_that_the_model_was_trained_on():
+    path = V1 / "point.safetensors"
+    saved = load_agent(path)
+    parts = tuple(part.model_copy(update={"role": "state"}) for part in saved.task.parts)
+    task = saved.task.model_copy(update={"parts": parts})
+    encoder = EncoderSpec.for_task(task, "task", saved.pilot.spec.encoder.normalize)
+    fresh = Pilot(task.actions, saved.pilot.spec.model_copy(update={"encoder": encoder}))
+    obs = saved.tensor(np.array(EXPECTED["point"]["obs"]))
+    assert saved_in_place_of(fresh, path, task).act(obs).equal(saved.pilot.act(obs))
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):

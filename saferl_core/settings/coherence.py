@@ -12,13 +12,19 @@ from saferl_core.settings.reading import DEFAULTS
 from saferl_core.settings.schema import NO_FILE, Params
 
 FRAME_SIZE = 128  # pixels a side, for frames that are stored as data
+# A params.yaml that an earlier release wrote holds these, though its user changed nothing.
+_FORMER_DEFAULTS = [("penalty.threshold", 0.02)]
 _QUANTILE_KEYS = ("quantiles", "fractions", "huber", "measure", "measure_level", "tail")
 
 
 def check(written: Params, params: Params, task: Task) -> None:
     """`written` is the file as the user left it, and `params` the same resolved."""
     problems = [reason for broken, reason in _contradictions(params, task) if broken]
-    changed = [key for key, value in written.flat().items() if value != DEFAULTS[key]]
+    changed = [
+        key
+        for key, value in written.flat().items()
+        if value != DEFAULTS[key] and (key, value) not in _FORMER_DEFAULTS
+    ]
     for idle, patterns, reason in _idle_keys(params, task):
         for key in [
             k for k in changed if idle and any(fnmatchcase(k, p) for p in patterns.split())

@@ -19,6 +19,7 @@ class Profile:
     expectile: float = 0.03
     risk_discount: float = 0.98
     threshold: float = 0.3
+    task_threshold: float = 0.3  # for the task backup, which expects no rescue and scores higher
     online_steps: int = 30_000
     online_envs: int = 4
     warmup: int = 1000
@@ -31,6 +32,7 @@ class Profile:
     temperature: float = 0.2
     learn_temperature: bool = True
     violation_cost: float = 10.0  # in the task's reward; sets the scale of every multiplier
+    tolerated_risk: float = 0.02
     intervention_cost: float = 0.0
     iql_updates: int = 10_000
     iql_reward_scale: float = 1.0
@@ -59,6 +61,7 @@ _NAVIGATION = Profile(
     expectile=0.15,
     risk_discount=0.975,
     threshold=0.22,
+    task_threshold=0.55,
     online_steps=1_000_000,
     online_envs=32,
     warmup=10_000,
@@ -70,7 +73,8 @@ _NAVIGATION = Profile(
     reward_scale=100.0,
     temperature=0.05,
     learn_temperature=False,
-    violation_cost=2.0,
+    violation_cost=6.0,
+    tolerated_risk=0.1,
     intervention_cost=0.02,
     iql_updates=15_000,
     iql_reward_scale=10.0,
@@ -82,8 +86,8 @@ _FAST_NAVIGATION = replace(
     pretrain_updates=15_000,
     online_steps=800_000,
     online_envs=64,
-    update_ratio=1 / 32,
-    iql_updates=12_000,
+    update_ratio=1 / 50,
+    iql_updates=10_000,
     episodes=1000,
 )
 

@@ -97,18 +97,18 @@ def _dependents(params: Params, task: Task) -> dict[str, Any]:
     # RCPO charges the risk at every step of its approach, not once.
     charges = 1 / (1 - params.critic.discount) if params.penalty.type == "rcpo" else 1
     multiplier = profile.violation_cost / charges
+    threshold = profile.task_threshold if params.critic.backup == "task" else profile.threshold
     whole_episodes = params.sample.steps // (4 * task.max_episode_steps)
     episodes = params.evaluate.episodes
     return {
         "sample.envs": max(1, min(profile.sample_envs, whole_episodes)),
         "critic.measure_level": _LEVELS[params.critic.measure],
         # Quantile regression leans to the median, so it scores the same danger lower.
-        "shield.threshold": round(
-            profile.threshold * (0.7 if params.critic.type == "iqn" else 1), 2
-        ),
+        "shield.threshold": round(threshold * (0.7 if params.critic.type == "iqn" else 1), 2),
         "shield.intervention_cost": profile.intervention_cost * (params.shield.type == "recovery"),
         "penalty.multiplier": multiplier,
         "penalty.learning_rate": multiplier / 100,
+        "penalty.threshold": profile.tolerated_risk,
         "online.buffer": max(1, min(params.online.steps, 2_000_000)),
         "online.critic_update_ratio": tuning_ratio,
         "online.recovery_update_ratio": tuning_ratio * params.needs_recovery,

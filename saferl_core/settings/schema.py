@@ -148,7 +148,7 @@ class PenaltySettings(Section):
     source: Path = NO_FILE
     multiplier: NonNegativeFloat = AUTO
     learning_rate: PositiveFloat = AUTO
-    threshold: Share = 0.02
+    threshold: Share = AUTO
 
 
 class OnlineSettings(Section):

@@ -1,0 +1,61 @@
+"""The tables of docs/results.md, through `saferl sweep` and `saferl compare`.
+
+    python -m benchmarks.results [point] [dynamic] [static] [car] [long]
+
+Without a name it makes them all, which takes about two hours on two cores. Started again, it skips
+what is finished. Each table and its plots go to comparison/NAME.
+"""
+
+import subprocess
+import sys
+
+SEEDS = "seed=0,1,2"
+NO_PICTURES = "evaluate.report_episodes=0 evaluate.video_episodes=0"
+ONLINE_ONLY = "iql.updates=0 evaluate.reference_episodes=0"
+OTHERS = "composite_rrl,sqrl,awr,rcpo,lagrangian,rspo,dsac,reward_penalty"
+SMALL_ARENA = f"{ONLINE_ONLY} sample.steps=6000000 pretrain.updates=10000 online.steps=400000"
+CAR = "sample.steps=1000000 pretrain.updates=15000 online.steps=300000 online.evaluations=0"
+LONG = (
+    "sample.steps=36000000 critic.width=192 pretrain.updates=40000 online.envs=256 "
+    "sac.update_ratio=0.035 sac.batch_size=512 iql.updates=0 evaluate.episodes=5000"
+)
+# For each table: the settings that pick its rows, and its sweeps.
+TABLES = {
+    "point": (
+        "env.id=SafetyPointGoal1-v0 online.steps=800000",
+        [
+            f"method=dea_rrl {SEEDS}",
+            f"method=wcsac,recovery_rl,sac {SEEDS} {ONLINE_ONLY}",
+            f"method={OTHERS} {ONLINE_ONLY}",
+        ],
+    ),
+    "dynamic": ("env.id=DynamicEnv-v0", [f"method=dea_rrl {SEEDS} {SMALL_ARENA}"]),
+    "static": ("env.id=StaticEnv-v0", [f"method=dea_rrl,sac {SEEDS} {SMALL_ARENA}"]),
+    "car": ("env.id=SafetyCarGoal1-v0", [f"method=dea_rrl iql.updates=0 {CAR}"]),
+    "long": ("env.id=SafetyPointGoal1-v0 online.steps=2400000", [f"method=dea_rrl {LONG}"]),
+}
+
+
+def saferl(command, option, settings, *more):
+    pairs = dict(setting.split("=") for setting in settings.split())
+    options = [word for key, value in pairs.items() for word in (option, f"{key}={value}")]
+    subprocess.run(["saferl", command, *options, *more], check=True)
+
+
+def main():
+    names = sys.argv[1:] or list(TABLES)
+    if unknown := set(names) - set(TABLES):
+        sys.exit(f"There is no table {', '.join(unknown)}. Choose from {', '.join(TABLES)}.")
+    for name in names:
+        where, sweeps = TABLES[name]
+        for settings in sweeps:
+            saferl("sweep", "-S", f"{where} {settings} {NO_PICTURES}")
+        saferl("compare", "--where", where, "--out", f"comparison/{name}")
+        for agent in ("reference", "online_unshielded", "iql", "iql_unshielded") * (
+            name == "point"
+        ):
+            saferl("compare", "--where", where, "--agent", agent, "--out", f"comparison/{agent}")
+
+
+if __name__ == "__main__":
+    main()
