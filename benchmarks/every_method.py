@@ -3,7 +3,6 @@
 python -m benchmarks.every_method
 """
 
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -52,15 +51,17 @@ def at_once(project):
         assert run.returncode == 0, output
     assert complete_rows(project) == names
     print("Four experiments, started together with no store, gave four rows.")
-    shutil.rmtree(project.root / ".saferl/mlflow")
+
+
+def queued(project):
     for seed in "12":
         project.run(*experiment(f"queued-{seed}", [f"seed={seed}", "method=sac"], "--queue"))
-    project.run("dvc", "exp", "run", "--run-all", "-j", "2")
-    assert complete_rows(project) == ["queued-1", "queued-2"]
+    output = project.run("dvc", "exp", "run", "--run-all", "-j", "2")  # exits with 0 regardless
+    assert complete_rows(project) == ["queued-1", "queued-2"], output
     print("Two queued experiments gave two rows.")
 
 
 if __name__ == "__main__":
-    for check in (one_by_one, at_once):
+    for check in (one_by_one, at_once, queued):
         with tempfile.TemporaryDirectory() as folder:
             check(Project(Path(folder, "project"), BUDGET))
