@@ -2,8 +2,8 @@
 
     python -m benchmarks.results [point] [dynamic] [static] [car] [long]
 
-Without a name it makes them all, which takes about two hours on two cores. Started again, it skips
-what is finished. Each table and its plots go to comparison/NAME.
+Without a name it makes them all, which takes about 3.5 hours of one core's time. Started again, it
+skips what is finished. Each table and its plots go to comparison/NAME.
 """
 
 import subprocess
