@@ -2,7 +2,7 @@
 
     python -m benchmarks.results [point] [dynamic] [static] [car] [long]
 
-Without a name it makes them all, which takes about 3.5 hours of one core's time. Started again, it
+Without a name it makes them all, which takes about four hours of one core's time. Started again, it
 skips what is finished. Each table and its plots go to comparison/NAME.
 """
 
@@ -32,7 +32,10 @@ TABLES = {
     "dynamic": ("env.id=DynamicEnv-v0", [f"method=dea_rrl {SEEDS} {SMALL_ARENA}"]),
     "static": ("env.id=StaticEnv-v0", [f"method=dea_rrl,sac {SEEDS} {SMALL_ARENA}"]),
     "car": ("env.id=SafetyCarGoal1-v0", [f"method=dea_rrl iql.updates=0 {CAR}"]),
-    "long": ("env.id=SafetyPointGoal1-v0 online.steps=2400000", [f"method=dea_rrl {LONG}"]),
+    "long": (
+        "env.id=SafetyPointGoal1-v0 online.steps=2400000",
+        [f"method=dea_rrl seed=0,1 {LONG}"],
+    ),
 }
 
 
