@@ -34,9 +34,8 @@ def publish(store: Store, data: Path, name: str | None = None) -> bool:
         # A DVC experiment gets its own row even if its `auto` values resolve to another's.
         if any(experiment_name() in (None, run.info.run_name) for run in same):
             return False
-        run_id = store.begin(
-            RESULTS, name or f"{params['method']}-seed{params['seed']}", key, params
-        )
+        name = name or experiment_name() or f"{params['method']}-seed{params['seed']}"
+        run_id = store.begin(RESULTS, name, key, params)
         final = {
             f"{group}.{measure}": value
             for group, values in metrics.items()
