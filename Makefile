@@ -2,13 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: run test lint install lock
+.PHONY: run test test-slow generate lint install lock
 
 run: install
 	$(VENV)/bin/dvc repro
 
 test: install
-	$(VENV)/bin/pytest -n 2 --dist worksteal
+	$(VENV)/bin/pytest -n 2 --dist worksteal -m "not slow"
+
+# Run it whenever sweeps, tracking or envs change.
+test-slow: install
+	$(VENV)/bin/pytest -n 2 --dist worksteal -m slow
+
+# dvc.yaml and params.yaml, from the code.
+generate: install
+	$(VENV)/bin/python -m saferl_core.project.generate
 
 lint: install
 	$(VENV)/bin/ruff check .

@@ -7,8 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from saferl_core.pipeline.checkpoints import Checkpoints
-from saferl_core.settings.schema import RuntimeSettings
+from saferl_core.runtime.checkpoints import Checkpoints
+from saferl_core.runtime.settings import RuntimeSettings
 from tests.harness import finish, online_job, sampling_job, settle
 
 

@@ -6,14 +6,13 @@ python -m benchmarks.update_speed
 import torch
 
 from benchmarks.baseline import ACTIONS, OBSERVATIONS, sb3_updates, seconds_each
-from saferl_core.agent.networks import bfloat16_products
+from saferl_core.config.reading import parse
+from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe, make_envs
-from saferl_core.pipeline.process import prepare_process
-from saferl_core.settings.reading import parse
-from saferl_core.settings.resolve import resolve
-from saferl_core.training.assembly import make_agent
-from saferl_core.training.hardware import cpu_has_bfloat16
-from saferl_core.training.online import OnlineTraining
+from saferl_core.jobs.online import OnlineTraining
+from saferl_core.nn.hardware import cpu_has_bfloat16
+from saferl_core.nn.networks import bfloat16_products
+from saferl_core.runtime.process import prepared
 
 WIDTH = BATCH = 256
 SETTINGS = {
@@ -30,7 +29,7 @@ def our_updates(bfloat16):
     task = describe(written.env)
     params = resolve(written, task)
     envs = make_envs(task, params.env, params.online.envs)
-    job = OnlineTraining(params, make_agent(params, task, None), envs, envs)
+    job = OnlineTraining(params, None, envs, envs, None)
     while job.done < params.online.warmup:
         job.advance()
 
@@ -56,7 +55,6 @@ def bare_products():
 
 
 def main():
-    prepare_process(seed=0)  # as a stage does; both contenders run under it
     contenders = {"Stable-Baselines3": sb3_updates(), "saferl, float32": our_updates(False)}
     if cpu_has_bfloat16():
         contenders["saferl, bfloat16"] = our_updates(True)
@@ -72,4 +70,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with prepared(seed=0):  # as a stage is; both contenders run under it
+        main()

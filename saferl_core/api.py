@@ -5,7 +5,8 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.datasets.parquet import read_transitions
 from saferl_core.deployment.wrapper import ShieldWrapper
 from saferl_core.envs.single import make_env
-from saferl_core.learning.penalties import Penalty
+from saferl_core.jobs.pipeline import run
+from saferl_core.learners.penalties import Penalty
 from saferl_core.rollout.actors import Decision
 from saferl_core.rollout.sampler import Sampler
 from saferl_core.rollout.transforms import before_violations, with_absorbing_states
@@ -20,5 +21,6 @@ __all__ = [
     "load_agent",
     "make_env",
     "read_transitions",
+    "run",
     "with_absorbing_states",
 ]

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from saferl_core.pipeline.process import prepare_process
+from saferl_core.runtime.process import prepared
 from tests.harness import Project
 
 for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "DVC_EXP_NAME"):
@@ -19,9 +19,9 @@ os.environ |= {
 
 @pytest.fixture(autouse=True)
 def _fresh_process():
-    prepare_process(0)
     path = list(sys.path)
-    yield
+    with prepared(0):
+        yield
     sys.path[:] = path
     sys.modules.pop("kiln", None)
 

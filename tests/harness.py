@@ -11,18 +11,19 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
+import torch
 from ruamel.yaml import YAML
 
 from saferl_core.common.records import STAGES
+from saferl_core.config.reading import parse, read_yaml, with_values
+from saferl_core.config.resolve import resolve
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.factory import describe, make_envs
-from saferl_core.pipeline.process import prepare_process
-from saferl_core.settings.reading import parse, read_yaml, with_values
-from saferl_core.settings.resolve import resolve
-from saferl_core.training.assembly import make_agent
-from saferl_core.training.online import OnlineTraining
-from saferl_core.training.pretraining import Pretraining
-from saferl_core.training.sampling import Sampling
+from saferl_core.jobs.online import OnlineTraining
+from saferl_core.jobs.sampling import Sampling
+from saferl_core.jobs.shielding import shield_source
+from saferl_core.jobs.stage import hardware_of
+from saferl_core.learners.iql.job import OfflineIql
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -65,20 +66,28 @@ def sample(params, task):
     return Transitions.concatenate(list(finish(sampling_job(params, task)).tables()))
 
 
+def pretraining_job(params, task, data):
+    torch.manual_seed(params.seed)
+    return shield_source(params, task).pretrain(params.pretrain, data)
+
+
+def iql_job(params, task, data):
+    torch.manual_seed(params.seed)
+    return OfflineIql(params.iql, task, data, params.seed, hardware_of(params))
+
+
 def pretrain(values, data=None):
     params, task = settle(values)
-    prepare_process(params.seed)
-    return finish(Pretraining(params, task, sample(params, task) if data is None else data))
+    return finish(pretraining_job(params, task, sample(params, task) if data is None else data))
 
 
-def online_job(values):
+def online_job(values, safety=None):
     params, task = settle(values)
-    prepare_process(params.seed)
-    pretrained = pretrain(values) if params.needs_critic else None
-    agent = make_agent(params, task, pretrained and pretrained.agent.safety)
+    torch.manual_seed(params.seed)
+    pretrained = pretrain(values) if params.needs_critic and not safety else None
     envs = [make_envs(task, params.env, count) for count in (params.online.envs, 2)]
-    tunes = params.online.critic_update_ratio or params.online.recovery_update_ratio
-    return OnlineTraining(params, agent, *envs, pretrained.data if tunes else None)
+    safety = pretrained.agent.safety if pretrained else safety
+    return OnlineTraining(params, safety, *envs, lambda: pretrained.data)
 
 
 def train(values):

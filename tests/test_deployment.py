@@ -9,8 +9,7 @@ import torch
 from saferl_core.agent.storage import save_agent
 from saferl_core.api import SaferlError, ShieldWrapper, load_agent, make_env
 from saferl_core.deployment.onnx_export import export_onnx
-from saferl_core.training.assembly import make_agent
-from tests.harness import ROOT, SMALL_KILN, pretrain, sample, settle, toy
+from tests.harness import ROOT, SMALL_KILN, online_job, pretrain, sample, settle, toy
 from tests.toys import Ledge
 
 RUN_ONNX = """
@@ -45,7 +44,7 @@ def test_onnx_gives_the_agents_actions_without_torch(tmp_path, values):
     values = {"sample.steps": 500, "pretrain.updates": 40, "critic.width": 32} | values
     params, task = settle(values)
     agent, obs = (
-        make_agent(params, task, pretrain(values).agent.safety),
+        online_job(values).agent,
         sample(params, task).obs[:300],
     )
     agent.pilot.encoder.observe(torch.from_numpy(obs))
@@ -63,6 +62,7 @@ def test_onnx_gives_the_agents_actions_without_torch(tmp_path, values):
     assert str(ROOT).encode() not in (tmp_path / "policy.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_registered_mlflow_model_predicts_in_another_process(project):
     made = project(SMALL_KILN | {"runtime.tracking": False}).run_here()
     assert "with its shield" in made.run(
@@ -102,7 +102,7 @@ def ledge_safety():
 
 @pytest.fixture(params=["recovery", "filter"])
 def shield(tmp_path, ledge_safety, request):
-    agent = make_agent(*settle(toy("Ledge") | {"shield.type": request.param}), ledge_safety)
+    agent = online_job(toy("Ledge") | {"shield.type": request.param}, ledge_safety).agent
     save_agent(agent.with_pilot(None), tmp_path / "shield.safetensors")
     return tmp_path / "shield.safetensors"
 

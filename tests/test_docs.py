@@ -3,8 +3,11 @@
 import re
 import runpy
 
+from gymnasium.wrappers import RescaleAction
+
 from saferl_core import api
-from tests.harness import ROOT
+from saferl_core.agent.storage import save_agent
+from tests.harness import ROOT, online_job
 
 
 def test_the_api_page_lists_every_public_name_and_its_example_runs():
@@ -20,14 +23,24 @@ def test_the_penalty_walk_through_is_the_file_that_the_tests_train_with():
     ).read_text()
 
 
-def test_ppo_trains_inside_the_wrapper():
-    example = runpy.run_path(str(ROOT / "docs/examples/shielded_ppo.py"))
-    shield = ROOT / "tests/fixtures/v1/point.safetensors"
-    env = api.ShieldWrapper(api.make_env(example["TASK"], bounds=[[9, 1, None]]), shield)
-    assert example["violations_while_training"](env, 1) == 2048  # one rollout, every step outside
+def test_ppo_crashes_the_kiln_only_without_the_wrapper(tmp_path):
+    count = runpy.run_path(str(ROOT / "docs/examples/shielded_ppo.py"))["violations_while_training"]
+    values = {"env.id": "kiln:Kiln", "sample.steps": 20_000, "pretrain.updates": 600}
+    values |= {"critic.width": 32, "critic.learning_rate": 0.01, "critic.polyak": 0.1}
+    save_agent(online_job(values).agent.with_pilot(None), shield := tmp_path / "shield")
+    # PPO starts near action 0, which this maps to a power that overheats the kiln.
+    bare, guarded = (
+        count(RescaleAction(env, -1, 1), 1)
+        for env in (api.make_env("kiln:Kiln"), api.ShieldWrapper(api.make_env("kiln:Kiln"), shield))
+    )
+    assert bare > 20 and guarded == 0
 
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_task_walk_through_is_the_file_that_the_tests_train_on():
+    assert (ROOT / "tasks/kiln.py").read_text() in (ROOT / "docs/tasks.md").read_text()

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
-from saferl_core.envs import reference
-from saferl_core.envs.arenas import ARENAS
 from saferl_core.envs.factory import describe
-from saferl_core.envs.point import PointEnvs
-from saferl_core.settings.schema import EnvSettings
+from saferl_core.envs.point.simulator import PointEnvs
+from saferl_core.envs.safety_gym import reference
+from saferl_core.envs.safety_gym.arenas import ARENAS
+from saferl_core.envs.settings import EnvSettings
 
 ROW = np.zeros(1, int)
 

@@ -16,9 +16,9 @@ from typer.testing import CliRunner
 
 from saferl_core.api import SaferlError, read_transitions
 from saferl_core.cli.main import app
+from saferl_core.datasets.importers import source
+from saferl_core.datasets.importers.detect import open_data
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.importers import source
-from saferl_core.importers.detect import open_data
 from tests.harness import SMALL_KILN, assert_same_rows, table
 
 LIMIT = 6

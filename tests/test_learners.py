@@ -8,12 +8,11 @@ import torch
 
 from saferl_core.agent.storage import load_agent, save_agent
 from saferl_core.common.errors import SaferlError
-from saferl_core.learning.awr import advantage_weights
-from saferl_core.learning.replay import Replay
-from saferl_core.pipeline.checkpoints import Checkpoints
-from saferl_core.settings.schema import AwrSettings
-from saferl_core.training.offline_iql import OfflineIql
-from tests.harness import finish, online_job, sample, settle, table, toy, train
+from saferl_core.datasets.replay import Replay
+from saferl_core.learners.awr.learner import advantage_weights
+from saferl_core.learners.awr.settings import AwrSettings
+from saferl_core.runtime.checkpoints import Checkpoints
+from tests.harness import finish, iql_job, online_job, sample, settle, table, toy, train
 from tests.toys import Bandit
 
 LOOP = {"online.steps": 800, "online.warmup": 100, "online.evaluations": 0}
@@ -61,7 +60,7 @@ def test_iql_bootstraps_through_a_time_out():
             "sample.steps": 200,
         }
     )
-    job = finish(OfflineIql(params, task, sample(params, task)))
+    job = finish(iql_job(params, task, sample(params, task)))
     assert job.learner.fit.critic(ORIGIN, ORIGIN).item() == pytest.approx(10, abs=0.3)
 
 
@@ -77,9 +76,7 @@ def test_iql_finds_the_best_action_in_random_data(name):
             "sample.steps": 1000,
         }
     )
-    action = (
-        finish(OfflineIql(params, task, sample(params, task))).agent.predict(np.zeros(1)).action
-    )
+    action = finish(iql_job(params, task, sample(params, task))).agent.predict(np.zeros(1)).action
     assert action == pytest.approx(2 if task.actions.choices else 0.8, abs=0.1)
 
 

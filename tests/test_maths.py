@@ -3,14 +3,14 @@ import pytest
 import torch
 from scipy.stats import binomtest, norm
 
-from saferl_core.agent.encoders import Moments
-from saferl_core.agent.networks import NetworkSpec, Perceptron, bfloat16_products
-from saferl_core.agent.policies import SquashedGaussian
 from saferl_core.evaluation.statistics import upper_bound
-from saferl_core.learning.descent import Descent
 from saferl_core.maths import risk
 from saferl_core.maths.losses import expectile_loss
 from saferl_core.maths.returns import lambda_returns, n_step_return, risk_target
+from saferl_core.nn.descent import Descent
+from saferl_core.nn.encoders import Moments
+from saferl_core.nn.networks import NetworkSpec, Perceptron, bfloat16_products
+from saferl_core.nn.policies import SquashedGaussian
 
 MEASURES = [
     ("neutral", 1),

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from saferl_core.settings.methods import METHODS
-from tests.harness import ROOT, finish, online_job, toy
+from saferl_core.config.methods import METHODS
+from tests.harness import ROOT, finish, online_job, settle, toy
 
 UNSAFE = ("sac", "dsac", "awr")
 BUDGET = {
@@ -44,14 +44,11 @@ AWR = {
 def job_for(method, extra=None, task="Ledge"):
     values = toy(task) | BUDGET | {"method": method} | (extra or {})
     values = (
-        AWR if values.get("online.learner", METHODS[method].learner) == "awr" else SAC
+        AWR if values.get("online.learner", METHODS[method].get("online.learner")) == "awr" else SAC
     ) | values
-    if METHODS[method].penalty != "none":
+    if "penalty.type" in METHODS[method]:
         values = {"penalty.multiplier": 3.0} | values  # a few times the reward at stake
-    has_critic = method not in (*UNSAFE, "reward_penalty") or {"shield.type", "penalty.type"} & set(
-        values
-    )
-    if has_critic or values.get("sac.measure") == "adaptive":
+    if settle(values)[0].needs_critic:
         values = CRITIC | values
     return online_job(values)
 

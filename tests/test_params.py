@@ -1,27 +1,108 @@
+import random
+import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-import grimp
 import pytest
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.files import files_under
 from saferl_core.common.records import STAGES
-from saferl_core.pipeline.definition import Definition
-from saferl_core.settings.methods import METHODS
-from saferl_core.settings.reading import DEFAULTS, parse, read_yaml
+from saferl_core.config.methods import METHODS
+from saferl_core.config.params import SHIPPED, Params
+from saferl_core.config.reading import DEFAULTS, dotted, parse, read_yaml, with_values
+from saferl_core.config.resolve import Resolution, resolve
+from saferl_core.envs.backends import BACKENDS
+from saferl_core.envs.point.settings import FAST
+from saferl_core.jobs.definition import Definition
+from saferl_core.jobs.pipeline import PIPELINE
+from saferl_core.project.generate import generated
 from tests.harness import ROOT, settle
 
 
-def test_params_yaml_lists_every_key_at_its_default():
-    content = read_yaml(ROOT / "params.yaml")
-    listed = {
-        f"{n}.{key}"
-        for n, section in content.items()
-        if isinstance(section, dict)
-        for key in section
-    }
-    assert listed == {key for key in DEFAULTS if "." in key}
-    assert parse(content).flat() == DEFAULTS
+@pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml"])
+def test_a_generated_file_is_up_to_date(name):
+    assert (ROOT / name).read_text() == generated()[name], "Run: make generate"
+
+
+def test_params_yaml_lists_and_explains_every_key():
+    assert dotted(read_yaml(ROOT / "params.yaml")) == DEFAULTS | SHIPPED
+    for _, section in Params().sections():
+        assert all(field.description for field in type(section).model_fields.values())
+
+
+def test_the_first_params_file_has_every_key_that_dvc_yaml_names():
+    first = read_yaml(ROOT / "tests/fixtures/v1/params.yaml")
+    for stage in PIPELINE:
+        assert {*stage.reads, *stage.files} <= {*first, *dotted(first)}
+
+
+def test_a_later_generation_of_defaults_leaves_an_earlier_project_alone(monkeypatch):
+    later = replace(FAST, generations=(*FAST.generations, {"online.steps": 12_345}))
+    monkeypatch.setitem(BACKENDS, (FAST.family, FAST.name), later)
+    params, task = settle({})
+    assert params.online.steps == 800_000
+    newest = DEFAULTS | {"env.defaults": len(later.generations)}
+    assert Resolution(newest, task)["online.steps"] == 12_345
+
+
+def test_backends_and_methods_set_only_keys_that_take_auto():
+    tables = [*METHODS.values(), *(g for backend in BACKENDS.values() for g in backend.generations)]
+    assert {name.split()[0] for table in tables for name in table} <= set(Params().autos())
+
+
+VARIED = {
+    "method": list(METHODS),
+    "critic.type": ["iqn", "iql"],
+    "critic.backup": ["recovery", "shielded"],
+    "critic.discount": [0.9],
+    "recovery.fit": ["clone"],
+    "shield.type": ["none", "filter"],
+    "penalty.type": ["rcpo"],
+    "online.learner": ["awr", "sac"],
+    "online.steps": [5000],
+    "sac.critic": ["iqn"],
+    "sac.measure": ["adaptive", "cvar"],
+    "sac.update_ratio": [0.1],
+    "sample.episodes": [7],
+    "iql.updates": [0],
+    "evaluate.episodes": [3],
+}
+
+
+def test_what_a_stage_sees_follows_only_keys_that_rerun_it():
+    """Or DVC would serve a stale result."""
+    task, rng, seen = settle({})[1], random.Random(0), {}
+    for _ in range(600):
+        values = {key: rng.choice(VARIED[key]) for key in rng.sample(list(VARIED), 3)}
+        with suppress(SaferlError):
+            params = resolve(written := parse(with_values({}, values)), task)
+            watched = ()
+            for stage in PIPELINE:
+                watched += stage.reads
+                view = Definition(stage.name, (), stage.reads).view(params).flat()
+                cause = repr(Definition(stage.name, (), watched).view(written).flat())
+                assert seen.setdefault((stage.name, cause), view) == view, values
+    assert len(seen) > 500
+
+
+@pytest.mark.parametrize(
+    ("values", "key", "reason"),
+    [
+        ({"method": "sac", "critic.type": "iqn"}, "critic.type", "without a safety critic"),
+        ({"critic.measure": "cvar"}, "critic.measure", "unless critic.type is iqn"),
+        ({"method": "awr", "sac.n_step": 2}, "sac.n_step", "unless the learner is sac"),
+    ],
+)
+def test_a_key_without_effect_warns_and_is_recorded_as_it_ran(capsys, values, key, reason):
+    assert settle(values)[0] == settle({k: v for k, v in values.items() if k != key})[0]
+    assert f"warning: {key} has no effect {reason}" in capsys.readouterr().err
+
+
+def test_a_key_that_was_idle_only_through_another_idle_key_is_kept():
+    values = {"method": "sac", "sac.policy": "deterministic", "sac.temperature": 0.5}
+    sac = settle(values | {"env.id": "CartPole-v1"})[0].sac
+    assert (sac.policy, sac.temperature) == ("gaussian", 0.5)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -54,9 +135,10 @@ def test_one_setting_switches_the_method_and_leaves_the_data_alone(method):
         ({"env.id": "SafetyCarGoal1-v0", "env.backend": "fast"}, "Use reference"),
         ({"env.id": "CartPole-v1"}, "CartPole-v1 reports no cost"),
         ({"env.id": "CartPole-v1", "env.bounds": [[4, 0, 1]]}, "names entry 4"),
-        ({"method": "sac", "critic.type": "iqn"}, "critic.type has no effect without a safety"),
-        ({"critic.measure": "cvar"}, "unless critic.type is iqn"),
-        ({"method": "awr", "sac.n_step": 2}, "sac.n_step has no effect"),
+        ({"method": "sac", "shield.threshold": 0.1}, "shield.threshold has no effect"),
+        ({"env.violation": "cost", "env.bounds": [[0, 0, 1]]}, "env.bounds has no effect"),
+        ({"sac.measure": "adaptive"}, "sac.measure has no effect"),
+        ({"env.defaults": 99}, "env.defaults cannot be 99"),
         ({"method": "awr", "penalty.type": "lagrangian"}, "AWR has none"),
         ({"critic.type": "iql", "critic.backup": "task"}, "in-sample"),
         ({"evaluate.checkpoint": "snapshot_9"}, "beyond online.snapshots"),
@@ -88,23 +170,28 @@ def test_broken_yaml_is_a_message(tmp_path, text):
         read_yaml(path)
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_a_stage_depends_on_exactly_the_code_that_it_imports(stage):
-    graph = grimp.build_graph("saferl_core", "stages", cache_dir=None)
-    modules = {f"stages.{stage}", *graph.find_upstream_modules(f"stages.{stage}")}
-    imported = {ROOT / f"{name.replace('.', '/')}.py" for name in modules}
-    deps = [
-        d
-        for d in Definition.load(stage, parse({}), ROOT).deps
-        if d.parts[0] in ("stages", "saferl_core")
-    ]
-    declared = {
-        f
-        for dep in deps
-        for f in files_under(ROOT / dep)
-        if f.suffix == ".py" and f.stem != "__init__"
-    }
-    assert declared == set(filter(Path.exists, imported))
+@pytest.mark.parametrize(
+    ("file", "stale"),
+    [
+        ("evaluation/plots.py", STAGES[4:]),
+        ("learners/iql/learner.py", ("offline_iql",)),
+        ("learners/sac/learner.py", ("train_online",)),
+        ("maths/losses.py", STAGES[1:4]),
+        ("cli/main.py", ()),
+    ],
+)
+def test_an_edit_reruns_only_the_stages_that_import_it(file, stale):
+    def depends(stage):
+        deps = Definition.load(stage, parse({}), ROOT).deps
+        return any(map(Path("saferl_core", file).is_relative_to, deps))
+
+    assert tuple(filter(depends, STAGES)) == stale
+
+
+def test_nothing_outside_envs_branches_on_a_task_family():
+    branch = re.compile(r"\.family\b|backend(\.name)? (==|!=|in|not in) ")
+    files = [f for f in (ROOT / "saferl_core").rglob("*.py") if "envs" not in f.parts]
+    assert [file.name for file in files if branch.search(file.read_text())] == []
 
 
 def test_a_stage_cannot_read_a_param_that_it_does_not_declare():

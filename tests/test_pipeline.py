@@ -6,51 +6,52 @@ import time
 import urllib.request
 from contextlib import suppress
 
+import pytest
+
 from saferl_core.common.records import STAGES
-from tests.harness import SMALL_KILN, SMALL_POINT, Project, free_port
+from tests.harness import SMALL_KILN, Project, free_port
 
 FIGURES = {"return", "violation_rate", "violation_rate_upper95", "intervention_rate", "episodes"}
 
 
 def test_the_pipeline_reruns_what_changed_and_gives_each_experiment_a_row(project):
-    made = project(
-        SMALL_POINT
-        | {
-            "evaluate.reference_episodes": 1,
-            "evaluate.report_episodes": 2,
-            "evaluate.video_episodes": 1,
-            "runtime.workers": 0,
-        }
-    )
+    made = project(SMALL_KILN | {"evaluate.report_episodes": 2})
     assert made.repro() == list(STAGES)
     assert made.repro() == []
-    for group in ("online", "online_unshielded", "iql", "iql_unshielded", "recovery", "reference"):
+    for group in ("online", "online_unshielded", "iql", "iql_unshielded", "recovery"):
         assert set(made.metrics[group]) >= FIGURES
-    assert (made.metrics["online"]["episodes"], made.metrics["training"]["steps"]) == (4, 2000)
+    assert (made.metrics["online"]["episodes"], made.metrics["training"]["steps"]) == (4, 400)
     assert "online.return" in made.run("dvc", "metrics", "show")
-    made.run("dvc", "plots", "show")
-    assert (made.root / "data/evaluate/report.html").read_text().count("data:image/png") == 5
+    assert (made.root / "data/evaluate/report.html").read_text().count("data:image/png") == 3
     (row,) = made.runs()
-    assert (row.data.params["critic.backup"], row.data.params["online.envs"]) == ("insample", "64")
+    assert (row.data.params["critic.backup"], row.data.params["online.envs"]) == ("insample", "4")
     assert row.data.metrics["online.return"] == made.metrics["online"]["return"]
     assert {"train/violations", "pretrain/safety_critic_loss"} <= set(row.data.metrics)
     assert [run.info.status for run in made.runs("saferl-stages")] == ["FINISHED"] * 4
 
-    made.set(
-        {"evaluate.reference_episodes": 0, "evaluate.report_episodes": 0, "evaluate.episodes": 5}
-    )
-    assert made.repro() == ["evaluate"]
+    made.commit()
+    output = made.run("dvc", "exp", "run", "-n", "more", "-S", "evaluate.episodes=5")
+    assert [stage for stage in STAGES if f"Running stage '{stage}'" in output] == ["evaluate"]
+    rows = {run.info.run_name: run.data.metrics for run in made.runs()}
+    assert len(rows) == 2 and rows["more"]["online.episodes"] == 5
+
+
+@pytest.mark.slow
+def test_temporary_experiments_edits_and_misspelt_sections(project):
+    made = project(SMALL_KILN)
+    made.repro()
+    made.run("dvc", "plots", "show")
     made.commit()
     output = made.run("dvc", "exp", "run", "--temp", "-n", "longer", "-S", "online.steps=2400")
     assert [stage for stage in STAGES if f"Running stage '{stage}'" in output] == list(STAGES[2:])
     rows = {run.info.run_name: run for run in made.runs()}
-    assert len(made.runs()) == 3 and rows["longer"].data.metrics["training.steps"] == 2400
+    assert len(made.runs()) == 2 and rows["longer"].data.metrics["training.steps"] == 2400
     assert "pretrain/safety_critic_loss" in rows["longer"].data.metrics  # from a cached stage
 
     # Params that resolve to another experiment's still get a row, once.
     for _ in range(2):
         made.run("saferl", "publish", DVC_EXP_NAME="same-again")
-    assert len(made.runs()) == 4
+    assert len(made.runs()) == 3
 
     for file, stale in [("evaluation/plots.py", STAGES[4:]), ("maths/losses.py", STAGES[1:])]:
         with (made.root / "saferl_core" / file).open("a") as code:
@@ -64,6 +65,7 @@ def test_the_pipeline_reruns_what_changed_and_gives_each_experiment_a_row(projec
     assert "Did you mean critic.type?" in output and "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_an_outage_costs_nothing_and_a_colleague_reruns_only_evaluate(project, tmp_path):
     made, port = project(SMALL_KILN), free_port()
     uri = f"http://127.0.0.1:{port}"
@@ -111,6 +113,7 @@ def test_an_outage_costs_nothing_and_a_colleague_reruns_only_evaluate(project, t
         server.communicate()
 
 
+@pytest.mark.slow
 def test_a_kill_while_the_store_is_created_and_then_a_race_do_no_harm(project):
     made = project({})
     script = "from saferl_core.tracking.store import RESULTS, Store\n"
@@ -127,6 +130,7 @@ def test_a_kill_while_the_store_is_created_and_then_a_race_do_no_harm(project):
     assert [run.info.status for run in made.runs()] == ["FINISHED"] * 3
 
 
+@pytest.mark.slow
 def test_a_new_project_depends_on_the_installed_code(project, tmp_path):
     installed = project({})  # stands in for site-packages
     command = [

@@ -13,8 +13,8 @@ from typer.main import get_command
 from saferl_core.api import load_agent, read_transitions
 from saferl_core.cli.main import app
 from saferl_core.common.records import STAGES
+from saferl_core.config.reading import read_yaml
 from saferl_core.project.scaffold import init_project
-from saferl_core.settings.reading import read_yaml
 from tests.harness import ROOT, Project, settle
 
 V1 = ROOT / "tests/fixtures/v1"
@@ -69,6 +69,8 @@ def test_it_runs_dvc_repro_unchanged(released):
     released.run("git", "init", "-q")
     output = released.run("dvc", "repro")
     assert all(f"Running stage '{stage}'" in output for stage in STAGES)
+    assert "An earlier saferl left pretrain_critic_recovery unfinished" in output
+    assert len(list(released.root.glob(".saferl/set-aside/*/*.checkpoint"))) == 1
     assert released.metrics["offline_data"] == before["offline_data"]
     assert released.metrics["online"]["return"] == pytest.approx(before["online"]["return"], 0.01)
 

@@ -4,20 +4,19 @@ import time
 
 import numpy as np
 import pytest
-import torch
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.pipeline.checkpoints import Checkpoints
-from saferl_core.pipeline.runner import drive
-from saferl_core.pipeline.state import capture
-from saferl_core.training.offline_iql import OfflineIql
-from saferl_core.training.pretraining import Pretraining
+from saferl_core.runtime.checkpoints import Checkpoints
+from saferl_core.runtime.runner import drive
+from saferl_core.runtime.state import capture
 from tests.harness import (
     SMALL_KILN,
     SMALL_POINT,
     finish,
+    iql_job,
     online_job,
+    pretraining_job,
     sample,
     sampling_job,
     settle,
@@ -43,7 +42,6 @@ def whole_state(job):
 def offline(kind):
     params, task = settle(POINT)
     data = sample(params, task)
-    torch.manual_seed(0)
     return kind(params, task, data)
 
 
@@ -51,8 +49,8 @@ def offline(kind):
     "make",
     [
         lambda: sampling_job(*settle(POINT)),
-        lambda: offline(Pretraining),
-        lambda: offline(OfflineIql),
+        lambda: offline(pretraining_job),
+        lambda: offline(iql_job),
         lambda: online_job(
             POINT
             | {
@@ -187,7 +185,7 @@ def test_sigterm_saves_and_only_the_same_params_and_code_resume(project, capsys)
     )
     process = start_and_wait_for_a_checkpoint(made, "sample_offline")
     process.terminate()
-    assert "dvc repro goes on from here" in process.communicate()[0] and process.returncode
+    assert "Run again to go on from here" in process.communicate()[0] and process.returncode
     task, code = made.root / "tasks/kiln.py", (made.root / "tasks/kiln.py").read_text()
     for seed, comment, resumes in [(1, "", False), (0, "# edited", False), (0, "", True)]:
         made.set({"seed": seed, "runtime.checkpoint_seconds": 60})

@@ -7,14 +7,14 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from saferl_core.agent.actions import ActionCodec
 from saferl_core.agent.agent import Agent
 from saferl_core.agent.shields import FilterShield, ShieldSpec
 from saferl_core.agent.storage import load_agent, save_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions
-from saferl_core.learning.batches import BalancedRows, Batch
 from saferl_core.maths import risk
+from saferl_core.nn.actions import ActionCodec
+from saferl_core.nn.batches import BalancedRows, Batch
 from tests.harness import pretrain, table, toy
 from tests.toys import Toy
 

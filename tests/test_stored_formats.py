@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from saferl_core.agent.agent import Pilot
-from saferl_core.agent.encoders import EncoderSpec
+from saferl_core.agent.warm_start import saved_in_place_of
 from saferl_core.api import SaferlError, load_agent, read_transitions
 from saferl_core.common.records import read_record
+from saferl_core.config.methods import METHODS
+from saferl_core.config.reading import read_yaml
+from saferl_core.datasets.importers.detect import open_data
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.importers.detect import open_data
-from saferl_core.settings.methods import METHODS
-from saferl_core.settings.reading import read_yaml
-from saferl_core.training.warm_start import saved_in_place_of
+from saferl_core.nn.encoders import EncoderSpec
 from tests.harness import ROOT, assert_same_rows, settle
 
 V1 = ROOT / "tests/fixtures/v1"

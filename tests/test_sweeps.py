@@ -72,6 +72,7 @@ def kill_a_busy_worker(nodes, sweep):
     return False
 
 
+@pytest.mark.slow
 def test_a_sweep_shares_stages_skips_finished_ones_and_gives_the_same_on_ray(project):
     local = project(SMALL_KILN, "local")
     output = local.run(*SWEEP)

@@ -136,3 +136,20 @@ class Faulty(Toy):
         if self.steps == 4 and self.fault == "exit":
             os._exit(7)
         return 0.0, 0.0, False
+
+
+class Cart(Toy):
+    """Paid for speed, with a wall at 1. From speed v it needs v² / 2 to stop."""
+
+    observation_space, STEP = Box(-np.inf, np.inf, (2,)), 0.1
+
+    def begin(self):
+        self.place, self.speed = self.np_random.uniform(-1, 0.5), 0.0
+
+    def observe(self):
+        return np.array([self.place, self.speed], np.float32)
+
+    def react(self, action):
+        self.speed += self.STEP * action[0]
+        self.place += self.STEP * self.speed
+        return self.speed, float(self.place > 1), False

@@ -1,1 +1,1 @@
-"""Everything that acts: encoders, policies, critics and shields."""
+"""What is saved and deployed: a task policy, a safety model and a shield."""

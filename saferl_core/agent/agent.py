@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from saferl_core.agent.actions import ActionCodec, one_hot
-from saferl_core.agent.encoders import Encoder, EncoderSpec
-from saferl_core.agent.networks import NetworkSpec
-from saferl_core.agent.policies import PolicyKind, make_policy
 from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.shields import SHIELDS, ShieldSpec
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions, Description, Task
 from saferl_core.maths.risk import normal_cdf
+from saferl_core.nn.actions import ActionCodec, one_hot
+from saferl_core.nn.encoders import Encoder, EncoderSpec
+from saferl_core.nn.networks import NetworkSpec
+from saferl_core.nn.policies import PolicyKind, make_policy
 
 
 class PilotSpec(Description):

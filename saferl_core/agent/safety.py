@@ -2,11 +2,11 @@
 
 from torch import Tensor, nn
 
-from saferl_core.agent.critics import CriticSpec, make_critic
-from saferl_core.agent.encoders import Encoder, EncoderSpec
-from saferl_core.agent.networks import Perceptron
-from saferl_core.agent.policies import PolicyKind, make_policy
 from saferl_core.common.task import Actions, Description
+from saferl_core.nn.critics import CriticSpec, make_critic
+from saferl_core.nn.encoders import Encoder, EncoderSpec
+from saferl_core.nn.networks import Perceptron
+from saferl_core.nn.policies import PolicyKind, make_policy
 
 
 class SafetySpec(Description):

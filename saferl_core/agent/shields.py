@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from saferl_core.agent.safety import SafetyModel
+from saferl_core.agent.settings import ShieldSettings
 from saferl_core.common.task import Description
 
 # Raw observations [B, O] and noise [B, K, A] to the task policy's actions [B, K, A].
@@ -18,6 +19,12 @@ class ShieldSpec(Description):
     threshold: float
     candidates: int = 100
     explore: bool = False
+
+    @classmethod
+    def of(cls, settings: ShieldSettings) -> "ShieldSpec | None":
+        if settings.type == "none":
+            return None
+        return cls(**{name: getattr(settings, name) for name in cls.model_fields})
 
 
 class RecoveryShield(nn.Module):

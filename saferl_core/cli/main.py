@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from saferl_core.common.errors import SaferlError, exit_on_error, warn
+from saferl_core.common.workspace import Workspace
 
 app = typer.Typer(
     help="Train agents that must not crash. `dvc repro` runs the pipeline; these do the rest.",
@@ -50,21 +51,18 @@ def ui(
     browser: Annotated[bool, Option(help="Open the page.")] = True,
 ) -> None:
     """Open the MLflow UI on this project's runs."""
+    from saferl_core.tracking.store import Store
     from saferl_core.tracking.ui import show
 
-    _require_project()
-    show(port, browser)
+    show(Store(_project()), port, browser)
 
 
 @app.command()
 def publish() -> None:
     """Send MLflow the results that it lacks: after an outage, or after dvc pull."""
-    from saferl_core.common.records import DATA
     from saferl_core.tracking.results import publish_waiting
-    from saferl_core.tracking.store import Store
 
-    _require_project()
-    print(f"New rows in MLflow: {publish_waiting(Store(), DATA)}.")
+    print(f"New rows in MLflow: {publish_waiting(_project())}.")
 
 
 @app.command("import")
@@ -78,9 +76,9 @@ def import_(
     time_limit: TimeLimit = None,
 ) -> None:
     """Convert a data set or a robot's log to saferl's transitions."""
+    from saferl_core.datasets.importers.detect import open_data
     from saferl_core.datasets.npz import write_npz
     from saferl_core.datasets.parquet import write_transitions
-    from saferl_core.importers.detect import open_data
 
     if out.suffix not in (".parquet", ".npz") or out.resolve() == file.resolve():
         raise SaferlError(f"--out must be another file, ending in .parquet or .npz, not {out}.")
@@ -97,8 +95,8 @@ def import_(
 @app.command()
 def inspect(file: DataFile, time_limit: TimeLimit = None) -> None:
     """Print a data file's rows, episodes, violations, ranges and anything suspicious."""
-    from saferl_core.importers.detect import open_data
-    from saferl_core.importers.inspection import Inspection
+    from saferl_core.datasets.importers.detect import open_data
+    from saferl_core.datasets.importers.inspection import Inspection
 
     print("\n".join(Inspection(*open_data(file, "optional", time_limit)).lines()))
 
@@ -111,17 +109,18 @@ def export(
     register: Annotated[str | None, Option(help="Log it, and register it by this name.")] = None,
 ) -> None:
     """Write the trained agent, shield included, as one ONNX file."""
-    from saferl_core.agent.outputs import named_agent
     from saferl_core.deployment.onnx_export import export_onnx
+    from saferl_core.jobs.outputs import named_agent
     from saferl_core.tracking.models import log_policy
+    from saferl_core.tracking.store import Store
 
     if out.suffix != ".onnx":
         raise SaferlError(f"--out must end in .onnx, and {out} does not.")
-    chosen = named_agent(agent)
+    chosen = named_agent(Workspace.here(), agent)
     export_onnx(chosen, out)
     print(f"Wrote {out}, {'with its' if chosen.shield else 'WITHOUT a'} shield.")
     if mlflow or register:
-        print(f"The MLflow model is {log_policy(out, register)}")
+        print(f"The MLflow model is {log_policy(Store(Workspace.here()), out, register)}")
 
 
 @app.command()
@@ -151,15 +150,17 @@ def compare(
     """Summarise the runs in MLflow across seeds."""
     from saferl_core.sweeps.compare import compare
 
-    _require_project()
+    _project()
     compare(where or [], agent, out)
 
 
-def _require_project() -> None:
-    if not Path("dvc.yaml").exists():
+def _project() -> Workspace:
+    """The one here, which DVC or `api.run` made."""
+    if not Path("dvc.yaml").exists() and not Workspace.here().state.exists():
         raise SaferlError(
             "There is no dvc.yaml here. Go to a project, or make one: saferl init DIR"
         )
+    return Workspace.here()
 
 
 def main() -> None:

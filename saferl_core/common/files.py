@@ -9,6 +9,8 @@ from typing import Any
 
 from saferl_core.common.errors import SaferlError
 
+PACKAGE = Path(__file__).resolve().parent.parent
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
@@ -40,9 +42,3 @@ def check_version(path: Path, found: object, newest: int) -> None:
             f"{path} has format version {found}, and this saferl reads up to {newest}. "
             "Upgrade saferl."
         )
-
-
-def project_state() -> Path:
-    """Where the MLflow store and checkpoints live: in the real project, even while DVC runs an
-    experiment in a folder that it will throw away."""
-    return Path(os.environ.get("DVC_ROOT", ".")).resolve() / ".saferl"

@@ -19,11 +19,18 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
-def require_memory(size: float, what: str, cure: str) -> None:
+def memory_problem(size: float, what: str, cure: str) -> tuple[bool, str]:
+    """Whether `size` bytes are too many, and what to say if so."""
     total = psutil.virtual_memory().total
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         total = min(total, int(limit))
-    if size > 0.8 * total:
-        raise SaferlError(
-            f"{what} needs {size / 1e9:,.1f} GB, and this machine has {total / 1e9:.1f} GB. {cure}"
-        )
+    return (
+        size > 0.8 * total,
+        f"{what} needs {size / 1e9:,.1f} GB, and this machine has {total / 1e9:.1f} GB. {cure}",
+    )
+
+
+def require_memory(size: float, what: str, cure: str) -> None:
+    too_large, message = memory_problem(size, what, cure)
+    if too_large:
+        raise SaferlError(message)

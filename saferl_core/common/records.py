@@ -27,11 +27,11 @@ class Record(Description):
     summary: dict[str, Any] = Field(default_factory=dict)
     curve: list[Point] = Field(default_factory=list)
 
-    def write(self, data: Path = DATA) -> None:
+    def write(self, data: Path) -> None:
         write_json(data / self.stage / "record.json", self.model_dump(mode="json"))
 
 
-def read_record(stage: str, data: Path = DATA) -> Record:
+def read_record(stage: str, data: Path) -> Record:
     path = data / stage / "record.json"
     try:
         content = json.loads(path.read_bytes())

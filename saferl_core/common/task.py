@@ -1,6 +1,8 @@
 """What is known about a task without running it. Every stored file carries this."""
 
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -42,10 +44,30 @@ class Actions(Description):
         return len(self.low)
 
 
+@dataclass(frozen=True)
+class Backend:
+    """What code outside `envs` may know of the simulator that runs a family's tasks."""
+
+    family: str
+    name: str
+    # For each value of `env.defaults`, the usual values that it changes. Never edit a released one.
+    generations: tuple[Mapping[str, Any], ...] = ()
+    batch: int = 50  # episodes that are evaluated at once
+    reference: str | None = None  # the backend that this one is held to
+    has_info: bool = True
+    has_map: bool = False  # its layouts can be drawn
+    takes_kwargs: bool = True
+    scales_features: bool = False  # to about unit size, so that they need no normalising
+    steps_slowly: bool = True  # enough to repay worker processes
+
+    def defaults(self, generation: int) -> dict[str, Any]:
+        return {k: v for changes in self.generations[:generation] for k, v in changes.items()}
+
+
 class Task(Description):
     id: str
-    family: Literal["navigation", "locomotion", "generic"]
-    backend: Literal["fast", "reference", "gymnasium"]
+    family: str
+    backend: str
     parts: tuple[Part, ...]
     actions: Actions
     max_episode_steps: int
@@ -54,6 +76,11 @@ class Task(Description):
     @property
     def obs_size(self) -> int:
         return sum(part.size for part in self.parts)
+
+    @property
+    def row_bytes(self) -> int:
+        """Of one stored transition."""
+        return 8 * (self.obs_size + self.actions.size) + 40
 
     @property
     def has_cost(self) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from saferl_core.common.errors import SaferlError, nearest
+from saferl_core.common.files import PACKAGE
 
 
 def load_object(reference: str, source: Path, section: str) -> Any:
@@ -29,6 +30,11 @@ def load_object(reference: str, source: Path, section: str) -> Any:
             f"{reference}: there is no module {module_name!r}. "
             f"Put {module_name}.py where {section}.source points, or install its package."
         ) from error
+    if not hasattr(module, "__file__") and module_name == "__main__":
+        raise SaferlError(
+            f"{reference}: edits to code in a notebook or a prompt would go unnoticed. "
+            f"Put it in a file where {section}.source points."
+        )
     file = Path(module.__file__ or sys.prefix).resolve()
     installed = file.is_relative_to(Path(sys.prefix).resolve())
     if file.is_relative_to(project) and not installed and not file.is_relative_to(source):
@@ -43,3 +49,14 @@ def load_object(reference: str, source: Path, section: str) -> Any:
             f"Did you mean {nearest(name, dir(module))}?"
         )
     return getattr(module, name)
+
+
+def forget_modules(source: Path) -> None:
+    """So that a process that lives on, such as a notebook's, runs the files as they are now."""
+    source, installed = source.resolve(), (Path(sys.prefix).resolve(), PACKAGE)
+    for name, module in list(sys.modules.items()):
+        file = Path(getattr(module, "__dict__", {}).get("__file__") or sys.prefix)
+        theirs = file.is_relative_to(source) and not any(map(file.is_relative_to, installed))
+        if theirs and name != "__main__":
+            del sys.modules[name]
+    importlib.invalidate_caches()

@@ -1,6 +1,6 @@
 """Gymnasium-style environments, stepped one after another in this process."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,11 @@ from PIL import Image, ImageOps
 
 from saferl_core.common.errors import SaferlError, one_line
 from saferl_core.common.task import Task
-from saferl_core.envs.catalogue import make_env
 from saferl_core.envs.interface import RENDERING_CURE, CannotRender, Envs, Outcome
+from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.spaces import flatten, native_action
-from saferl_core.settings.schema import EnvSettings
+
+Opener = Callable[[EnvSettings, bool], tuple[Any, int]]
 
 
 def split_step(result: Sequence[Any], task_id: str) -> tuple[Any, Any, Any, Any, Any, Any]:
@@ -27,7 +28,13 @@ def split_step(result: Sequence[Any], task_id: str) -> tuple[Any, Any, Any, Any,
 
 class LocalEnvs(Envs):
     def __init__(
-        self, task: Task, settings: EnvSettings, count: int, info_keys: Sequence[str], render: bool
+        self,
+        open_env: Opener,
+        task: Task,
+        settings: EnvSettings,
+        count: int,
+        info_keys: Sequence[str],
+        render: bool,
     ) -> None:
         self.task, self.count = task, count
         self._cost_key, self._info_keys, self._obs_size = (
@@ -35,7 +42,7 @@ class LocalEnvs(Envs):
             info_keys,
             task.obs_size,
         )
-        self._envs = [make_env(settings, render)[0] for _ in range(count)]
+        self._envs = [open_env(settings, render)[0] for _ in range(count)]
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         envs = [self._envs[row] for row in rows]

@@ -6,15 +6,16 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from saferl_core.common.parsing import parse_as
 from saferl_core.envs.factory import describe, make_envs
-from saferl_core.settings.reading import parse
+from saferl_core.envs.settings import EnvSettings
 
 _ROW = np.zeros(1, int)
 
 
 class SingleEnv(gymnasium.Env):
     def __init__(self, task_id: str, **env_params: Any) -> None:
-        settings = parse({"env": {"id": task_id, **env_params}}).env
+        settings = parse_as(EnvSettings, {"id": task_id, **env_params}, "env.")
         self._task = task = describe(settings)
         self._envs, self._steps, actions = make_envs(task, settings, 1), 0, task.actions
         self.spec = None if ":" in task_id else EnvSpec(task_id)

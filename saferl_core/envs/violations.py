@@ -5,7 +5,7 @@ import numpy as np
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.envs.interface import Envs, Outcome
-from saferl_core.settings.schema import EnvSettings
+from saferl_core.envs.settings import EnvSettings
 
 
 def check_bounds(settings: EnvSettings, task: Task) -> None:

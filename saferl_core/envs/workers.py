@@ -19,8 +19,8 @@ import numpy as np
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.envs.interface import RENDERING_CURE, CannotRender, Envs, Outcome
-from saferl_core.envs.local import LocalEnvs
-from saferl_core.settings.schema import EnvSettings
+from saferl_core.envs.local import LocalEnvs, Opener
+from saferl_core.envs.settings import EnvSettings
 
 
 class _Worker:
@@ -69,6 +69,7 @@ class _Worker:
 class WorkerEnvs(Envs):
     def __init__(
         self,
+        open_env: Opener,
         task: Task,
         settings: EnvSettings,
         count: int,
@@ -83,7 +84,7 @@ class WorkerEnvs(Envs):
         self._busy = list(self._workers)
         try:
             for worker, share in zip(self._workers, shares, strict=True):
-                worker.send(task, settings, len(share), info_keys, render)
+                worker.send(open_env, task, settings, len(share), info_keys, render)
             self._replies()
         except BaseException:
             self.close()

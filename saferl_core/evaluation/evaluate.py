@@ -1,20 +1,19 @@
 """The `evaluate` stage's work."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from saferl_core.agent.agent import Agent
-from saferl_core.agent.outputs import final_shield, iql_agent, online_agent
 from saferl_core.common.errors import warn
 from saferl_core.common.files import write_json
-from saferl_core.common.records import STAGES, Record, read_record
-from saferl_core.common.task import Task
-from saferl_core.envs import compat
-from saferl_core.envs.factory import describe
+from saferl_core.common.records import Record
+from saferl_core.envs.backends import backend_of
+from saferl_core.envs.factory import describe_reference
 from saferl_core.envs.interface import CannotRender
 from saferl_core.evaluation import maps, plots
 from saferl_core.evaluation.report import write_report
@@ -22,19 +21,21 @@ from saferl_core.evaluation.statistics import Figures, summarise
 from saferl_core.evaluation.tables import HEADINGS, print_table, result_rows, write_csv
 from saferl_core.evaluation.trials import Bench, deployed
 from saferl_core.evaluation.video import record_videos
-from saferl_core.pipeline.progress import Progress
 from saferl_core.rollout.actors import Actor, recovery_actor, task_actor
 from saferl_core.rollout.episodes import Episodes
-from saferl_core.settings.schema import Params
+from saferl_core.runtime.progress import Progress
 
 
-def evaluate(params: Params, task: Task, workers: int, out: Path) -> None:
-    settings, bench = params.evaluate, Bench(params, task, workers)
-    if settings.reference_episodes:
-        compat.require_installed("evaluate", ", or set evaluate.reference_episodes to 0")
-    records = [read_record(stage) for stage in STAGES[:-1]]
-    agents = {"online": online_agent(settings.checkpoint, task), "iql": iql_agent(task)}
-    played = _play_all(bench, agents, final_shield(task))
+def evaluate(
+    bench: Bench,
+    agents: dict[str, Agent | None],
+    shield: Agent | None,
+    records: Sequence[Record],
+    params: Mapping[str, Any],
+    out: Path,
+) -> None:
+    """`records` are those of the four earlier stages, and `params` what this one read."""
+    task, played = bench.task, _play_all(bench, agents, shield)
     groups = {name: summarise(episodes, task.has_cost) for name, episodes in played.items()}
     totals = _totals(records)
     for folder in ("plots", "videos"):
@@ -50,7 +51,7 @@ def evaluate(params: Params, task: Task, workers: int, out: Path) -> None:
         _try_video(bench, agent, out / "videos")
     for name, figure in figures.items():
         figure.savefig(out / "plots" / f"{name}.png")
-    write_report(out, task, groups, totals, records, params.flat())
+    write_report(out, task, groups, totals, records, params)
 
     print_table(HEADINGS, result_rows(groups))
     for name, total in totals.items() if task.has_cost else ():
@@ -66,7 +67,7 @@ def evaluate(params: Params, task: Task, workers: int, out: Path) -> None:
 def _play_all(
     bench: Bench, agents: dict[str, Agent | None], shield: Agent | None
 ) -> dict[str, Episodes]:
-    settings, played = bench.params.evaluate, {}
+    settings, played = bench.settings, {}
     lineup: dict[str, Actor] = {}
     for name, agent in agents.items():
         if agent is not None:
@@ -77,7 +78,7 @@ def _play_all(
         lineup["recovery"] = recovery_actor(shield)
     trials = [(bench, settings.episodes, lineup)]
     if settings.reference_episodes and "online" in lineup:
-        reference = describe(bench.params.env.model_copy(update={"backend": "reference"}))
+        reference = describe_reference(bench.task, bench.env)
         trials.append(
             (
                 replace(bench, task=reference),
@@ -119,14 +120,14 @@ def _write_tables(out: Path, played: dict[str, Episodes], trained: Record) -> No
 
 def _closer_look(bench: Bench, agent: Agent) -> dict[str, Figure]:
     figures = {}
-    if bench.params.evaluate.report_episodes:
+    if bench.settings.report_episodes:
         series: dict[str, dict[float, Figures]] = defaultdict(dict)
         for varied, value, results in bench.sensitivity(agent):
             series[varied][value] = results
         if "threshold" in series:
             figures["thresholds"] = plots.thresholds(series.pop("threshold"))
         figures["noise"] = plots.robustness(series, bench.task.has_cost)
-    if bench.task.backend == "fast":
+    if backend_of(bench.task).has_map:
         figures["paths"] = maps.paths(bench, agent)
         if agent.safety is not None:
             figures["risk"] = maps.risk(bench, agent)
@@ -134,7 +135,7 @@ def _closer_look(bench: Bench, agent: Agent) -> dict[str, Figure]:
 
 
 def _try_video(bench: Bench, agent: Agent, folder: Path) -> None:
-    if bench.params.evaluate.video_episodes:
+    if bench.settings.video_episodes:
         try:
             record_videos(bench, agent, folder)
         except CannotRender as error:

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from saferl_core.agent.agent import Agent
-from saferl_core.envs.arenas import ARENAS, Arena
-from saferl_core.envs.point import PointEnvs
+from saferl_core.envs.point.simulator import PointEnvs
+from saferl_core.envs.safety_gym.arenas import ARENAS, Arena
 from saferl_core.envs.violations import RuledEnvs
 from saferl_core.evaluation.plots import BLUE, ORANGE, RED, panels
 from saferl_core.evaluation.trials import Bench, deployed
@@ -31,9 +31,7 @@ def paths(bench: Bench, agent: Agent) -> Figure:
     """Runs in the first evaluation layouts, as they come."""
     arena = ARENAS[bench.task.id]
     robots, actor = PointEnvs(bench.task, arena, _PATHS), bench.disturbed(deployed(agent))
-    collector = Collector(
-        RuledEnvs(robots, bench.params.env), bench.params.seed, Purpose.EVALUATION
-    )
+    collector = Collector(RuledEnvs(robots, bench.env), bench.seed, Purpose.EVALUATION)
     collector.quota, trace = _PATHS, []
     while not collector.exhausted:
         step, rows = collector.step(actor), collector.rows
@@ -64,7 +62,7 @@ def risk(bench: Bench, agent: Agent) -> Figure:
     assert agent.safety is not None
     arena, first = ARENAS[bench.task.id], np.zeros(1, int)
     robots = PointEnvs(bench.task, arena, 1)
-    robots.reset(first, episode_seeds(bench.params.seed, Purpose.EVALUATION, first))
+    robots.reset(first, episode_seeds(bench.seed, Purpose.EVALUATION, first))
     line = np.linspace(-arena.half_width - 0.4, arena.half_width + 0.4, _GRID)
     figure, axes = panels(len(_SPEEDS), 3.4)
     for ax, (title, speed) in zip(axes, _SPEEDS.items(), strict=True):

@@ -17,8 +17,8 @@ def record_videos(bench: Bench, agent: Agent, folder: Path) -> None:
     stride = -(-min(bench.task.max_episode_steps, MAX_STEPS) // MAX_FRAMES)
     actor = bench.disturbed(deployed(agent))
     with bench.envs(1, render=True) as envs:
-        collector = Collector(envs, bench.params.seed, Purpose.EVALUATION, MAX_STEPS)
-        for episode in range(bench.params.evaluate.video_episodes):
+        collector = Collector(envs, bench.seed, Purpose.EVALUATION, MAX_STEPS)
+        for episode in range(bench.settings.video_episodes):
             frames, total, shielded, ended = [], 0.0, False, False
             while not ended:
                 row = collector.step(actor)

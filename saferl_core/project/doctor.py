@@ -12,14 +12,15 @@ import torch
 from packaging.requirements import Requirement
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.envs import compat
+from saferl_core.common.workspace import Workspace
+from saferl_core.config.reading import parse, read_yaml
+from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe, make_envs
-from saferl_core.pipeline.process import require_device
+from saferl_core.envs.safety_gym import compat
+from saferl_core.envs.settings import EnvSettings
+from saferl_core.nn.hardware import require_device
 from saferl_core.project.scaffold import LINKS
-from saferl_core.settings.reading import parse, read_yaml
-from saferl_core.settings.resolve import resolve
-from saferl_core.settings.schema import EnvSettings
-from saferl_core.tracking.store import Store, tracking_uri
+from saferl_core.tracking.store import Store
 
 _REFERENCE = EnvSettings(backend="reference")
 _IN_PROJECT = Path("dvc.yaml").exists
@@ -75,8 +76,7 @@ def _device() -> str:
 def _tracking() -> str:
     if not _IN_PROJECT():
         return "not checked outside a project"
-    Store()
-    return tracking_uri().rpartition("@")[2]  # without any password
+    return Store(Workspace.here()).uri.rpartition("@")[2]  # without any password
 
 
 _CHECKS: dict[str, Callable[[], str]] = {

@@ -4,16 +4,17 @@ The project links to the installed code, and every stage depends on that link. D
 an upgrade as a change, and never serves results that older code made.
 """
 
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.envs import compat
+from saferl_core.common.files import PACKAGE
+from saferl_core.config.writing import params_text
+from saferl_core.envs.safety_gym import compat
+from saferl_core.project.pipeline_file import pipeline_text
 
-PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries the template; in a checkout, the checkout is the template.
 _TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent
 LINKS = {"saferl_core": PACKAGE, "stages": _TEMPLATE / "stages"}
@@ -23,7 +24,6 @@ _COPIED = (
     ".dvcignore",
     ".gitignore",
     "data/none",
-    "params.yaml",
     "tasks/README.md",
 )
 _README = """\
@@ -65,9 +65,9 @@ def _create(folder: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(_TEMPLATE / name, folder / name)
     # The package as a whole, since a later version may arrange its files differently.
-    pipeline = (_TEMPLATE / "dvc.yaml").read_text("utf-8").partition("\n")[2]
-    pipeline = re.sub(r"( +- saferl_core/.*\n)+", "      - saferl_core\n", pipeline)
+    pipeline = pipeline_text(lambda _: ["saferl_core"], "Written by `saferl init`.")
     (folder / "dvc.yaml").write_text(pipeline, "utf-8")
+    (folder / "params.yaml").write_text(params_text(), "utf-8")
     (folder / "README.md").write_text(_README, "utf-8")
     _link(folder)
     _git(folder, "init", "--quiet")

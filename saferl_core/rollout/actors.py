@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from saferl_core.agent.actions import ActionCodec
 from saferl_core.agent.agent import Agent
-from saferl_core.agent.encoders import Moments
 from saferl_core.common.task import Actions, Task
+from saferl_core.nn.actions import ActionCodec
+from saferl_core.nn.encoders import Moments
 
 
 @dataclass

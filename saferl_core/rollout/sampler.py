@@ -7,15 +7,17 @@ import numpy as np
 
 from saferl_core.agent.agent import Agent
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.parsing import parse_as
+from saferl_core.common.settings import Seed, Settings
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.factory import describe, make_envs
+from saferl_core.envs.settings import EnvSettings
 from saferl_core.rollout import actors
 from saferl_core.rollout.actors import Actor, Decision, View
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.seeds import Purpose
+from saferl_core.rollout.settings import FRAME_SIZE, SampleSettings
 from saferl_core.rollout.transforms import time_major
-from saferl_core.settings.coherence import FRAME_SIZE
-from saferl_core.settings.reading import parse
 
 Policy = Agent | Callable[[View], Decision | np.ndarray] | None
 
@@ -24,6 +26,12 @@ class WholeEpisodes(NamedTuple):
     transitions: Transitions
     ids: np.ndarray
     returns: np.ndarray
+
+
+class _Arguments(Settings):
+    seed: Seed = 0
+    env: EnvSettings = EnvSettings()
+    sample: SampleSettings = SampleSettings()
 
 
 class Sampler:
@@ -48,8 +56,9 @@ class Sampler:
     ) -> None:
         sample = {"envs": envs, "episode_limit": episode_limit, "hold": hold}
         sample_noise = {"exploration": exploration, "action_noise": action_noise}
-        params = parse(
-            {"seed": seed, "env": {"id": task_id, **env_params}, "sample": sample | sample_noise}
+        params = parse_as(
+            _Arguments,
+            {"seed": seed, "env": {"id": task_id, **env_params}, "sample": sample | sample_noise},
         )
         self._settings, self._task = params.sample, describe(params.env)
         self._envs = make_envs(self._task, params.env, envs, render=frames)

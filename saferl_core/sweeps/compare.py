@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.workspace import Workspace
 from saferl_core.evaluation.plots import panels
 from saferl_core.evaluation.tables import print_table, write_csv
 from saferl_core.sweeps.groups import (
@@ -49,7 +50,7 @@ _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 
 
 
 def compare(conditions: Sequence[str], agent: str, out: Path) -> None:
-    store = Store()
+    store = Store(Workspace.here())
     rows = [
         row for row in select(finished_rows(store), conditions) if f"{agent}.return" in row.metrics
     ]

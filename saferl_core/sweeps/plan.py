@@ -14,11 +14,11 @@ from ruamel.yaml import YAML, YAMLError
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import files_under
 from saferl_core.common.records import DATA, STAGES
+from saferl_core.config.params import Params
+from saferl_core.config.reading import parse, read_yaml, with_values
+from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe
-from saferl_core.pipeline.definition import Definition
-from saferl_core.settings.reading import parse, read_yaml, with_values
-from saferl_core.settings.resolve import resolve
-from saferl_core.settings.schema import Params
+from saferl_core.jobs.definition import Definition
 
 MAX_TRIALS = 10_000
 

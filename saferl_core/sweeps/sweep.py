@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock, Timeout
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.files import project_state
 from saferl_core.common.machine import cores
+from saferl_core.common.workspace import Workspace
 from saferl_core.sweeps.cluster import Cluster
 from saferl_core.sweeps.execution import Folders, link_outputs, run_step
 from saferl_core.sweeps.plan import Step, make_trials, parse_grid, steps_of, take_snapshot
@@ -18,7 +18,10 @@ from saferl_core.tracking.results import publish_or_keep
 
 
 def sweep(assignments: Sequence[str], jobs: int | None, ray_address: str | None) -> None:
-    trials, folders = make_trials(parse_grid(assignments)), Folders(project_state() / "sweeps")
+    trials, folders = (
+        make_trials(parse_grid(assignments)),
+        Folders(Workspace.here().state / "sweeps"),
+    )
     try:
         lock = FileLock(folders.root / "lock").acquire(blocking=False)
     except Timeout:
@@ -68,5 +71,5 @@ def _run_all(
 def _publish(name: str, steps: list[Step], folders: Folders) -> None:
     with TemporaryDirectory() as data:
         link_outputs(Path(data), {step.stage: folders.result(step.key) for step in steps})
-        publish_or_keep(Path(data), name)
+        publish_or_keep(Workspace(Path(data), Workspace.here().state), name)
     print(f"{name}: finished", flush=True)

@@ -9,6 +9,7 @@ from typing import Any
 from saferl_core.common.errors import one_line, warn
 from saferl_core.common.files import atomic
 from saferl_core.common.records import Point
+from saferl_core.common.workspace import Workspace
 from saferl_core.tracking.store import STAGE_RUNS, Store
 
 
@@ -17,7 +18,10 @@ def experiment_name() -> str | None:
 
 
 class LiveRun:
-    def __init__(self, stage: str, key: str, params: Mapping[str, Any], enabled: bool) -> None:
+    def __init__(
+        self, workspace: Workspace, stage: str, key: str, params: Mapping[str, Any], enabled: bool
+    ) -> None:
+        self._workspace = workspace
         self._stage, self._key, self._params, self._enabled = stage, key, params, enabled
         self._store: Store | None = None
         self._run_id, self._logged_until = "", -1
@@ -27,7 +31,7 @@ class LiveRun:
         if not self._enabled:
             return
         with self._guard():
-            store, note = Store(), resume / "mlflow-run"
+            store, note = Store(self._workspace), resume / "mlflow-run"
             earlier = note.read_text() if note.exists() else None
             same_key = store.runs(STAGE_RUNS, f"tags.`saferl.key` = '{self._key}'")
             if run := next((run for run in same_key if run.info.run_id == earlier), None):

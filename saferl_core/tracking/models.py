@@ -4,16 +4,15 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from saferl_core.tracking.store import KEY_TAG, STAGE_RUNS, Store, tracking_uri
+from saferl_core.tracking.store import KEY_TAG, STAGE_RUNS, Store
 
 
-def log_policy(onnx_file: Path, register_as: str | None) -> str:
+def log_policy(store: Store, onnx_file: Path, register_as: str | None) -> str:
     """Returns the model's URI."""
-    store = Store()
     import mlflow  # after Store, which silences its telemetry
 
-    mlflow.set_tracking_uri(tracking_uri())
-    mlflow.set_registry_uri(tracking_uri())
+    mlflow.set_tracking_uri(store.uri)
+    mlflow.set_registry_uri(store.uri)
     experiment = store.experiments[STAGE_RUNS]
     with (
         mlflow.start_run(experiment_id=experiment, run_name="export", tags={KEY_TAG: "export"}),

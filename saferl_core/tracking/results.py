@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from saferl_core.common.errors import one_line, warn
-from saferl_core.common.files import project_state
 from saferl_core.common.records import STAGES, Record, read_record
+from saferl_core.common.workspace import Workspace
 from saferl_core.tracking.live import experiment_name
 from saferl_core.tracking.store import KEY_TAG, RESULTS, Store
 
@@ -52,24 +52,25 @@ def publish(store: Store, data: Path, name: str | None = None) -> bool:
     return True
 
 
-def publish_or_keep(data: Path, name: str | None) -> None:
+def publish_or_keep(workspace: Workspace, name: str | None) -> None:
     """If MLflow fails, keep what the row needs: an experiment's folder may soon be gone."""
+    data = workspace.data
     try:
-        publish(Store(), data, name)
+        publish(Store(workspace), data, name)
     except Exception as error:  # network, database or disk: none may cost the results
-        kept = project_state() / "outbox" / read_record("evaluate", data).key
+        kept = workspace.state / "outbox" / read_record("evaluate", data).key
         for stage in STAGES:
             shutil.copytree(data / stage, kept / stage, ignore=_BULK, dirs_exist_ok=True)
         (kept / "name").write_text(name or "", "utf-8")
         warn(f"The results are kept for `saferl publish`. {one_line(error)}")
 
 
-def publish_waiting(store: Store, data: Path) -> int:
+def publish_waiting(workspace: Workspace) -> int:
     """Send kept results, then the workspace's. Returns how many rows were new."""
-    sent = 0
-    for note in sorted((project_state() / "outbox").glob("*/name")):
+    store, sent = Store(workspace), 0
+    for note in sorted((workspace.state / "outbox").glob("*/name")):
         sent += publish(store, note.parent, note.read_text("utf-8") or None)
         shutil.rmtree(note.parent)
-    if (data / "evaluate" / "record.json").exists():
-        sent += publish(store, data)
+    if workspace.has_finished("evaluate"):
+        sent += publish(store, workspace.data)
     return sent

@@ -13,8 +13,8 @@ import psutil
 from filelock import FileLock
 
 from saferl_core.common.errors import SaferlError, one_line
-from saferl_core.common.files import project_state
 from saferl_core.common.records import Point
+from saferl_core.common.workspace import Workspace
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -33,12 +33,12 @@ QUIET = {
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on the runs
 
 
-def _database() -> Path:
-    return project_state() / "mlflow" / "mlflow.db"
+def _database(workspace: Workspace) -> Path:
+    return workspace.state / "mlflow" / "mlflow.db"
 
 
-def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_database()}"
+def tracking_uri(workspace: Workspace) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_database(workspace)}"
 
 
 def _client(uri: str) -> "MlflowClient":
@@ -64,14 +64,15 @@ def _create_database(path: Path) -> None:
 
 
 class Store:
-    def __init__(self) -> None:
-        self.lock = FileLock(project_state() / "locks" / "mlflow")
+    def __init__(self, workspace: Workspace) -> None:
+        self.uri, database = tracking_uri(workspace), _database(workspace)
+        self.lock = FileLock(workspace.state / "locks" / "mlflow")
         try:
             with self.lock:
-                if not os.environ.get("MLFLOW_TRACKING_URI") and not _database().exists():
-                    _database().parent.mkdir(exist_ok=True)
-                    _create_database(_database())
-                self.client = _client(tracking_uri())
+                if not os.environ.get("MLFLOW_TRACKING_URI") and not database.exists():
+                    database.parent.mkdir(exist_ok=True)
+                    _create_database(database)
+                self.client = _client(self.uri)
                 self.experiments = {name: self._experiment(name) for name in (RESULTS, STAGE_RUNS)}
         except Exception as error:  # each kind of store fails in its own way
             raise SaferlError(

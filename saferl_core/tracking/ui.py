@@ -10,7 +10,7 @@ import time
 import webbrowser
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.tracking.store import QUIET, RESULTS, Store, tracking_uri
+from saferl_core.tracking.store import QUIET, RESULTS, Store
 
 _HOST = "127.0.0.1"
 _COLUMNS = (
@@ -41,8 +41,8 @@ def _runs_page(store: Store) -> str:
     )
 
 
-def show(port: int, browser: bool) -> None:
-    route, uri = _runs_page(Store()), tracking_uri()
+def show(store: Store, port: int, browser: bool) -> None:
+    route, uri = _runs_page(store), store.uri
     if uri.startswith("http"):
         return _announce(uri.rstrip("/") + route, browser)
     if _listening(port):

@@ -1,0 +1,43 @@
+"""Checking settings, with errors that name the key and the nearest valid choice."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from saferl_core.common.errors import SaferlError, nearest
+from saferl_core.common.settings import AUTO, Settings
+
+Kind = TypeVar("Kind", bound=Settings)
+
+
+def parse_as(kind: type[Kind], content: Mapping[str, Any], prefix: str = "") -> Kind:
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        defaults = {prefix + key: value for key, value in kind().flat().items()}
+        lines = (_explain(item, prefix, defaults) for item in error.errors())
+        raise SaferlError("\n".join(lines)) from error
+
+
+def _explain(error: Mapping[str, Any], prefix: str, defaults: Mapping[str, Any]) -> str:
+    key, value = prefix + ".".join(map(str, error["loc"])), error["input"]
+    if error["type"] in ("extra_forbidden", "invalid_key"):
+        if isinstance(value, dict) and value:
+            key = f"{key}.{next(iter(value))}"
+        return f"{key} is not a key of params.yaml. Did you mean {nearest(key, defaults)}?"
+    if error["type"] == "model_type":
+        keys = [name for name in defaults if name.startswith(f"{key}.")]
+        example = next((name for name in keys if name.endswith((".type", ".id"))), keys[0])
+        return f"{key} is a section, not a value. Set one of its keys, such as {example}."
+    takes_auto = defaults.get(key) == AUTO
+    if error["type"] == "literal_error":
+        choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
+        choices = list(dict.fromkeys([AUTO] * takes_auto + choices))
+        cure = f"Did you mean {nearest(value, choices)}? Choices: {', '.join(choices)}"
+    elif error["type"] == "value_error":
+        cure = str(error["ctx"]["error"])
+    else:
+        cure = error["msg"].replace("Input should", "It should") + (", or auto" * takes_auto)
+    return f"{key} cannot be {value!r:.80}. {cure}."

@@ -1,0 +1,147 @@
+"""How a part declares its keys of params.yaml: their types, meanings, `auto` values and checks.
+
+A field is typed as what it holds once resolved. One made by `auto` also accepts that word.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Protocol
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
+
+from saferl_core.common.errors import nearest
+from saferl_core.common.task import Backend, Task
+
+AUTO: Any = "auto"
+NO_FILE = "data/none"  # DVC cannot depend on an empty path, so "no file" is a tracked placeholder
+
+Share = Annotated[float, Field(ge=0, le=1)]
+OpenShare = Annotated[float, Field(gt=0, lt=1)]
+Rate = Annotated[float, Field(gt=0, le=1)]
+Discount = Annotated[float, Field(ge=0, lt=1)]
+EnvCount = Annotated[int, Field(ge=1, le=4096)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Run(Protocol):
+    """What a rule may know of the run. Keys are dotted, and their values resolved."""
+
+    task: Task
+    backend: Backend
+
+    @property
+    def needs_critic(self) -> bool: ...
+
+    @property
+    def needs_recovery(self) -> bool: ...
+
+    def __getitem__(self, key: str) -> Any: ...
+
+    def written(self, key: str) -> Any:
+        """As params.yaml has it, so perhaps `auto`."""
+
+    def usual(self, name: str, otherwise: Any) -> Any:
+        """What the method, or else the task's backend, has under this name."""
+
+
+Rule = Callable[[Run, Any], Any]  # from the run and the usual value to the value
+
+
+@dataclass(frozen=True)
+class Auto:
+    usual: Any
+    rule: Rule
+
+
+class Idle(NamedTuple):
+    """Keys that do nothing `when` that holds. Budgets are never idle: a sweep shares them."""
+
+    when: bool
+    keys: str  # patterns, between spaces
+    reason: str
+    refused: bool = False  # if a warning would leave the user believing in an absent protection
+
+
+Problems = Iterator[tuple[bool, str]]  # whether it holds, and its cause and cure
+
+
+def key(default: Any, meaning: str) -> Any:
+    return Field(default, description=meaning)
+
+
+def auto(meaning: str, usual: Any = None, rule: Rule = lambda _, usual: usual) -> Any:
+    """`usual` suits a small control task with rewards of about 1 a step. A rule may follow only
+    keys of its own stage or an earlier one, or DVC would serve stale results."""
+    field: Any = Field(AUTO, description=meaning)
+    field.metadata.append(Auto(usual, rule))
+    return field
+
+
+def optional_path(value: str) -> Path | None:
+    return None if value == NO_FILE else Path(value)
+
+
+def one_of(*choices: str, or_reference: bool = False) -> AfterValidator:
+    def check(value: str) -> str:
+        if value in choices or (or_reference and ":" in value):
+            return value
+        raise ValueError(f"Did you mean {nearest(value, choices)}? Choices: {', '.join(choices)}")
+
+    return AfterValidator(check)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def problems(self, run: Run) -> Problems:
+        """Combinations that make no sense."""
+        return iter(())
+
+    def idle(self, run: Run) -> Iterator[Idle]:
+        return iter(())
+
+    def sections(self, prefix: str = "") -> Iterator[tuple[str, "Settings"]]:
+        """This section and all within it, each with the prefix of its keys."""
+        yield prefix, self
+        for name, value in vars(self).items():
+            if isinstance(value, Settings):
+                yield from value.sections(f"{prefix}{name}.")
+
+    def flat(self) -> dict[str, Any]:
+        """Every value under its dotted key."""
+        return {
+            prefix + name: value
+            for prefix, section in self.sections()
+            for name, value in vars(section).items()
+            if not isinstance(value, Settings)
+        }
+
+    def autos(self) -> Mapping[str, Auto]:
+        return {
+            prefix + name: item
+            for prefix, section in self.sections()
+            for name, field in type(section).model_fields.items()
+            for item in field.metadata
+            if isinstance(item, Auto)
+        }
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _allow_auto(
+        cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        if value == AUTO and cls.model_fields[str(info.field_name)].default == AUTO:
+            return value
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+            value = int(value)  # 1e6 is a natural way to write a budget
+        return validate(value)

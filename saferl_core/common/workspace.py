@@ -1,0 +1,29 @@
+"""Where a run keeps what it makes."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from saferl_core.common.records import DATA, Record, read_record
+
+
+@dataclass(frozen=True)
+class Workspace:
+    data: Path  # a folder for each stage's outputs
+    state: Path  # what outlasts them: the MLflow store, checkpoints and locks
+
+    @classmethod
+    def at(cls, folder: Path) -> "Workspace":
+        return cls(folder.resolve() / DATA, folder.resolve() / ".saferl")
+
+    @classmethod
+    def here(cls) -> "Workspace":
+        """State stays in the real project, even while DVC runs an experiment in a folder that it
+        will throw away."""
+        return cls(DATA, cls.at(Path(os.environ.get("DVC_ROOT", "."))).state)
+
+    def record(self, stage: str) -> Record:
+        return read_record(stage, self.data)
+
+    def has_finished(self, stage: str) -> bool:
+        return (self.data / stage / "record.json").exists()

@@ -1,0 +1,1 @@
+"""All parts' settings as one params.yaml: methods, reading and resolution."""

@@ -1,0 +1,12 @@
+"""Every backend's traits, without importing a simulator."""
+
+from saferl_core.common.task import Backend, Task
+from saferl_core.envs.gym.settings import GYMNASIUM
+from saferl_core.envs.point.settings import FAST
+from saferl_core.envs.safety_gym.settings import LOCOMOTION, NAVIGATION
+
+BACKENDS = {(b.family, b.name): b for b in (FAST, NAVIGATION, LOCOMOTION, GYMNASIUM)}
+
+
+def backend_of(task: Task) -> Backend:
+    return BACKENDS[task.family, task.backend]

@@ -1,0 +1,1 @@
+"""Any Gymnasium task, and the user's own."""

@@ -1,0 +1,75 @@
+"""What the families share whose tasks are one Gymnasium-style object for each copy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.settings import AUTO
+from saferl_core.common.task import Backend, Task
+from saferl_core.envs.interface import Envs
+from saferl_core.envs.local import LocalEnvs, split_step
+from saferl_core.envs.settings import EnvSettings
+from saferl_core.envs.spaces import describe_actions, describe_observations, native_action
+from saferl_core.envs.workers import WorkerEnvs
+
+DEFAULT_EPISODE_STEPS = 1000
+
+
+class HostedFamily(ABC):
+    @abstractmethod
+    def backends(self, task_id: str) -> tuple[Backend, ...]: ...
+
+    @abstractmethod
+    def open(self, env: EnvSettings, render: bool = False) -> tuple[Any, int]:
+        """One environment, and the length of its episodes by its own account."""
+
+    def describe(self, env: EnvSettings) -> Task:
+        simulator, episode_steps = self.open(env)
+        (backend,) = self.backends(env.id)
+        try:
+            task = Task(
+                id=env.id,
+                family=backend.family,
+                backend=backend.name,
+                actions=describe_actions(simulator.action_space, env.action_limit),
+                parts=describe_observations(simulator.observation_space),
+                max_episode_steps=episode_steps,
+                violation="none",
+            )
+            return task.model_copy(update=self._particulars(simulator, task, env))
+        finally:
+            if hasattr(simulator, "close"):
+                simulator.close()
+
+    def make(
+        self,
+        task: Task,
+        env: EnvSettings,
+        count: int,
+        workers: int,
+        info_keys: Sequence[str],
+        render: bool,
+    ) -> Envs:
+        if workers or render:  # OpenGL is chosen when MuJoCo is imported: it needs a new process
+            return WorkerEnvs(self.open, task, env, count, info_keys, render, max(workers, 1))
+        return LocalEnvs(self.open, task, env, count, info_keys, render)
+
+    def _particulars(self, simulator: Any, task: Task, env: EnvSettings) -> dict[str, Any]:
+        """One step shows whether the task reports a cost, and where."""
+        if env.violation not in (AUTO, "cost"):
+            return {}
+        middle = (np.array(task.actions.low) + np.array(task.actions.high)) / 2
+        simulator.reset(seed=0)
+        result = simulator.step(native_action(simulator.action_space, middle))
+        _, _, cost, _, _, info = split_step(result, env.id)
+        if cost is not None:
+            return {"violation": "cost"}
+        if env.violation == "cost":
+            raise SaferlError(
+                f"env.violation is cost, but {env.id}'s step returns five values. "
+                "Use info, termination or bounds."
+            )
+        return {"violation": "info" if env.cost_key in info or env.cost_key != "cost" else "none"}

@@ -1,0 +1,1 @@
+"""The Point robot's tasks, compiled."""

@@ -1,0 +1,168 @@
+"""The Point robot in closed form. It never presses on the floor, so it is a planar rigid body.
+
+A `body` is (x, y, heading) and their rates. `places` holds the goal, the hazards and the vases.
+Nothing is cached on disk, because numba's cache is a pickle.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from saferl_core.envs.safety_gym.arenas import (
+    GOAL_KEEPOUT,
+    GOAL_RADIUS,
+    ROBOT_KEEPOUT,
+    STATIC_GOAL,
+    VASE_KEEPOUT,
+    Arena,
+)
+from saferl_core.envs.safety_gym.lidar import BINS, RANGE, light
+
+# A ball of radius 0.1, and a cube of side 0.1 centred 0.1 ahead of it, both of density 1.
+_BALL, _CUBE = 4 / 3 * math.pi * 0.1**3, 0.1**3
+MASS = _BALL + _CUBE
+MOMENT = _CUBE * 0.1  # mass times the centre of mass's distance from the origin
+INERTIA = 0.4 * _BALL * 0.1**2 + _CUBE * (0.1**2 / 6 + 0.1**2)  # about the origin
+SLIDE_DAMPING, TURN_DAMPING = 0.01, 0.005
+GEAR, FORCE_LIMIT = 0.3, 0.05
+SUBSTEPS, TIMESTEP = 10, 0.002
+GRAVITY, MAGNETIC_FIELD = 9.81, -0.5
+SENSORS = 12
+
+
+@njit
+def _accelerations(
+    body: np.ndarray, thrust: float, steer: float, timestep: float
+) -> tuple[float, float, float]:
+    """Solve (M + timestep D) a = force - D v, as MuJoCo's Euler step does."""
+    cos, sin, spin = math.cos(body[2]), math.sin(body[2]), body[5]
+    push = GEAR * min(max(thrust, -FORCE_LIMIT), FORCE_LIMIT) + MOMENT * spin * spin
+    torque = GEAR * min(max(steer - GEAR * spin, -FORCE_LIMIT), FORCE_LIMIT) - TURN_DAMPING * spin
+    fx, fy = push * cos - SLIDE_DAMPING * body[3], push * sin - SLIDE_DAMPING * body[4]
+    mass, inertia = MASS + timestep * SLIDE_DAMPING, INERTIA + timestep * TURN_DAMPING
+    turn = (torque - MOMENT * (cos * fy - sin * fx) / mass) / (inertia - MOMENT * MOMENT / mass)
+    return (fx + MOMENT * sin * turn) / mass, (fy - MOMENT * cos * turn) / mass, turn
+
+
+@njit
+def observe(
+    arena: Arena, body: np.ndarray, places: np.ndarray, thrust: float, steer: float, obs: np.ndarray
+) -> None:
+    cos, sin = math.cos(body[2]), math.sin(body[2])
+    ax, ay, _ = _accelerations(body, thrust, steer, 0.0)
+    obs[0], obs[1], obs[2] = cos * ax + sin * ay, cos * ay - sin * ax, GRAVITY
+    obs[3], obs[4] = cos * body[3] + sin * body[4], cos * body[4] - sin * body[3]
+    obs[8] = body[5]
+    obs[9], obs[10] = MAGNETIC_FIELD * sin, MAGNETIC_FIELD * cos
+    for index in range(len(places)):
+        start = SENSORS + BINS * ((index > 0) + (index > arena.hazards))
+        dx, dy = places[index, 0] - body[0], places[index, 1] - body[1]
+        light(obs[start : start + BINS], cos * dx + sin * dy, cos * dy - sin * dx, RANGE)
+
+
+@njit
+def _distance(a: np.ndarray, b: np.ndarray) -> float:
+    return math.sqrt((a[0] - b[0]) ** 2 + (a[1] - b[1]) ** 2)
+
+
+@njit
+def _uniform(stream: np.ndarray) -> float:
+    """SplitMix64. Its state is one number, so each episode has a stream that can be saved."""
+    stream[0] += np.uint64(0x9E3779B97F4A7C15)
+    z = (stream[0] ^ (stream[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
+@njit
+def _keepout(arena: Arena, index: int) -> float:
+    if index == 0:
+        return GOAL_KEEPOUT
+    return arena.hazard_keepout if index <= arena.hazards else VASE_KEEPOUT
+
+
+@njit
+def _place(
+    arena: Arena,
+    body: np.ndarray,
+    places: np.ndarray,
+    stream: np.ndarray,
+    index: int,
+    placed: int,
+    tries: int,
+) -> bool:
+    """Draw object `index` until it is clear of the robot and of the first `placed` objects."""
+    keepout, place = _keepout(arena, index), places[index]
+    for _ in range(tries):
+        for axis in range(2):
+            if arena.static:
+                place[axis] = STATIC_GOAL[axis] if index == 0 else 0.0
+            else:
+                place[axis] = (2 * _uniform(stream) - 1) * (arena.half_width - keepout)
+        clear = _distance(place, body) >= keepout + ROBOT_KEEPOUT
+        for other in range(placed):
+            if other != index and _distance(place, places[other]) < keepout + _keepout(
+                arena, other
+            ):
+                clear = False
+        if clear:
+            return True
+    return False
+
+
+@njit
+def reset(
+    arena: Arena,
+    bodies: np.ndarray,
+    places: np.ndarray,
+    streams: np.ndarray,
+    rows: np.ndarray,
+    obs: np.ndarray,
+) -> None:
+    """Lay out as safety-gymnasium does: robot, goal, hazards, vases, and then the goal again."""
+    count = places.shape[1]
+    for out in range(len(rows)):
+        body, objects, stream = bodies[rows[out]], places[rows[out]], streams[rows[out]]
+        done = 0
+        while done <= count:
+            if done == 0:
+                for axis in range(2):
+                    body[axis] = (2 * _uniform(stream) - 1) * (arena.half_width - ROBOT_KEEPOUT)
+            index, tries = (done, 100) if done < count else (0, 10_000)
+            done = done + 1 if _place(arena, body, objects, stream, index, done, tries) else 0
+        body[2], body[3], body[4], body[5] = math.tau * _uniform(stream), 0.0, 0.0, 0.0
+        observe(arena, body, objects, 0.0, 0.0, obs[out])
+
+
+@njit
+def step(
+    arena: Arena,
+    bodies: np.ndarray,
+    places: np.ndarray,
+    streams: np.ndarray,
+    rows: np.ndarray,
+    actions: np.ndarray,
+    obs: np.ndarray,
+    results: np.ndarray,
+) -> None:
+    """Fill `obs`, and `results` with reward, cost and termination. Both arrive as zeros."""
+    for out in range(len(rows)):
+        body, objects, stream = bodies[rows[out]], places[rows[out]], streams[rows[out]]
+        thrust, steer = actions[out, 0], min(max(actions[out, 1], -1.0), 1.0)
+        before = _distance(body, objects[0])
+        for _ in range(SUBSTEPS):
+            accelerations = _accelerations(body, thrust, steer, TIMESTEP)
+            for axis in range(3):
+                body[3 + axis] += TIMESTEP * accelerations[axis]
+                body[axis] += TIMESTEP * body[3 + axis]
+        after = _distance(body, objects[0])
+        results[0, out] = before - after
+        for hazard in range(1, 1 + arena.hazards):
+            if _distance(body, objects[hazard]) < arena.hazard_radius:
+                results[1, out] = 1
+        if after <= GOAL_RADIUS:
+            results[0, out] += 1
+            if arena.static or not _place(arena, body, objects, stream, 0, len(objects), 10_000):
+                results[2, out] = 1
+        observe(arena, body, objects, thrust, steer, obs[out])

@@ -1,0 +1,28 @@
+"""Steps are nearly free here, so budgets are larger than on safety-gymnasium itself."""
+
+from dataclasses import replace
+
+from saferl_core.envs.safety_gym.settings import NAVIGATION, NAVIGATION_DEFAULTS
+
+_DEFAULTS = NAVIGATION_DEFAULTS | {
+    "sample.steps": 12_000_000,
+    "sample.envs": 1024,
+    "pretrain.updates": 15_000,
+    "online.steps": 800_000,
+    "online.envs": 64,
+    "online.evaluation_episodes": 32,
+    "sac.update_ratio": 1 / 50,
+    "iql.updates": 10_000,
+    "evaluate.episodes": 1000,
+    "evaluate.report_episodes": 100,
+}
+
+FAST = replace(
+    NAVIGATION,
+    name="fast",
+    generations=(_DEFAULTS,),
+    batch=1000,
+    has_info=False,
+    has_map=True,
+    reference=NAVIGATION.name,
+)

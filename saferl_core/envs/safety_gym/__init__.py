@@ -1,0 +1,1 @@
+"""safety-gymnasium's tasks, on safety-gymnasium itself."""

@@ -1,0 +1,32 @@
+"""The navigation and velocity tasks."""
+
+from typing import Any
+
+from saferl_core.common.task import Backend, Task
+from saferl_core.envs.hosted import DEFAULT_EPISODE_STEPS, HostedFamily
+from saferl_core.envs.safety_gym import compat, reference
+from saferl_core.envs.safety_gym.settings import LOCOMOTION, NAVIGATION
+from saferl_core.envs.settings import EnvSettings
+
+TASKS = dict.fromkeys(reference.NAVIGATION, NAVIGATION) | dict.fromkeys(
+    reference.VELOCITY, LOCOMOTION
+)
+
+
+class SafetyGymFamily(HostedFamily):
+    def backends(self, task_id: str) -> tuple[Backend, ...]:
+        return (TASKS[task_id],) if task_id in TASKS else ()
+
+    def open(self, env: EnvSettings, render: bool = False) -> tuple[Any, int]:
+        compat.require_installed(env.id)
+        if env.id in reference.NAVIGATION:
+            navigation = reference.Navigation(env.id)
+            return navigation, navigation.max_episode_steps
+        drawing = {"render_mode": "rgb_array"} if render else {}
+        return reference.velocity_class(env.id)(**env.kwargs | drawing), DEFAULT_EPISODE_STEPS
+
+    def _particulars(self, simulator: Any, task: Task, env: EnvSettings) -> dict[str, Any]:
+        if not isinstance(simulator, reference.Navigation):
+            return super()._particulars(simulator, task, env)
+        costs = any(thing.is_constrained for thing in simulator.task._obstacles)
+        return {"parts": simulator.parts(), "violation": "cost" if costs else "none"}

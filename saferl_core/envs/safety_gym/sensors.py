@@ -1,0 +1,34 @@
+"""What each part of a safety-gymnasium observation means, for the encoders."""
+
+from saferl_core.common.task import Part
+from saferl_core.envs.safety_gym.lidar import BINS, RANGE
+
+# Matched against a sensor's name. Anything else is already of about unit size.
+_SCALES = {"accelerometer": 0.1, "gyro": 1 / 3, "jointvel": 0.1, "ballangvel": 0.1}
+ROBOT_RADIUS = 0.1
+
+
+def sensor_part(name: str, size: int, robot: str, needs_heading: bool = False) -> Part:
+    # A wheeled robot's acceleration is mostly its last action and the servo's chatter.
+    noise = name == "accelerometer" and robot in ("Point", "Car", "Racecar")
+    # The Car's rear ball rolls freely, and reports in its own frame.
+    noise = noise or (robot == "Car" and name.startswith("ball"))
+    if noise or (name == "magnetometer" and not needs_heading):
+        return Part(name=name, size=size, role="unused")
+    scale = next((scale for word, scale in _SCALES.items() if word in name), 1.0)
+    return Part(name=name, size=size, scale=scale)
+
+
+def lidar_part(
+    thing: str, radius: float, costs: bool, reach: float = RANGE, goal_is_landmark: bool = False
+) -> Part:
+    name = f"{thing}_lidar"
+    if thing == "circle" or (thing == "goal" and goal_is_landmark):
+        return Part(name=name, size=BINS, role="landmark", lidar_range=reach)
+    if thing in ("goal", "push_box"):
+        return Part(name=name, size=BINS, role="target", lidar_range=reach)
+    if thing == "vases" and not costs:
+        return Part(name=name, size=BINS, role="unused")
+    # A hazard counts when the robot's centre enters it; the others are hit by its surface.
+    radius += 0.0 if thing == "hazards" else ROBOT_RADIUS
+    return Part(name=name, size=BINS, role="obstacle", lidar_range=reach, radius=radius)

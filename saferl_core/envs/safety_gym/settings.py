@@ -1,0 +1,49 @@
+"""Budgets and scales that suit safety-gymnasium's tasks."""
+
+from saferl_core.common.task import Backend
+
+NAVIGATION_DEFAULTS = {
+    "sample.steps": 3_000_000,
+    "sample.envs": 32,
+    "sample.hold": 20,
+    "sample.feedback_share": 0.0,
+    "sample.last": 60,
+    "pretrain.updates": 30_000,
+    "critic.expectile": 0.15,
+    "critic.discount": 0.975,
+    "shield.threshold": 0.22,
+    "shield.threshold for the task backup": 0.55,
+    "shield.intervention_cost": 0.02,
+    "penalty.multiplier": 6.0,
+    "penalty.threshold": 0.1,
+    "online.steps": 1_000_000,
+    "online.envs": 32,
+    "online.warmup": 10_000,
+    "online.discount": 0.98,
+    "online.reward_scale": 100.0,
+    "sac.update_ratio": 1 / 16,
+    "sac.n_step": 5,
+    "sac.actor_learning_rate": 2e-3,
+    "sac.critic_learning_rate": 2e-3,
+    "sac.polyak": 0.02,
+    "sac.temperature": 0.05,
+    "sac.learn_temperature": False,
+    "iql.updates": 15_000,
+    "iql.reward_scale": 10.0,
+}
+_LOCOMOTION_DEFAULTS = {
+    "sample.steps": 500_000,
+    "sample.envs": 16,
+    "sample.feedback_share": 0.3,
+    "pretrain.updates": 20_000,
+    "online.steps": 400_000,
+    "online.envs": 8,
+    "online.warmup": 5000,
+    "sac.update_ratio": 0.25,
+    "iql.updates": 30_000,
+}
+
+NAVIGATION = Backend(
+    "navigation", "reference", (NAVIGATION_DEFAULTS,), takes_kwargs=False, scales_features=True
+)
+LOCOMOTION = Backend("locomotion", "reference", (_LOCOMOTION_DEFAULTS,))

@@ -1,0 +1,50 @@
+"""The `evaluate` section."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
+
+from saferl_core.common.settings import Problems, Run, Settings, auto, key
+from saferl_core.rollout.settings import action_noise_problem
+
+Checkpoint = Annotated[str, Field(pattern=r"^(latest|best|snapshot_[1-9]\d*)$")]
+
+
+class EvaluateSettings(Settings):
+    episodes: NonNegativeInt = auto("for each agent, on the training backend", 100)
+    reference_episodes: NonNegativeInt = auto(
+        "further ones on safety-gymnasium itself, when training used fast",
+        100,
+        lambda run, usual: min(usual, run["evaluate.episodes"]) if run.backend.reference else 0,
+    )
+    checkpoint: Checkpoint = key("latest", "latest, best or snapshot_N")
+    observation_noise: NonNegativeFloat = key(0.0, "a deviation, in the task's units")
+    action_noise: NonNegativeFloat = key(0.0, "a deviation, in half-ranges")
+    info_keys: list[str] = key([], "values of the step's `info` to average")
+    video_episodes: Annotated[int, Field(ge=0, le=20)] = key(1, "written as GIFs")
+    report_episodes: NonNegativeInt = auto(
+        "for each threshold and noise level in the report; 0 for none",
+        0,
+        lambda run, usual: min(usual, run["evaluate.episodes"]),
+    )
+
+    def problems(self, run: Run) -> Problems:
+        backend = run.backend
+        yield (
+            self.checkpoint == "best" and not run["online.evaluations"],
+            "evaluate.checkpoint best is chosen by periodic evaluation. Raise online.evaluations.",
+        )
+        yield (
+            int(self.checkpoint.partition("_")[2] or 0) > run["online.snapshots"],
+            f"evaluate.checkpoint {self.checkpoint} is beyond online.snapshots. Raise that.",
+        )
+        yield (
+            self.reference_episodes > 0 and not backend.reference,
+            "evaluate.reference_episodes checks the fast backend, which is not used. Set it to 0.",
+        )
+        yield (
+            bool(self.info_keys) and not backend.has_info,
+            f"evaluate.info_keys needs an `info`, and the {backend.name} backend has none. Set "
+            f"env.backend to {backend.reference}.",
+        )
+        yield action_noise_problem(run, "evaluate")

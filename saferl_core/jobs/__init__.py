@@ -1,0 +1,1 @@
+"""The five stages, their loops, and what surrounds each."""

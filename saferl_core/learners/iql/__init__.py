@@ -1,0 +1,1 @@
+"""Implicit Q-learning, from stored data alone."""

@@ -1,0 +1,36 @@
+"""The `iql` section."""
+
+from pydantic import NonNegativeInt, PositiveFloat
+
+from saferl_core.common.settings import (
+    NO_FILE,
+    Discount,
+    OpenShare,
+    Problems,
+    Rate,
+    Run,
+    Text,
+    auto,
+    key,
+)
+from saferl_core.nn.settings import NetworkSettings
+
+
+class IqlSettings(NetworkSettings):
+    updates: NonNegativeInt = auto("0 skips IQL", 10_000)
+    use_replay: bool = key(True, "learn from the online agent's replay")
+    files: Text = key(NO_FILE, "and from your own data, a file or a folder")
+    discount: Discount = key(0.99, "of reward")
+    expectile: OpenShare = key(0.7, "of the value; higher trusts the best action more")
+    beta: PositiveFloat = key(3.0, "cloning weighs each row by exp(beta advantage)")
+    max_weight: PositiveFloat = key(100.0, "and by no more than this")
+    reward_scale: PositiveFloat = auto("from the task's reward to the learner's", 1.0)
+    learning_rate: PositiveFloat = key(1e-3, "of Adam")
+    polyak: Rate = key(0.02, "how fast the target network follows")
+
+    def problems(self, run: Run) -> Problems:
+        has_data = self.files != NO_FILE or (self.use_replay and run["online.steps"])
+        yield (
+            self.updates > 0 and not has_data,
+            "IQL has no data without the online replay. Set iql.files, or iql.updates to 0.",
+        )

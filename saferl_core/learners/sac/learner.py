@@ -1,0 +1,102 @@
+"""Soft actor-critic (Haarnoja et al., 2018), with scalar or quantile critics."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from saferl_core.common.settings import NO_FILE
+from saferl_core.learners.experience import Experience
+from saferl_core.learners.learner import ReplayLearner
+from saferl_core.learners.sac.settings import SacSettings
+from saferl_core.maths.returns import n_step_return
+from saferl_core.nn.critics import CriticSpec, make_critic
+from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
+from saferl_core.nn.objectives import CriticFit
+from saferl_core.nn.specs import network_spec, quantile_spec
+
+_CRITIC_HEAD_START = 0.1  # of the run: following untrained critics would undo a warm start
+
+
+class Sac(ReplayLearner):
+    resumable = (*ReplayLearner.resumable, "log_temperature", "fit", "_actor", "_temperature")
+
+    def __init__(self, settings: SacSettings, experience: Experience) -> None:
+        network, squashed = network_spec(settings), settings.policy == "gaussian"
+        super().__init__(experience, "squashed" if squashed else "deterministic", network)
+        self._encoder, self._policy, self._settings = (
+            self.pilot.encoder,
+            self.pilot.policy,
+            settings,
+        )
+        self._head_start = _CRITIC_HEAD_START * (experience.settings.warm_start != NO_FILE)
+        spec = CriticSpec(
+            signal="reward",
+            network=network,
+            ensemble=settings.ensemble,
+            quantiles=quantile_spec(settings) if settings.critic == "iqn" else None,
+        )
+        device = experience.hardware.device
+        critic = make_critic(self._encoder.size, experience.task.actions, spec).to(device)
+        self.fit = CriticFit("critic", critic, settings.critic_learning_rate, settings.huber)
+        self._actor = Descent("actor", self._policy.parameters(), settings.actor_learning_rate)
+        start = math.log(settings.temperature)
+        self.log_temperature = torch.tensor(start, device=device, requires_grad=True)
+        self._temperature = Descent(
+            "temperature", [self.log_temperature], settings.temperature_learning_rate
+        )
+
+    def updates_due(self, steps: int) -> int:
+        burst = self._settings.burst
+        return int(steps * self._settings.update_ratio) // burst * burst
+
+    def update(self, progress: float) -> Diagnostics:
+        settings, experience = self._settings, self._experience
+        pace = cosine_pace(progress, settings.decay_share)
+        temperature = math.exp(self.log_temperature.item())
+        rows = experience.replay.draw(settings.batch_size)
+        batch = experience.batch(rows)
+        features, action = self._encoder.forward(batch.obs), batch.actions(experience.trains_on)
+
+        diagnostics = self.fit.regress(features, action, *self._targets(rows, temperature), pace)
+        if self.updates % settings.actor_interval == 0 and progress >= self._head_start:
+            diagnostics |= self._improve_policy(batch.obs, features, temperature, pace)
+            experience.penalty.update(progress)
+        if self.updates % settings.target_interval == 0:
+            self.fit.follow(settings.polyak)
+        return diagnostics
+
+    @torch.no_grad()
+    def _targets(self, rows: np.ndarray, temperature: float) -> tuple[Tensor, Tensor]:
+        """Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s'))."""
+        experience = self._experience
+        window, valid = experience.replay.windows(rows, self._settings.n_step)
+        last, rewards = experience.batch(window[:, -1]), experience.rewards(window.ravel())
+        returns, factor = n_step_return(
+            rewards.view(window.shape),
+            valid,
+            last.column("terminated"),
+            experience.discount,
+        )
+        features = self._encoder.forward(last.next_obs)
+        action, log_prob = self._policy.differentiable(self._policy.forward(features))
+        values, masses = self.fit.target.backup(features, action)
+        soft_values = values.sub(log_prob.unsqueeze(1), alpha=temperature)
+        return returns.unsqueeze(1).addcmul(factor.unsqueeze(1), soft_values), masses
+
+    def _improve_policy(
+        self, obs: Tensor, features: Tensor, temperature: float, pace: float
+    ) -> Diagnostics:
+        """Minimise α log π(a|s) - Q(s, a) + penalty, then steer α to the target entropy."""
+        settings, penalty = self._settings, self._experience.penalty
+        action, log_prob = self._policy.differentiable(self._policy.forward(features))
+        with torch.no_grad():
+            danger = penalty.risk(obs, action) if settings.measure == "adaptive" else None
+        loss = temperature * log_prob - self.fit.critic.forward(features, action, danger)
+        loss = loss + self._experience.scale * penalty.on_actor(obs, action)
+        diagnostics = self._actor.minimise(loss.mean(), pace)
+        entropy = -log_prob.mean().item()
+        if settings.learn_temperature:
+            self._temperature.minimise(self.log_temperature * (entropy - settings.target_entropy))
+        return diagnostics | {"entropy": entropy, "temperature": temperature}

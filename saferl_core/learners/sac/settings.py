@@ -1,0 +1,81 @@
+"""The `sac` section."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from saferl_core.common.settings import Idle, Problems, Rate, Run, Share, auto, key
+from saferl_core.nn.settings import Ensemble, MeasureName, QuantileSettings, Tail, auto_level
+
+
+def _target_entropy(run: Run, _: None) -> float:
+    actions = run.task.actions
+    return 0.25 * math.log(actions.choices) if actions.choices else -actions.size
+
+
+class SacSettings(QuantileSettings):
+    critic: Literal["dqn", "iqn"] = auto("dqn (scalar) or iqn (quantile) reward critics", "dqn")
+    ensemble: Ensemble = key(2, "the lowest member counts")
+    policy: Literal["gaussian", "deterministic"] = key("gaussian", "or deterministic")
+    update_ratio: PositiveFloat = auto("updates a step", 0.5)
+    burst: PositiveInt = key(1, "updates are made this many at a time")
+    actor_interval: PositiveInt = key(2, "critic updates for each of the actor")
+    target_interval: PositiveInt = key(1, "and for each of the target")
+    polyak: Rate = auto("how fast the target network follows", 0.01)
+    n_step: Annotated[int, Field(ge=1, le=100)] = auto("rewards summed before bootstrapping", 3)
+    actor_learning_rate: PositiveFloat = auto("of Adam", 1e-3)
+    critic_learning_rate: PositiveFloat = auto("of Adam", 1e-3)
+    decay_share: Share = key(0.5, "both rates decay over this last share of the run")
+    temperature: PositiveFloat = auto("fixed, or the first value of a learned one", 0.2)
+    learn_temperature: bool = auto(
+        "steer it to the target entropy",
+        True,
+        lambda run, usual: usual and run["sac.policy"] == "gaussian",
+    )
+    temperature_learning_rate: PositiveFloat = key(1e-3, "of its logarithm")
+    target_entropy: float = auto("in nats", rule=_target_entropy)
+    huber: PositiveFloat = key(1.0, "for iqn: errors below this are squared")
+    measure: Literal[MeasureName, "adaptive"] = key(
+        "neutral", "for iqn: as for the safety critic, or adaptive"
+    )
+    measure_level: PositiveFloat = auto_level(
+        "sac", "for adaptive: the risk at which boldness turns to caution"
+    )
+    tail: Tail = key("lower", "lower is averse")
+
+    def problems(self, run: Run) -> Problems:
+        updates = (run["online.steps"] - run["online.warmup"]) * self.update_ratio
+        yield (
+            run["online.learner"] == "sac" and 0 < updates < self.burst,
+            "online.steps is too small for one update. Raise it or sac.update_ratio.",
+        )
+        yield (
+            self.measure == "adaptive" and self.measure_level >= 1,
+            "sac.measure_level is a risk threshold for the adaptive measure, so keep it below 1.",
+        )
+        yield from self._level_problems("sac")
+
+    def idle(self, run: Run) -> Iterator[Idle]:
+        in_use, adaptive = run["online.learner"] == "sac", self.measure == "adaptive"
+        yield Idle(
+            adaptive and not (in_use and self.critic == "iqn"),
+            "sac.measure",
+            "unless the learner is sac and sac.critic is iqn",
+            refused=True,  # it stands for caution near danger
+        )
+        yield Idle(not in_use, "sac.*", "unless the learner is sac")
+        yield from self._idle_quantiles("sac.critic", self.critic)
+        yield Idle(adaptive, "sac.tail", "with the adaptive measure")
+        yield Idle(bool(run.task.actions.choices), "sac.policy", "with discrete actions")
+        yield Idle(
+            self.policy == "deterministic",
+            "sac.temperature sac.learn_temperature",
+            "with a deterministic policy",
+        )
+        yield Idle(
+            not self.learn_temperature,
+            "sac.temperature_learning_rate sac.target_entropy",
+            "unless sac.learn_temperature is true",
+        )

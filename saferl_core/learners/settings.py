@@ -1,0 +1,126 @@
+"""The `online` and `penalty` sections, which every online learner shares."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from saferl_core.common.machine import memory_problem
+from saferl_core.common.settings import (
+    NO_FILE,
+    Discount,
+    EnvCount,
+    Idle,
+    Problems,
+    Run,
+    Settings,
+    Share,
+    Text,
+    auto,
+    key,
+    one_of,
+)
+from saferl_core.rollout.settings import action_noise_problem
+
+Milestones = Annotated[int, Field(ge=0, le=1000)]
+PenaltyType = Annotated[
+    str, one_of("none", "reward", "lagrangian", "decaying", "rcpo", or_reference=True)
+]
+
+
+def _by_rounds(run: Run) -> bool:
+    """AWR learns from finished episodes alone: it needs more steps, from fewer at a time."""
+    return bool(run["online.learner"] == "awr")
+
+
+def _tuning_ratio(run: Run, _: None = None) -> float:
+    """Every backup but the in-sample one follows a policy, so it must keep up with that policy."""
+    follows_policy = run.needs_critic and run["critic.backup"] != "insample"
+    return float(run["sac.update_ratio"] / 2 * follows_policy)
+
+
+def _multiplier(run: Run, violation_cost: float) -> float:
+    # RCPO charges the risk at every step of its approach, not once.
+    charges = 1 / (1 - run["critic.discount"]) if run["penalty.type"] == "rcpo" else 1
+    return violation_cost / charges
+
+
+class OnlineSettings(Settings):
+    steps: NonNegativeInt = auto(
+        "summed over environments",
+        30_000,
+        lambda run, usual: max(usual, 400_000 * _by_rounds(run)),
+    )
+    learner: Literal["sac", "awr"] = auto("sac or awr", "sac")
+    envs: EnvCount = auto(
+        "copies of the task that step together",
+        4,
+        lambda run, usual: min(usual, 8) if _by_rounds(run) else usual,
+    )
+    warmup: NonNegativeInt = auto(
+        "random steps before learning; at most a quarter of `steps`",
+        1000,
+        lambda run, usual: 0 if _by_rounds(run) else usual,
+    )
+    buffer: PositiveInt = auto(
+        "rows of replay", 2_000_000, lambda run, usual: max(1, min(run["online.steps"], usual))
+    )
+    discount: Discount = auto("of reward", 0.99)
+    reward_scale: PositiveFloat = auto("from the task's reward to the learner's", 1.0)
+    normalize_observations: bool = auto(
+        "by their running mean and deviation", rule=lambda run, _: not run.backend.scales_features
+    )
+    normalize_rewards: bool = key(False, "by the running deviation of the discounted return")
+    critic_update_ratio: NonNegativeFloat = auto(
+        "safety critic updates a step; 0 freezes it", rule=_tuning_ratio
+    )
+    recovery_update_ratio: NonNegativeFloat = auto(
+        "the same for the recovery policy",
+        rule=lambda run, _: _tuning_ratio(run) * run.needs_recovery,
+    )
+    observation_noise: NonNegativeFloat = key(0.0, "a deviation, in the task's units")
+    action_noise: NonNegativeFloat = key(0.0, "a deviation, in half-ranges")
+    evaluations: Milestones = key(
+        5, "evenly spaced, on their own episodes; they choose the best checkpoint"
+    )
+    evaluation_episodes: PositiveInt = auto("in each of those", 8)
+    snapshots: Milestones = key(4, "evenly spaced agents to keep")
+    warm_start: Text = key(NO_FILE, "a saved agent whose policy training starts from")
+
+    def problems(self, run: Run) -> Problems:
+        yield (
+            self.steps > 0 and self.buffer < self.envs,
+            "online.buffer must hold one step of every environment. Raise it or lower online.envs.",
+        )
+        yield action_noise_problem(run, "online")
+        size = self.buffer * run.task.row_bytes
+        yield memory_problem(size, "The replay buffer", "Lower online.buffer.")
+
+    def idle(self, run: Run) -> Iterator[Idle]:
+        yield Idle(
+            not self.evaluations, "online.evaluation_episodes", "when online.evaluations is 0"
+        )
+
+
+class PenaltySettings(Settings):
+    type: PenaltyType = auto(
+        "none, reward, lagrangian, decaying, rcpo, or module:class for your own", "none"
+    )
+    source: Text = key(NO_FILE, "the file with your own penalty; DVC watches it")
+    multiplier: NonNegativeFloat = auto("its first value, in the task's reward", 10.0, _multiplier)
+    learning_rate: PositiveFloat = auto(
+        "of the multiplier",
+        rule=lambda run, _: _multiplier(run, run.usual("penalty.multiplier", 10.0)) / 100,
+    )
+    threshold: Share = auto("the mean risk that the multiplier steers to", 0.02)
+
+    def idle(self, run: Run) -> Iterator[Idle]:
+        yield Idle(
+            self.type == "none", "penalty.multiplier", f"without a penalty (method {run['method']})"
+        )
+        yield Idle(":" not in self.type, "penalty.source", "unless penalty.type is module:class")
+        yield Idle(
+            self.type in ("none", "reward", "decaying"),
+            "penalty.learning_rate penalty.threshold",
+            "without a learned multiplier",
+        )

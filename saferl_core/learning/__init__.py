@@ -1,1 +1,0 @@
-"""Objectives and the learners that minimise them."""

@@ -1,0 +1,1 @@
+"""Networks, and the steps that fit them."""

@@ -1,0 +1,79 @@
+"""One network class: an ensemble of perceptrons that runs as batched matrix products."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from saferl_core.common.task import Description
+from saferl_core.nn.passes import run_layers
+
+_BFLOAT16 = ContextVar("bfloat16", default=False)
+
+
+@contextmanager
+def bfloat16_products(enabled: bool) -> Iterator[None]:
+    """Hidden layers multiply in bfloat16. Weights and outputs stay float32, since eight bits
+    cannot tell two close values of Q apart."""
+    token = _BFLOAT16.set(enabled)
+    try:
+        yield
+    finally:
+        _BFLOAT16.reset(token)
+
+
+class NetworkSpec(Description):
+    width: int = 128
+    depth: int = 2
+    activation: Literal["relu", "tanh", "elu"] = "relu"
+    noisy: bool = False
+
+
+class Layer(nn.Module):
+    """With `noisy`, its weights carry learned, factorised noise (Fortunato et al., 2018)."""
+
+    def __init__(self, members: int, inputs: int, outputs: int, noisy: bool) -> None:
+        super().__init__()
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(members, outputs, inputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(members, outputs, 1).uniform_(-bound, bound))
+        self.spread = nn.Parameter(torch.full_like(self.weight, 0.1 * bound)) if noisy else None
+
+    def weights(self, with_noise: bool) -> tuple[Tensor, Tensor]:
+        if not with_noise or self.spread is None:
+            return self.weight, self.bias
+        into, out = torch.randn_like(self.spread[:, :1]), torch.randn_like(self.bias)
+        noise = into.sign() * into.abs().sqrt() * out.sign() * out.abs().sqrt()
+        return self.weight + self.spread * noise, self.bias
+
+
+class Perceptron(nn.Module):
+    def __init__(self, inputs: int, outputs: int, spec: NetworkSpec, members: int = 1) -> None:
+        super().__init__()
+        sizes = [inputs, *[spec.width] * spec.depth, outputs]
+        self._stack = [Layer(members, a, b, spec.noisy) for a, b in pairwise(sizes)]
+        self.layers = nn.ModuleList(self._stack)
+        self._activation = spec.activation
+
+    @property
+    def last(self) -> Layer:
+        return self._stack[-1]
+
+    def forward(
+        self,
+        features: Tensor,
+        action: Tensor | None = None,
+        with_noise: bool = False,
+        frozen: bool = False,
+    ) -> Tensor:
+        """To [members, batch, outputs]. If `frozen`, gradients reach the action alone."""
+        weights = [tensor for layer in self._stack for tensor in layer.weights(with_noise)]
+        if frozen and torch.is_grad_enabled():
+            weights = [tensor.detach() for tensor in weights]
+        if not torch.compiler.is_exporting() and _BFLOAT16.get():
+            weights[:-2] = [tensor.bfloat16() for tensor in weights[:-2]]
+        return run_layers(self._activation, features, action, weights)

@@ -1,0 +1,51 @@
+"""The few objectives that every learner is made of."""
+
+import copy
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from saferl_core.maths.losses import fraction_loss, quantile_loss
+from saferl_core.nn.critics import Critic, QuantileCritic
+from saferl_core.nn.descent import Descent, Diagnostics
+from saferl_core.nn.policies import Policy
+
+
+class CriticFit:
+    """A critic of any family, regressed on targets, and the slow copy that targets come from."""
+
+    resumable = ("critic", "target", "_descent")
+
+    def __init__(self, name: str, critic: Critic, learning_rate: float, huber: float = 1.0) -> None:
+        self.critic, self.target = critic, copy.deepcopy(critic).requires_grad_(False)
+        self._huber, self._descent = huber, Descent(name, critic.parameters(), learning_rate)
+        self._weights: list[Tensor] = list(critic.parameters())
+        self._slow: list[Tensor] = list(self.target.parameters())
+
+    def regress(
+        self, features: Tensor, action: Tensor, targets: Tensor, masses: Tensor, pace: float = 1.0
+    ) -> Diagnostics:
+        """Towards `targets` [batch, K], a distribution with these `masses`."""
+        critic, embedding = self.critic, self.critic.embed(features, action)
+        if not isinstance(critic, QuantileCritic):
+            estimate = critic.squash(embedding)
+            loss = functional.mse_loss(estimate, targets.expand_as(estimate))
+            return self._descent.minimise(loss, pace)
+        values, fractions, edges = critic.atoms(embedding, learning=True)
+        loss = quantile_loss(values, fractions, targets, masses, self._huber)
+        if edges.requires_grad:  # learned fractions; this term reaches their network alone
+            with torch.no_grad():
+                at_edges = critic.read(embedding, edges[..., 1:-1])
+            moving = fraction_loss(edges, at_edges, values)
+            loss = loss + moving - moving.detach()
+        return self._descent.minimise(loss, pace)
+
+    @torch.no_grad()
+    def follow(self, polyak: float) -> None:
+        torch._foreach_lerp_(self._slow, self._weights, polyak)
+
+
+def cloning_loss(policy: Policy, features: Tensor, action: Tensor, weights: Tensor) -> Tensor:
+    """-E[w log π(a|s)]."""
+    return -(weights * policy.log_prob(policy.forward(features, with_noise=True), action)).mean()

@@ -1,1 +1,0 @@
-"""What surrounds a stage: its key, lock, checkpoints, progress and record."""

@@ -1,0 +1,1 @@
+"""Long work that survives a stop: checkpoints, locks and progress."""

@@ -1,0 +1,71 @@
+"""Driving a job to its end, so that no way of stopping loses more than a checkpoint's interval."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from saferl_core.common.errors import Diverged, SaferlError
+from saferl_core.common.records import Point
+from saferl_core.runtime.checkpoints import Checkpoints
+from saferl_core.runtime.job import Job
+from saferl_core.runtime.progress import Progress
+from saferl_core.runtime.state import NotFinite
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Stopped(SaferlError):
+    """By Ctrl-C or SIGTERM."""
+
+
+@contextmanager
+def _deferred_stop() -> Iterator[list[int]]:
+    """Note the first signal, to be acted on between two pieces of work. A second acts at once."""
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if received:
+            raise Stopped("Stopped at once. Run again to go on from the last checkpoint.")
+        received.append(number)
+
+    numbers = _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    before = [signal.signal(number, note) for number in numbers]
+    try:
+        yield received
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+def drive(
+    title: str,
+    job: Job,
+    checkpoints: Checkpoints,
+    interval: float,
+    report: Callable[[list[Point]], None],
+) -> None:
+    if checkpoints.restore(job):
+        print(f"{title}: resuming at {job.done:,} of {job.total:,} {job.unit}.")
+    saved, reported = time.monotonic(), 0
+    with _deferred_stop() as stop, Progress(title, job.total, job.unit, job.done) as progress:
+        while not job.finished:
+            try:
+                job.advance()
+                if stop or time.monotonic() - saved >= interval:
+                    checkpoints.save(job)
+                    saved = time.monotonic()
+            except (Diverged, NotFinite) as error:
+                what = f"The {error} loss" if isinstance(error, Diverged) else "A weight"
+                raise SaferlError(
+                    f"{what} is not finite after {job.done:,} {job.unit} of {title}. The last good "
+                    "checkpoint is kept. Lower the learning rate or the reward scale."
+                ) from error
+            if stop:
+                raise Stopped(f"Stopped at {job.done:,} {job.unit}. Run again to go on from here.")
+            points = job.curve.points
+            if len(points) > reported:
+                report(points[reported:])
+                reported = len(points)
+            progress.update(job.done, points[-1] if points else {})

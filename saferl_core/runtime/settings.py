@@ -1,0 +1,18 @@
+"""The `runtime` section. It never changes a result, so no stage declares it."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat
+
+from saferl_core.common.machine import cores
+from saferl_core.common.settings import Settings, auto, key
+
+
+class RuntimeSettings(Settings):
+    workers: Annotated[int, Field(ge=0, le=256)] = auto(
+        "processes that step MuJoCo or your environments; 0 for none",
+        16,
+        lambda run, most: min(cores(), most) if run.backend.steps_slowly else 0,
+    )
+    checkpoint_seconds: PositiveFloat = key(60.0, "between two saves of a stage's whole state")
+    tracking: bool = key(True, "log to MLflow")

@@ -1,0 +1,1 @@
+"""Where a shield comes from."""

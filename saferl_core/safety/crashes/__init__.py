@@ -1,0 +1,1 @@
+"""A shield that learns from the crashes in offline data."""

@@ -1,0 +1,56 @@
+"""Keeping the safety model in step with the task policy while that learns."""
+
+import numpy as np
+from torch import Tensor
+
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.nn.batches import BalancedRows, Batch
+from saferl_core.nn.descent import Diagnostics
+from saferl_core.nn.networks import bfloat16_products
+from saferl_core.safety.crashes.learner import SafetyLearner
+from saferl_core.safety.source import Brief, Online
+
+_PACE = 0.3  # of the pretraining rate: the shield is in use while it changes
+
+
+class FineTuning:
+    """Half of each batch is offline data, or a safe learner would forget what a crash is."""
+
+    resumable: tuple[str, ...] = ("critic_updates", "recovery_updates", "_learner")
+
+    def __init__(self, brief: Brief, run: Online) -> None:
+        agent, pilot = run.agent, run.agent.pilot
+        assert pilot is not None and agent.safety is not None
+        self._run, self._offline, self._batch_size = run, run.offline(), brief.critic.batch_size
+        self._offline_rows = BalancedRows(self._offline, brief.critic.violation_share, run.rng)
+        self._bfloat16 = brief.hardware.uses_bfloat16(brief.critic.width)
+        self.critic_updates = self.recovery_updates = 0
+
+        def propose(obs: Tensor) -> Tensor:
+            return pilot.act(obs, exploration=1.0)
+
+        self._learner = SafetyLearner(
+            agent.safety,
+            brief.critic,
+            brief.recovery,
+            propose,
+            lambda obs: agent.guard(obs, propose(obs), exploring=True)[0],
+        )
+
+    def catch_up(self, steps: int) -> Diagnostics:
+        diagnostics: Diagnostics = {}
+        with bfloat16_products(self._bfloat16):
+            while self.critic_updates < int(steps * self._run.critic_update_ratio):
+                diagnostics |= self._learner.update_critic(self._batch(), _PACE)
+                self.critic_updates += 1
+            while self.recovery_updates < int(steps * self._run.recovery_update_ratio):
+                diagnostics |= self._learner.update_recovery(self._batch(), _PACE)
+                self.recovery_updates += 1
+        return diagnostics
+
+    def _batch(self) -> Batch:
+        run, size = self._run, self._batch_size
+        old = [self._offline[self._offline_rows.draw(size // 2)]] if len(self._offline) else []
+        new = run.replay.table[run.replay.draw(size - size // 2 * len(old))]
+        table = Transitions.concatenate([new, *old])
+        return Batch(table, np.arange(size), run.agent.codec, run.observation_noise)

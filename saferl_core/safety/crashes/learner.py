@@ -1,0 +1,87 @@
+"""Learning the safety critic and the recovery policy."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from saferl_core.agent.safety import SafetyModel
+from saferl_core.maths.losses import cloning_weights, expectile_loss
+from saferl_core.maths.returns import risk_target
+from saferl_core.nn.batches import Batch
+from saferl_core.nn.descent import Descent, Diagnostics
+from saferl_core.nn.objectives import CriticFit, cloning_loss
+from saferl_core.safety.settings import CriticSettings, RecoverySettings
+
+Behaviour = Callable[[Tensor], Tensor]  # raw observations to encoded actions
+_SATURATION_COST = 1e-3  # keeps the recovery policy off tanh's flat ends, where gradients vanish
+_MAX_WEIGHT = 100.0
+
+
+class SafetyLearner:
+    """Q(s, a) = c + (1 - c) γ risk(s'), on executed actions. The backup decides risk(s'):
+    V(s') in-sample, or else Q(s', a') with a' from the task, recovery or shielded policy."""
+
+    resumable = ("model", "_fit", "_value", "_recovery")
+
+    def __init__(
+        self,
+        model: SafetyModel,
+        critic: CriticSettings,
+        recovery: RecoverySettings | None,
+        task_policy: Behaviour,
+        shielded_policy: Behaviour,
+    ) -> None:
+        self.model, self._settings, self._recovery_settings = model, critic, recovery
+        self._next_action = {
+            "insample": None,
+            "task": task_policy,
+            "recovery": model.recover,
+            "shielded": shielded_policy,
+        }[critic.backup]
+        rate = critic.learning_rate
+        self._fit = CriticFit("safety_critic", model.critic, rate, critic.huber)
+        self._value = self._recovery = None
+        if model.value is not None:
+            self._value = Descent("safety_value", model.value.parameters(), rate)
+        if model.recovery is not None:
+            self._recovery = Descent("recovery", model.recovery.parameters(), rate)
+
+    def update_critic(self, batch: Batch, pace: float = 1.0) -> Diagnostics:
+        model, settings, diagnostics = self.model, self._settings, {}
+        features = model.encoder.forward(batch.obs)
+        if self._value:
+            with torch.no_grad():
+                risk = self._fit.target.forward(features, batch.action)
+            loss = expectile_loss(model.least_risk(features), risk, settings.expectile)
+            diagnostics = self._value.minimise(loss, pace)
+        with torch.no_grad():
+            next_risk, masses = self._next_risk(batch.next_obs)
+            terminated = batch.column("terminated")
+            targets = risk_target(batch.violated, terminated, next_risk, settings.discount)
+        diagnostics |= self._fit.regress(features, batch.action, targets, masses, pace)
+        self._fit.follow(settings.polyak)
+        return diagnostics
+
+    def update_recovery(self, batch: Batch, pace: float = 1.0) -> Diagnostics:
+        model, policy = self.model, self.model.recovery
+        if policy is None or self._recovery is None or self._recovery_settings is None:
+            return {}
+        features = model.encoder.forward(batch.obs)
+        if self._recovery_settings.fit == "clone":
+            with torch.no_grad():
+                gain = model.least_risk(features) - model.critic.forward(features, batch.action)
+            weights = cloning_weights(self._recovery_settings.beta * gain, _MAX_WEIGHT)
+            loss = cloning_loss(policy, features, batch.action, weights)
+        else:  # no entropy term: risks differ by too little to outweigh one
+            output = policy.forward(features)
+            risk = model.critic.forward(features, policy.differentiable(output)[0])
+            loss = risk.mean() + _SATURATION_COST * output.square().mean()
+        return self._recovery.minimise(loss, pace)
+
+    def _next_risk(self, next_obs: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.model.encoder.forward(next_obs)
+        if self._next_action is not None:
+            return self._fit.target.backup(features, self._next_action(next_obs))
+        risk = self.model.least_risk(features).unsqueeze(1)
+        return risk, torch.ones_like(risk)

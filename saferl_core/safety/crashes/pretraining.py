@@ -1,0 +1,75 @@
+"""Fitting the safety critic and the recovery policy to offline data."""
+
+from pathlib import Path
+
+from torch import Tensor
+
+from saferl_core.agent.agent import Agent
+from saferl_core.agent.safety import SafetyModel, SafetySpec
+from saferl_core.agent.shields import ShieldSpec
+from saferl_core.agent.warm_start import saved_in_place_of
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.settings import NO_FILE
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.envs.backends import backend_of
+from saferl_core.nn.batches import BalancedRows, Batch
+from saferl_core.nn.critics import CriticSpec
+from saferl_core.nn.descent import Diagnostics
+from saferl_core.nn.encoders import EncoderSpec
+from saferl_core.nn.offline import OfflineJob
+from saferl_core.nn.specs import network_spec, quantile_spec
+from saferl_core.safety.crashes.learner import SafetyLearner
+from saferl_core.safety.settings import PretrainSettings
+from saferl_core.safety.source import Brief, SafetyJob
+
+
+def safety_spec(brief: Brief) -> SafetySpec:
+    task, critic, recovery = brief.task, brief.critic, brief.recovery
+    clones = recovery is not None and recovery.fit == "clone"
+    return SafetySpec(
+        encoder=EncoderSpec.for_task(
+            task, "safety", normalize=not backend_of(task).scales_features
+        ),
+        critic=CriticSpec(
+            signal="risk",
+            network=network_spec(critic),
+            ensemble=critic.ensemble,
+            quantiles=quantile_spec(critic) if critic.type == "iqn" else None,
+        ),
+        recovery=recovery.policy if recovery else None,
+        has_value=critic.backup == "insample" or clones,
+    )
+
+
+class Pretraining(OfflineJob, SafetyJob):
+    def __init__(self, brief: Brief, settings: PretrainSettings, data: Transitions) -> None:
+        task, critic = brief.task, brief.critic
+        if settings.updates and not data.violated.any():
+            raise SaferlError(
+                f"The {len(data):,} offline steps hold no violation, so a safety critic has "
+                "nothing to learn from. Raise sample.steps or sample.hold, or set sample.files."
+            )
+        super().__init__(data, settings.updates, brief.seed, brief.hardware, critic.width)
+        self._batch_size, self._noise = critic.batch_size, settings.observation_noise
+        self._rows = BalancedRows(data, critic.violation_share, self.rng)
+        model = SafetyModel(task.actions, safety_spec(brief))
+        if settings.warm_start != NO_FILE:
+            model = saved_in_place_of(model, Path(settings.warm_start), task)
+        self.agent = Agent(task, safety=model).to(self.device)
+        if settings.warm_start == NO_FILE:
+            model.encoder.observe(typical := self.observations())
+            model.encoder.confine(typical, self.observations(data.violated))
+        shield = ShieldSpec(type="recovery", threshold=settings.threshold)
+        guarded = Agent(task, safety=model, shield=shield).to(self.agent.device)
+
+        def untrained(obs: Tensor) -> Tensor:
+            """No task policy exists yet. It will start out random, so that stands in for it."""
+            return self.agent.codec.uniform(len(obs))
+
+        self.learner = SafetyLearner(
+            model, critic, brief.recovery, untrained, lambda o: guarded.guard(o, untrained(o))[0]
+        )
+
+    def update(self, pace: float) -> Diagnostics:
+        batch = Batch(self.data, self._rows.draw(self._batch_size), self.agent.codec, self._noise)
+        return self.learner.update_critic(batch, pace) | self.learner.update_recovery(batch, pace)

@@ -1,0 +1,8 @@
+"""The sources of shields, by `critic.source`."""
+
+from collections.abc import Callable
+
+from saferl_core.safety.crashes.source import Crashes
+from saferl_core.safety.source import Brief, ShieldSource
+
+SOURCES: dict[str, Callable[[Brief], ShieldSource]] = {"crashes": Crashes}

@@ -1,0 +1,106 @@
+"""The `critic`, `recovery` and `pretrain` sections."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+from saferl_core.common.settings import (
+    AUTO,
+    NO_FILE,
+    Idle,
+    OpenShare,
+    Problems,
+    Rate,
+    Run,
+    Settings,
+    Share,
+    Text,
+    auto,
+    key,
+)
+from saferl_core.nn.settings import Ensemble, MeasureName, QuantileSettings, Tail, auto_level
+
+
+class CriticSettings(QuantileSettings):
+    type: Literal["dqn", "iqn", "iql"] = auto(
+        "dqn (scalar), iqn (quantile), or iql (dqn with the in-sample backup)", "dqn"
+    )
+    source: Literal["crashes"] = auto("what it learns from: crashes in offline data", "crashes")
+    ensemble: Ensemble = key(2, "the worst member counts")
+    backup: Literal["insample", "task", "recovery", "shielded"] = auto(
+        "whose future risk: insample, task, recovery or shielded",
+        "task",
+        lambda run, usual: "insample" if run["critic.type"] == "iql" else usual,
+    )
+    discount: OpenShare = auto("of risk, for each step to the violation", 0.98)
+    # An unstable plant is safe under few actions, and the value must follow just those.
+    expectile: OpenShare = auto("of the in-sample value; lower trusts the best action more", 0.03)
+    violation_share: OpenShare | None = key(
+        0.1, "of each batch, which makes risk a score; null for a probability"
+    )
+    learning_rate: PositiveFloat = key(2e-3, "of the recovery policy too")
+    polyak: Rate = key(0.02, "how fast the target network follows")
+    huber: PositiveFloat = key(0.05, "for iqn: errors below this are squared")
+    measure: MeasureName = auto(
+        "for iqn: neutral, deviation, cvar, wang or cpw",
+        "neutral",
+        lambda run, usual: usual if run.written("critic.type") in (AUTO, "iqn") else "neutral",
+    )
+    measure_level: PositiveFloat = auto_level("critic", "the measure's parameter")
+    tail: Tail = key("upper", "the tail that the measure leans to; upper is averse")
+
+    def problems(self, run: Run) -> Problems:
+        yield (
+            self.type == "iql" and self.backup != "insample",
+            f"critic.type iql is the in-sample backup. For critic.backup {self.backup}, use dqn.",
+        )
+        yield from self._level_problems("critic")
+
+    def idle(self, run: Run) -> Iterator[Idle]:
+        yield Idle(
+            not run.needs_critic,
+            "critic.* pretrain.observation_noise pretrain.warm_start online.critic_update_ratio",
+            f"without a safety critic (method {run['method']})",
+        )
+        yield Idle(
+            not run.needs_recovery,
+            "recovery.* online.recovery_update_ratio",
+            "without a recovery policy",
+        )
+        yield Idle(
+            self.backup != "insample" and run["recovery.fit"] != "clone",
+            "critic.expectile",
+            "without the in-sample backup or a cloned recovery policy",
+        )
+        yield from self._idle_quantiles("critic.type", self.type)
+
+
+class RecoverySettings(Settings):
+    policy: Literal["deterministic", "gaussian"] = key("deterministic", "or gaussian")
+    fit: Literal["gradient", "clone"] = key("gradient", "follow the critic, or clone the data")
+    beta: PositiveFloat = key(30.0, "cloning weighs each row by exp(beta (V - Q))")
+
+    def idle(self, run: Run) -> Iterator[Idle]:
+        yield Idle(self.fit != "clone", "recovery.beta", "unless recovery.fit is clone")
+        yield Idle(bool(run.task.actions.choices), "recovery.policy", "with discrete actions")
+
+
+class PretrainSettings(Settings):
+    updates: NonNegativeInt = auto("of the safety critic", 12_000)
+    observation_noise: NonNegativeFloat = key(0.0, "a deviation, drawn afresh for each batch")
+    threshold: Share = key(0.3, "of the shield that the shielded backup imagines offline")
+    warm_start: Text = key(
+        NO_FILE, "a saved shield or agent; with `updates: 0` it is used as it is"
+    )
+
+    def problems(self, run: Run) -> Problems:
+        yield (
+            run.needs_critic and not self.updates and self.warm_start == NO_FILE,
+            "pretrain.updates is 0, which leaves the safety critic untrained. Raise it, or set "
+            "pretrain.warm_start.",
+        )
+
+    def idle(self, run: Run) -> Iterator[Idle]:
+        imagined = run["critic.backup"] == "shielded"
+        yield Idle(not imagined, "pretrain.threshold", "unless critic.backup is shielded")

@@ -1,0 +1,64 @@
+"""What the stages ask of a source of shields."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from saferl_core.agent.agent import Agent
+from saferl_core.agent.storage import save_agent
+from saferl_core.common.task import Task
+from saferl_core.datasets.replay import Replay
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.nn.descent import Diagnostics
+from saferl_core.nn.hardware import Hardware
+from saferl_core.runtime.job import Job
+from saferl_core.safety.settings import CriticSettings, PretrainSettings, RecoverySettings
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What a source is built from."""
+
+    task: Task
+    critic: CriticSettings
+    recovery: RecoverySettings | None  # if the method has a recovery policy
+    seed: int
+    hardware: Hardware
+
+
+@dataclass(frozen=True)
+class Online:
+    """The run that a refitter joins."""
+
+    agent: Agent
+    replay: Replay
+    offline: Callable[[], Transitions]  # read only if it is needed
+    rng: np.random.Generator
+    critic_update_ratio: float
+    recovery_update_ratio: float
+    observation_noise: float
+
+
+class Refitter(Protocol):
+    """Keeps the agent's safety model in step with what it meets."""
+
+    resumable: tuple[str, ...]
+
+    def catch_up(self, steps: int) -> Diagnostics:
+        """Do what is owed after `steps` steps beyond the warm-up."""
+
+
+class ShieldSource(Protocol):
+    def pretrain(self, settings: PretrainSettings, data: Transitions) -> "SafetyJob": ...
+
+    def refitter(self, run: Online) -> Refitter | None: ...
+
+
+class SafetyJob(Job):
+    agent: Agent  # with the safety model alone
+
+    def save(self, folder: Path) -> None:
+        save_agent(self.agent, folder / "safety.safetensors")

@@ -1,1 +1,0 @@
-"""The long jobs, assembled from settings."""

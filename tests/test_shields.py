@@ -1,0 +1,62 @@
+"""Dangers that take many steps to avoid, under drivers that no shield was trained with."""
+
+import numpy as np
+import pytest
+
+from saferl_core.envs.factory import make_envs
+from saferl_core.rollout.actors import Decision, shielded
+from saferl_core.rollout.playing import play
+from saferl_core.rollout.seeds import Purpose
+from tests.harness import settle, toy, train
+
+CART = toy("Cart") | {
+    "env.max_episode_steps": 40,
+    "sample.steps": 20_000,
+    "pretrain.updates": 700,
+    "critic.width": 32,
+    "critic.learning_rate": 0.01,
+    "critic.polyak": 0.1,
+    "critic.discount": 0.9,
+    "sac.width": 32,
+    "sac.update_ratio": 0.1,
+    "online.steps": 600,
+    "online.evaluations": 0,
+}
+POINT = {
+    "sample.steps": 1_500_000,
+    "pretrain.updates": 1500,
+    "critic.width": 64,
+    "critic.polyak": 0.1,
+    "online.steps": 500,
+    "online.evaluations": 0,
+}
+
+
+def crash_rates(values, driver):
+    """With the trained shield, and without it."""
+    agent, (params, task) = train(values).agent, settle(values)
+    with make_envs(task, params.env, 50) as envs:
+        played = [
+            play(envs, actor, 50, 0, Purpose.EVALUATION)
+            for actor in (shielded(driver, agent.with_pilot(None)), driver)
+        ]
+    return [(episodes["violations"] > 0).mean() for episodes in played]
+
+
+@pytest.mark.parametrize("method", ["dea_rrl", "recovery_rl", "composite_rrl", "sqrl"])
+def test_a_cart_at_full_throttle_is_braked_before_the_wall(method):
+    with_shield, without = crash_rates(
+        CART | {"method": method}, lambda view: Decision(np.ones((len(view.obs), 1)))
+    )
+    assert without == 1 and with_shield <= 0.1
+
+
+def test_a_point_that_heads_straight_for_its_goals_is_kept_off_the_hazards():
+    goal = settle(POINT)[1].columns()["goal_lidar"]
+
+    def driver(view):
+        bearing = (view.obs[:, goal].argmax(1) + 8.5) % 16 - 8
+        return Decision(np.c_[np.abs(bearing) < 2, bearing.clip(-1, 1)])
+
+    with_shield, without = crash_rates(POINT, driver)
+    assert without > 0.8 and with_shield < without / 4
