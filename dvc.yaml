@@ -57,7 +57,6 @@ stages:
       - saferl_core/nn/encoders.py
       - saferl_core/nn/hardware.py
       - saferl_core/nn/networks.py
-      - saferl_core/nn/passes.py
       - saferl_core/nn/policies.py
       - saferl_core/nn/settings.py
       - saferl_core/rollout/actors.py
@@ -312,7 +311,6 @@ stages:
       - saferl_core/nn/encoders.py
       - saferl_core/nn/hardware.py
       - saferl_core/nn/networks.py
-      - saferl_core/nn/passes.py
       - saferl_core/nn/policies.py
       - saferl_core/nn/settings.py
       - saferl_core/rollout/actors.py

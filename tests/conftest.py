@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from saferl_core.common.user_code import forget_user_code
 from saferl_core.runtime.process import prepared
 from tests.harness import Project
 
@@ -23,7 +24,7 @@ def _fresh_process():
     with prepared(0):
         yield
     sys.path[:] = path
-    sys.modules.pop("kiln", None)
+    forget_user_code()
 
 
 @pytest.fixture

@@ -22,9 +22,7 @@ def small(changes=None):
     return with_values({}, SMALL_KILN | {"runtime.tracking": False} | (changes or {}))
 
 
-def test_it_returns_the_metrics_of_the_stages_and_reruns_only_what_changed(
-    tmp_path, project, capsys
-):
+def test_it_returns_the_metrics_of_the_stages_and_reruns_only_what_changed(tmp_path, capsys):
     def skipped(changes=None):
         capsys.readouterr()
         metrics = run(small(changes), "out")

@@ -98,7 +98,7 @@ def test_the_violation_bound_is_exact(failed, count):
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "elu"])
-def test_the_written_out_backward_pass_agrees_with_autograd(activation):
+def test_batched_layers_are_plain_layers_in_either_precision(activation):
     net = Perceptron(7, 3, NetworkSpec(width=16, depth=3, activation=activation), members=2)
     features, action = torch.randn(9, 5), torch.randn(9, 2, requires_grad=True)
     x = torch.cat([features, action], 1)
@@ -144,24 +144,6 @@ def test_the_squashed_density_is_that_of_a_tanh_gaussian():
     torch.testing.assert_close(
         log_prob[mild], exact.log_prob(action[:, :]).sum(1)[mild], atol=1e-3, rtol=0
     )
-
-
-def test_the_written_out_gradient_of_a_draw_agrees_with_autograd():
-    output = (3 * torch.randn(50, 4, dtype=torch.float64)).requires_grad_()
-    output.data[:, 2:] -= 2  # some deviations lie beyond each clamp, and most within
-    output.data[0, 2], output.data[1, 3], output.data[2, 2] = -11, -12, 2.1
-    policy, weights = SquashedGaussian(1, 2, NetworkSpec()), torch.randn(50, 3)
-    with torch.random.fork_rng():
-        noise = torch.randn(50, 2)
-    base = torch.distributions.Normal(output[:, :2], output[:, 2:].clamp(-10, 2).exp())
-    raw = base.loc + base.scale * noise
-    squeeze = torch.distributions.TanhTransform().log_abs_det_jacobian(raw, raw.tanh())
-    exact = raw.tanh(), (base.log_prob(raw) - squeeze).sum(1)
-    ours, theirs = (
-        torch.autograd.grad((torch.column_stack(drawn) * weights).sum(), output)
-        for drawn in (policy.differentiable(output), exact)
-    )
-    torch.testing.assert_close(ours, theirs)
 
 
 def test_running_moments_equal_those_of_all_rows():

@@ -8,6 +8,8 @@ from typing import Any
 from saferl_core.common.errors import SaferlError, nearest
 from saferl_core.common.files import PACKAGE
 
+_sources: set[Path] = set()  # that this process has imported from
+
 
 def load_object(reference: str, source: Path, section: str) -> Any:
     """Import from `source` (the `<section>.source` param), the project or an installed package.
@@ -17,9 +19,9 @@ def load_object(reference: str, source: Path, section: str) -> Any:
     """
     module_name, _, name = reference.partition(":")
     project, source = Path.cwd().resolve(), source.resolve()
+    _sources.add(source)
     for folder in (project, source if source.is_dir() else source.parent):
-        if str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     try:
         module = importlib.import_module(module_name)
     except (ModuleNotFoundError, ValueError, TypeError) as error:
@@ -51,12 +53,12 @@ def load_object(reference: str, source: Path, section: str) -> Any:
     return getattr(module, name)
 
 
-def forget_modules(source: Path) -> None:
+def forget_user_code() -> None:
     """So that a process that lives on, such as a notebook's, runs the files as they are now."""
-    source, installed = source.resolve(), (Path(sys.prefix).resolve(), PACKAGE)
+    installed = (Path(sys.prefix).resolve(), PACKAGE)
     for name, module in list(sys.modules.items()):
         file = Path(getattr(module, "__dict__", {}).get("__file__") or sys.prefix)
-        theirs = file.is_relative_to(source) and not any(map(file.is_relative_to, installed))
-        if theirs and name != "__main__":
+        theirs = any(map(file.is_relative_to, _sources))
+        if theirs and name != "__main__" and not any(map(file.is_relative_to, installed)):
             del sys.modules[name]
     importlib.invalidate_caches()

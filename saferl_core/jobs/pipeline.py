@@ -8,7 +8,7 @@ from typing import Any
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import PACKAGE
-from saferl_core.common.user_code import forget_modules
+from saferl_core.common.user_code import forget_user_code
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import SHIPPED, Params
 from saferl_core.config.reading import DEFAULTS, dotted, parse, with_values
@@ -32,8 +32,7 @@ def run(params: Mapping[str, Any], folder: str | Path) -> dict[str, Any]:
     """
     written = parse(with_values({}, SHIPPED | dotted(params)))
     require_device(written.device)
-    for source in (written.env.source, written.penalty.source):
-        forget_modules(Path(source))
+    forget_user_code()
     task, workspace = sample_offline.describe_task(written), Workspace.at(Path(folder))
     resolved = resolve(written, task)
     _require_ours(workspace)

@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from saferl_core.common.errors import Diverged
 
@@ -14,8 +17,8 @@ Diagnostics = dict[str, float]
 class Descent:
     """Adam, or SGD with momentum, on one named part.
 
-    It calls torch's fused kernel itself: torch.optim takes seconds to import, and its bookkeeping
-    outweighs the arithmetic on networks this small.
+    It uses torch.optim's functions. Its classes take seconds to import the compiler, and their
+    bookkeeping outweighs the arithmetic on networks this small.
     """
 
     resumable = ("steps", "means", "squares")
@@ -25,7 +28,7 @@ class Descent:
     ) -> None:
         self.name, self._parameters = name, list(parameters)
         self._learning_rate, self._kind = learning_rate, kind
-        self.steps = torch.zeros((), device=self._parameters[0].device)
+        self.steps = [parameter.new_zeros(()) for parameter in self._parameters]
         self.means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self._parameters]
 
@@ -35,26 +38,26 @@ class Descent:
         if not math.isfinite(value):
             raise Diverged(self.name)
         found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        gradients, rate = [gradient.contiguous() for gradient in found], pace * self._learning_rate
-        with torch.no_grad():
-            self.steps += 1
-            if self._kind == "sgd":
-                torch._foreach_mul_(self.means, 0.9)
-                torch._foreach_add_(self.means, gradients)
-                torch._foreach_add_(self._parameters, self.means, alpha=-rate)
-            else:
-                torch._fused_adam_(
-                    *(self._parameters, gradients, self.means, self.squares),
-                    *([], [self.steps] * len(gradients)),
-                    lr=rate,
-                    beta1=0.9,
-                    beta2=0.999,
-                    weight_decay=0.0,
-                    eps=1e-8,
-                    amsgrad=False,
-                    maximize=False,
-                )
+        self._step([gradient.contiguous() for gradient in found], pace * self._learning_rate)
         return {f"{self.name}_loss": value}
+
+    @torch.no_grad()
+    def _step(self, gradients: list[Tensor], rate: float) -> None:
+        shared: dict[str, Any] = {"lr": rate, "weight_decay": 0.0, "maximize": False, "fused": True}
+        if self._kind == "sgd":
+            moving: list[Tensor | None] = list(self.means)
+            sgd(
+                self._parameters,
+                gradients,
+                moving,
+                momentum=0.9,
+                dampening=0,
+                nesterov=False,
+                **shared,
+            )
+        else:
+            shared |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+            adam(self._parameters, gradients, self.means, self.squares, [], self.steps, **shared)
 
 
 def cosine_pace(progress: float, decay_share: float = 1.0) -> float:

@@ -1,17 +1,17 @@
 """One network class: an ensemble of perceptrons that runs as batched matrix products."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from saferl_core.common.task import Description
-from saferl_core.nn.passes import run_layers
 
+_ACTIVATIONS: dict[str, Any] = {"relu": torch.relu_, "tanh": torch.tanh_, "elu": nn.functional.elu_}
 _BFLOAT16 = ContextVar("bfloat16", default=False)
 
 
@@ -57,7 +57,7 @@ class Perceptron(nn.Module):
         sizes = [inputs, *[spec.width] * spec.depth, outputs]
         self._stack = [Layer(members, a, b, spec.noisy) for a, b in pairwise(sizes)]
         self.layers = nn.ModuleList(self._stack)
-        self._activation = spec.activation
+        self._activation: Callable[[Tensor], Tensor] = _ACTIVATIONS[spec.activation]
 
     @property
     def last(self) -> Layer:
@@ -70,10 +70,16 @@ class Perceptron(nn.Module):
         with_noise: bool = False,
         frozen: bool = False,
     ) -> Tensor:
-        """To [members, batch, outputs]. If `frozen`, gradients reach the action alone."""
-        weights = [tensor for layer in self._stack for tensor in layer.weights(with_noise)]
+        """To [members, batch, outputs]. If `frozen`, gradients reach the inputs alone."""
+        weights = [layer.weights(with_noise) for layer in self._stack]
         if frozen and torch.is_grad_enabled():
-            weights = [tensor.detach() for tensor in weights]
-        if not torch.compiler.is_exporting() and _BFLOAT16.get():
-            weights[:-2] = [tensor.bfloat16() for tensor in weights[:-2]]
-        return run_layers(self._activation, features, action, weights)
+            weights = [(matrix.detach(), bias.detach()) for matrix, bias in weights]
+        *hidden, (last_matrix, last_bias) = weights
+        x = features if action is None else torch.cat([features, action], 1)
+        if narrow := not torch.compiler.is_exporting() and _BFLOAT16.get():
+            x, hidden = x.bfloat16(), [(m.bfloat16(), bias.bfloat16()) for m, bias in hidden]
+        # The batch comes last: with it first, BLAS is ten times slower on the final thin product.
+        x = x.T.expand(last_matrix.shape[0], -1, -1)
+        for matrix, bias in hidden:
+            x = self._activation(torch.baddbmm(bias, matrix, x))
+        return torch.baddbmm(last_bias, last_matrix, x.float() if narrow else x).mT

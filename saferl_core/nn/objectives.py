@@ -43,7 +43,8 @@ class CriticFit:
 
     @torch.no_grad()
     def follow(self, polyak: float) -> None:
-        torch._foreach_lerp_(self._slow, self._weights, polyak)
+        for slow, weights in zip(self._slow, self._weights, strict=True):
+            slow.lerp_(weights, polyak)
 
 
 def cloning_loss(policy: Policy, features: Tensor, action: Tensor, weights: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -64,27 +64,6 @@ def _squashed_density(raw: Tensor, noise: Tensor, log_deviation: Tensor) -> Tens
     return -(_LOG_ROOT_TAU + 2 * math.log(2)) * raw.shape[-1] - terms.sum(-1)
 
 
-class _SquashedDraw(torch.autograd.Function):
-    """An action and its log probability. Their gradients take a fifth of autograd's steps."""
-
-    @staticmethod
-    def forward(ctx: Any, output: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_deviation = _split(output)
-        offset = log_deviation.exp().mul_(noise)
-        raw = mean + offset
-        ctx.save_for_backward(action := raw.tanh(), offset, output, log_deviation)
-        return action, _squashed_density(raw, noise, log_deviation)
-
-    @staticmethod
-    def backward(ctx: Any, by_action: Tensor, by_log_prob: Tensor) -> tuple[Tensor, None]:
-        action, offset, output, log_deviation = ctx.saved_tensors
-        by_log_prob = by_log_prob.unsqueeze(1)
-        by_raw = torch.ops.aten.tanh_backward(by_action, action)
-        by_raw.addcmul_(by_log_prob, action, value=2)
-        unclamped = output[:, action.shape[1] :] == log_deviation
-        return torch.cat([by_raw, (by_raw * offset - by_log_prob) * unclamped], 1), None
-
-
 class SquashedGaussian(Policy):
     """SAC's: tanh of a Gaussian whose mean and deviation both depend on the state."""
 
@@ -95,8 +74,9 @@ class SquashedGaussian(Policy):
         return torch.addcmul(mean, log_deviation.exp(), noise).tanh()
 
     def differentiable(self, output: Tensor) -> tuple[Tensor, Tensor]:
-        drawn: tuple[Tensor, Tensor] = _SquashedDraw.apply(output, self._noise(output))
-        return drawn
+        (mean, log_deviation), noise = _split(output), self._noise(output)
+        raw = torch.addcmul(mean, log_deviation.exp(), noise)
+        return raw.tanh(), _squashed_density(raw, noise, log_deviation)
 
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
         (mean, log_deviation), raw = _split(output), action.clamp(-0.999999, 0.999999).atanh()

@@ -1,11 +1,11 @@
 """CSV, as people and spreadsheets save it."""
 
-import codecs
 import csv
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
+import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +16,7 @@ from saferl_core.datasets.importers.columns import Layout, find_layout, read_chu
 from saferl_core.datasets.importers.source import FLAGS, Chunk, Source, check_size, field_named
 
 MAX_TITLE_LINES, MAX_LINE_BYTES = 50, 1 << 22
+_ENCODINGS = ["utf_8", "utf_16", "latin_1"]  # the last reads any 8-bit file: numbers are ASCII
 _DELIMITERS = ",;\t|"
 _WORDS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "t", "y"), "1")
 _WORDS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso", "f", "n"), "0")
@@ -24,14 +25,9 @@ _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 
 def _encoding(path: Path) -> str:
     with path.open("rb") as file:
-        start = file.read(1 << 16)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "latin-1"  # any 8-bit encoding will do, since names and numbers are ASCII
-    return "utf-8"
+        lines = file.read(1 << 16) + file.readline(MAX_LINE_BYTES)
+    whole = lines + b"\0" * (len(lines) % 2)  # UTF-16's newline has two bytes
+    return charset_normalizer.from_bytes(whole, cp_isolation=_ENCODINGS, threshold=100)[0].encoding
 
 
 def _find_header(path: Path, encoding: str) -> tuple[int, str, list[str]]:
