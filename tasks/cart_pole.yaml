@@ -1,0 +1,9 @@
+env:
+  id: cart_pole:CartPole
+  names: [x, speed, angle, spin]
+  action_names: [force]
+  limits:
+    rail: {entry: x, low: -1, high: 1}
+    fall: {entry: angle, low: -0.3, high: 0.3}
+  controller: cart_pole:balance
+  real: true

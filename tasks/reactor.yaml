@@ -1,0 +1,8 @@
+env:
+  id: reactor:Reactor
+  names: [reactant, temperature]
+  action_names: [coolant]
+  limits:
+    runaway: {entry: temperature, high: 355}
+  controller: reactor:hold
+  real: true
