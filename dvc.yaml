@@ -13,6 +13,7 @@ stages:
       - saferl_core/agent/shields.py
       - saferl_core/agent/storage.py
       - saferl_core/common
+      - saferl_core/config/choosing.py
       - saferl_core/config/methods.py
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
@@ -25,6 +26,7 @@ stages:
       - saferl_core/datasets/importers/mixing.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
+      - saferl_core/datasets/margins.py
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/transitions.py
@@ -33,6 +35,7 @@ stages:
       - saferl_core/envs/gym
       - saferl_core/envs/hosted.py
       - saferl_core/envs/interface.py
+      - saferl_core/envs/limits.py
       - saferl_core/envs/local.py
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
@@ -43,6 +46,8 @@ stages:
       - saferl_core/envs/workers.py
       - saferl_core/evaluation/settings.py
       - saferl_core/jobs/definition.py
+      - saferl_core/jobs/first_steps.py
+      - saferl_core/jobs/machine.py
       - saferl_core/jobs/running.py
       - saferl_core/jobs/sample_offline.py
       - saferl_core/jobs/sampling.py
@@ -59,14 +64,17 @@ stages:
       - saferl_core/nn/networks.py
       - saferl_core/nn/policies.py
       - saferl_core/nn/settings.py
+      - saferl_core/nn/storage.py
       - saferl_core/rollout/actors.py
       - saferl_core/rollout/collector.py
+      - saferl_core/rollout/controller.py
       - saferl_core/rollout/episodes.py
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/rollout/transforms.py
       - saferl_core/runtime
       - saferl_core/safety/settings.py
+      - saferl_core/safety/twin/settings.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
@@ -74,6 +82,21 @@ stages:
       - seed
       - env
       - sample
+      - method
+      - critic
+      - recovery
+      - pretrain
+      - shield.type
+      - shield.threshold
+      - penalty.type
+      - sac.measure
+      - online.critic_update_ratio
+      - online.recovery_update_ratio
+    meta:
+      reads:
+        - seed
+        - env
+        - sample
     outs:
       - data/sample_offline
   pretrain_critic_recovery:
@@ -84,10 +107,12 @@ stages:
       - stages/pretrain_critic_recovery.py
       - saferl_core/agent
       - saferl_core/common
+      - saferl_core/config/choosing.py
       - saferl_core/config/methods.py
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
+      - saferl_core/datasets/margins.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
@@ -98,6 +123,7 @@ stages:
       - saferl_core/envs/settings.py
       - saferl_core/evaluation/settings.py
       - saferl_core/jobs/definition.py
+      - saferl_core/jobs/machine.py
       - saferl_core/jobs/outputs.py
       - saferl_core/jobs/pretrain.py
       - saferl_core/jobs/running.py
@@ -111,7 +137,18 @@ stages:
       - saferl_core/nn
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
-      - saferl_core/safety
+      - saferl_core/safety/crashes
+      - saferl_core/safety/registry.py
+      - saferl_core/safety/settings.py
+      - saferl_core/safety/source.py
+      - saferl_core/safety/twin/dynamics.py
+      - saferl_core/safety/twin/plant.py
+      - saferl_core/safety/twin/rehearsal.py
+      - saferl_core/safety/twin/rover.py
+      - saferl_core/safety/twin/settings.py
+      - saferl_core/safety/twin/source.py
+      - saferl_core/safety/twin/storage.py
+      - saferl_core/safety/twin/twin.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
@@ -139,10 +176,12 @@ stages:
       - stages/train_online.py
       - saferl_core/agent
       - saferl_core/common
+      - saferl_core/config/choosing.py
       - saferl_core/config/methods.py
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
+      - saferl_core/datasets/margins.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
@@ -151,6 +190,7 @@ stages:
       - saferl_core/envs/gym
       - saferl_core/envs/hosted.py
       - saferl_core/envs/interface.py
+      - saferl_core/envs/limits.py
       - saferl_core/envs/local.py
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
@@ -161,6 +201,7 @@ stages:
       - saferl_core/envs/workers.py
       - saferl_core/evaluation/settings.py
       - saferl_core/jobs/definition.py
+      - saferl_core/jobs/machine.py
       - saferl_core/jobs/milestones.py
       - saferl_core/jobs/online.py
       - saferl_core/jobs/outputs.py
@@ -185,7 +226,18 @@ stages:
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
-      - saferl_core/safety
+      - saferl_core/safety/crashes
+      - saferl_core/safety/registry.py
+      - saferl_core/safety/settings.py
+      - saferl_core/safety/source.py
+      - saferl_core/safety/twin/dynamics.py
+      - saferl_core/safety/twin/plant.py
+      - saferl_core/safety/twin/rehearsal.py
+      - saferl_core/safety/twin/rover.py
+      - saferl_core/safety/twin/settings.py
+      - saferl_core/safety/twin/source.py
+      - saferl_core/safety/twin/storage.py
+      - saferl_core/safety/twin/twin.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
@@ -216,6 +268,7 @@ stages:
       - saferl_core/agent/shields.py
       - saferl_core/agent/storage.py
       - saferl_core/common
+      - saferl_core/config/choosing.py
       - saferl_core/config/methods.py
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
@@ -228,6 +281,7 @@ stages:
       - saferl_core/datasets/importers/mixing.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
+      - saferl_core/datasets/margins.py
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/transitions.py
@@ -238,6 +292,7 @@ stages:
       - saferl_core/envs/settings.py
       - saferl_core/evaluation/settings.py
       - saferl_core/jobs/definition.py
+      - saferl_core/jobs/machine.py
       - saferl_core/jobs/offline_iql.py
       - saferl_core/jobs/running.py
       - saferl_core/jobs/stage.py
@@ -251,6 +306,7 @@ stages:
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
       - saferl_core/safety/settings.py
+      - saferl_core/safety/twin/settings.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
@@ -276,10 +332,12 @@ stages:
       - saferl_core/agent/shields.py
       - saferl_core/agent/storage.py
       - saferl_core/common
+      - saferl_core/config/choosing.py
       - saferl_core/config/methods.py
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
+      - saferl_core/datasets/margins.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/backends.py
@@ -287,6 +345,7 @@ stages:
       - saferl_core/envs/gym
       - saferl_core/envs/hosted.py
       - saferl_core/envs/interface.py
+      - saferl_core/envs/limits.py
       - saferl_core/envs/local.py
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
@@ -298,6 +357,7 @@ stages:
       - saferl_core/evaluation
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/evaluate.py
+      - saferl_core/jobs/machine.py
       - saferl_core/jobs/outputs.py
       - saferl_core/jobs/running.py
       - saferl_core/jobs/stage.py
@@ -308,19 +368,29 @@ stages:
       - saferl_core/maths/risk.py
       - saferl_core/nn/actions.py
       - saferl_core/nn/critics.py
+      - saferl_core/nn/descent.py
       - saferl_core/nn/encoders.py
       - saferl_core/nn/hardware.py
       - saferl_core/nn/networks.py
       - saferl_core/nn/policies.py
       - saferl_core/nn/settings.py
+      - saferl_core/nn/storage.py
       - saferl_core/rollout/actors.py
       - saferl_core/rollout/collector.py
+      - saferl_core/rollout/controller.py
       - saferl_core/rollout/episodes.py
       - saferl_core/rollout/playing.py
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
       - saferl_core/safety/settings.py
+      - saferl_core/safety/twin/dynamics.py
+      - saferl_core/safety/twin/plant.py
+      - saferl_core/safety/twin/rover.py
+      - saferl_core/safety/twin/settings.py
+      - saferl_core/safety/twin/simulator.py
+      - saferl_core/safety/twin/storage.py
+      - saferl_core/safety/twin/twin.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py

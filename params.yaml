@@ -2,28 +2,38 @@
 # `auto` is resolved from the method and the task (docs/params.md), and MLflow shows the result.
 # `data/none` means "no file". Most runs need only `method`, `seed` and `env`.
 
-method: dea_rrl             # dea_rrl, recovery_rl, composite_rrl, sac, reward_penalty, lagrangian,
-                            # rspo, rcpo, sqrl, wcsac, dsac, awr
+method: auto                # auto (twin_rrl where it can serve, else dea_rrl), twin_rrl, dea_rrl,
+                            # recovery_rl, composite_rrl, sac, reward_penalty, lagrangian, rspo,
+                            # rcpo, sqrl, wcsac, dsac, awr
 
 seed: 0                     # of everything that is random
 
 env:                        # the task
   id: SafetyPointGoal1-v0   # a safety-gymnasium or Gymnasium id, or module:callable for your own
+  names: []                 # of the observation's entries
+  action_names: []          # of the action's
+  limits: {}                # what must not happen: {wall: {entry: x, low: -2, high: 2}, ...}
+                            # (docs/machines.md)
+  controller: null          # module:callable from an observation to an action; it gathers the first
+                            # data
+  real: false               # true: every step is on hardware
   source: tasks             # the file or folder with your own task's code; DVC watches it
   kwargs: {}                # passed to the environment
-  bounds: []                # [[observation entry, low, high], ...]; null for no bound
-  violation: auto           # cost (the step's), info, termination, bounds or none
-  cost_key: cost            # for info: the key that holds the cost
+  bounds: []                # limits for short: [[entry, low, high], ...], with null for none
+  violation: auto           # cost (the step's), info, termination, limits, bounds (limits alone) or
+                            # none
+  cost_key: cost            # the key of `info` that holds the cost
   violation_ends_episode: true  # false: episodes go on, and their cost is summed
   max_episode_steps: auto   # the task's own limit, or else 1000
   action_limit: null        # stands in for an infinite action bound
   backend: auto             # fast (compiled) or reference (safety-gymnasium itself)
-  defaults: 1               # the generation of the auto values; keep it, and an upgrade keeps your
+  defaults: 2               # the generation of the auto values; keep it, and an upgrade keeps your
                             # results
 
 evaluate:                   # changing these reruns only evaluate
   episodes: auto            # for each agent, on the training backend
   reference_episodes: auto  # further ones on safety-gymnasium itself, when training used fast
+  stress_episodes: auto     # of a careless driver under the shield
   checkpoint: latest        # latest, best or snapshot_N
   observation_noise: 0.0    # a deviation, in the task's units
   action_noise: 0.0         # a deviation, in half-ranges
@@ -48,7 +58,8 @@ online:                     # learning by acting
   evaluations: 5            # evenly spaced, on their own episodes; they choose the best checkpoint
   evaluation_episodes: auto  # in each of those
   snapshots: 4              # evenly spaced agents to keep
-  warm_start: data/none     # a saved agent whose policy training starts from
+  warm_start: data/none     # a saved agent whose policy training starts from; with `steps: 0` it is
+                            # used as it is
 
 shield:                     # it changes acting
   type: auto                # none, recovery or filter
@@ -58,6 +69,7 @@ shield:                     # it changes acting
   intervention_cost: auto   # taken off the learner's reward at each intervention
 
 sample:                     # the offline data
+  kind: auto                # gentle (a twin's first steps), crashes (as the keys below say) or none
   files: data/none          # your own data, a file or a folder; set `steps` to sample as well
   steps: auto               # summed over environments
   episodes: null            # take this many whole episodes instead
@@ -79,7 +91,7 @@ sample:                     # the offline data
 
 critic:                     # the safety critic
   type: auto                # dqn (scalar), iqn (quantile), or iql (dqn with the in-sample backup)
-  source: auto              # what it learns from: crashes in offline data
+  source: auto              # what it learns from: real crashes, or those imagined in a twin
   ensemble: 2               # the worst member counts
   backup: auto              # whose future risk: insample, task, recovery or shielded
   discount: auto            # of risk, for each step to the violation
@@ -91,6 +103,15 @@ critic:                     # the safety critic
   measure: auto             # for iqn: neutral, deviation, cvar, wang or cpw
   measure_level: auto       # the measure's parameter
   tail: upper               # the tail that the measure leans to; upper is averse
+  twin:                     # the learned model of twin_rrl
+    refits: auto            # the online steps at which twin and shield are fitted anew
+    horizon: auto           # imagined steps; enough for recovery to come to rest
+    first_caution: 0.12     # more margin to keep before the first refit, or while the twin is poor
+    members: 4              # models, each on its own bootstrap sample
+    dynamics_updates: 1200  # of those models, in each fit
+    recovery_updates: 300   # of the recovery policy; a refit makes half as many
+    critic_updates: 2000    # in a refit; the first fit makes pretrain.updates
+    imagined_rows: 100000   # that the critic learns from, in each fit
   width: 128                # units in each hidden layer
   depth: 2                  # hidden layers
   activation: relu          # relu, tanh or elu
@@ -185,4 +206,5 @@ bfloat16: auto              # auto, always or never; auto: if the hardware has i
 runtime:                    # these never change a result
   workers: auto             # processes that step MuJoCo or your environments; 0 for none
   checkpoint_seconds: 60.0  # between two saves of a stage's whole state
+  max_violations: 3         # with env.real, the run stops at this many
   tracking: true            # log to MLflow

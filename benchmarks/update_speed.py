@@ -29,7 +29,7 @@ def our_updates(bfloat16):
     task = describe(written.env)
     params = resolve(written, task)
     envs = make_envs(task, params.env, params.online.envs)
-    job = OnlineTraining(params, None, envs, envs, None)
+    job = OnlineTraining(params, None, envs, None, None, None)
     while job.done < params.online.warmup:
         job.advance()
 

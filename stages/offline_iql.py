@@ -1,3 +1,4 @@
+from saferl_core.common.errors import interrupt_on_sigterm
 from saferl_core.jobs.offline_iql import STAGE
 from saferl_core.jobs.running import run_under_dvc
 
@@ -7,4 +8,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    interrupt_on_sigterm()
     main()

@@ -87,7 +87,7 @@ def online_job(values, safety=None):
     pretrained = pretrain(values) if params.needs_critic and not safety else None
     envs = [make_envs(task, params.env, count) for count in (params.online.envs, 2)]
     safety = pretrained.agent.safety if pretrained else safety
-    return OnlineTraining(params, safety, *envs, lambda: pretrained.data)
+    return OnlineTraining(params, safety, *envs, lambda: pretrained.data, ROOT)
 
 
 def train(values):

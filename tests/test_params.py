@@ -8,6 +8,7 @@ import pytest
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.records import STAGES
+from saferl_core.common.settings import Auto
 from saferl_core.config.methods import METHODS
 from saferl_core.config.params import SHIPPED, Params
 from saferl_core.config.reading import DEFAULTS, dotted, parse, read_yaml, with_values
@@ -34,7 +35,7 @@ def test_params_yaml_lists_and_explains_every_key():
 def test_the_first_params_file_has_every_key_that_dvc_yaml_names():
     first = read_yaml(ROOT / "tests/fixtures/v1/params.yaml")
     for stage in PIPELINE:
-        assert {*stage.reads, *stage.files} <= {*first, *dotted(first)}
+        assert {*stage.reads, *stage.follows, *stage.files} <= {*first, *dotted(first)}
 
 
 def test_a_later_generation_of_defaults_leaves_an_earlier_project_alone(monkeypatch):
@@ -48,11 +49,14 @@ def test_a_later_generation_of_defaults_leaves_an_earlier_project_alone(monkeypa
 
 def test_backends_and_methods_set_only_keys_that_take_auto():
     tables = [*METHODS.values(), *(g for backend in BACKENDS.values() for g in backend.generations)]
-    assert {name.split()[0] for table in tables for name in table} <= set(Params().autos())
+    assert {name.split()[0] for table in tables for name in table} <= set(Params().rules(Auto))
 
 
 VARIED = {
-    "method": list(METHODS),
+    "method": ["auto", *METHODS],
+    "env.defaults": [2],
+    "shield.threshold": [0.5],
+    "online.critic_update_ratio": [0.1],
     "critic.type": ["iqn", "iql"],
     "critic.backup": ["recovery", "shielded"],
     "critic.discount": [0.9],
@@ -75,12 +79,14 @@ def test_what_a_stage_sees_follows_only_keys_that_rerun_it():
     task, rng, seen = settle({})[1], random.Random(0), {}
     for _ in range(600):
         values = {key: rng.choice(VARIED[key]) for key in rng.sample(list(VARIED), 3)}
+        values = SHIPPED | values
         with suppress(SaferlError):
             params = resolve(written := parse(with_values({}, values)), task)
             watched = ()
             for stage in PIPELINE:
-                watched += stage.reads
-                view = Definition(stage.name, (), stage.reads).view(params).flat()
+                watched += stage.reads + stage.follows
+                view = Definition(stage.name, (), stage.reads).recorded(params)
+                view["needs"] = params.needs_critic, params.needs_recovery
                 cause = repr(Definition(stage.name, (), watched).view(written).flat())
                 assert seen.setdefault((stage.name, cause), view) == view, values
     assert len(seen) > 500
@@ -136,7 +142,7 @@ def test_one_setting_switches_the_method_and_leaves_the_data_alone(method):
         ({"env.id": "CartPole-v1"}, "CartPole-v1 reports no cost"),
         ({"env.id": "CartPole-v1", "env.bounds": [[4, 0, 1]]}, "names entry 4"),
         ({"method": "sac", "shield.threshold": 0.1}, "shield.threshold has no effect"),
-        ({"env.violation": "cost", "env.bounds": [[0, 0, 1]]}, "env.bounds has no effect"),
+        ({"env.violation": "none", "env.bounds": [[0, 0, 1]]}, "env.bounds has no effect"),
         ({"sac.measure": "adaptive"}, "sac.measure has no effect"),
         ({"env.defaults": 99}, "env.defaults cannot be 99"),
         ({"method": "awr", "penalty.type": "lagrangian"}, "AWR has none"),

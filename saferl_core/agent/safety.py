@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from saferl_core.common.task import Actions, Description
 from saferl_core.nn.critics import CriticSpec, make_critic
 from saferl_core.nn.encoders import Encoder, EncoderSpec
-from saferl_core.nn.networks import Perceptron
+from saferl_core.nn.networks import NetworkSpec, Perceptron
 from saferl_core.nn.policies import PolicyKind, make_policy
 
 
@@ -14,6 +14,8 @@ class SafetySpec(Description):
     critic: CriticSpec
     recovery: PolicyKind | None
     has_value: bool
+    recovery_network: NetworkSpec | None = None  # or else the critic's
+    source: str = "crashes"
 
 
 class SafetyModel(nn.Module):
@@ -23,7 +25,9 @@ class SafetyModel(nn.Module):
         size, network = self.encoder.size, spec.critic.network
         self.critic = make_critic(size, actions, spec.critic)
         self.recovery = (
-            make_policy(spec.recovery, size, actions, network) if spec.recovery else None
+            make_policy(spec.recovery, size, actions, spec.recovery_network or network)
+            if spec.recovery
+            else None
         )
         self.value = Perceptron(size, 1, network) if spec.has_value else None
         if self.value is not None:

@@ -9,6 +9,8 @@ from saferl_core.common.settings import Idle, Run, Settings, Share, auto, key
 
 
 def _threshold(run: Run, usual: float) -> float:
+    if run["critic.source"] == "twin":
+        return 0.6  # a margin of 0.1
     if run["critic.backup"] == "task":  # it expects no rescue, and scores higher
         usual = run.usual("shield.threshold for the task backup", usual)
     # Quantile regression leans to the median, so it scores the same danger lower.

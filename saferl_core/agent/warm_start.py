@@ -12,6 +12,19 @@ from saferl_core.common.task import Task
 Model = TypeVar("Model", Pilot, SafetyModel)
 
 
+def saved_safety(path: Path, task: Task, source: str) -> SafetyModel:
+    """Sources measure risk on different scales, so one's threshold would not suit the other."""
+    safety = load_agent(path, task).safety
+    if safety is None:
+        raise SaferlError(f"{path} holds no safety critic to start from. Name a file that does.")
+    if safety.spec.source != source:
+        raise SaferlError(
+            f"The shield in {path} has critic.source {safety.spec.source}, but this run has "
+            f"{source}. Set method to the one that it was trained with."
+        )
+    return safety
+
+
 def saved_in_place_of(fresh: Model, path: Path, task: Task) -> Model:
     """The saved model, if params.yaml describes it. It keeps the features that it was trained
     on, which no key sets and a later release may choose otherwise."""

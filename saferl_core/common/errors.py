@@ -1,5 +1,6 @@
 """Errors that the user can cure, and how they are shown."""
 
+import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -37,3 +38,8 @@ def exit_on_error() -> Iterator[None]:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit("Stopped.")
+
+
+def interrupt_on_sigterm() -> None:
+    """Treat it as Ctrl-C, so that whatever is open gets closed."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -9,6 +9,7 @@ from typing import Any
 
 from saferl_core.common.errors import SaferlError
 
+FORMAT_VERSION = 2  # of transitions, models and records
 PACKAGE = Path(__file__).resolve().parent.parent
 
 
@@ -36,9 +37,9 @@ def files_under(path: Path) -> list[Path]:
     return sorted(f for f in path.rglob("*") if f.is_file() and "__pycache__" not in f.parts)
 
 
-def check_version(path: Path, found: object, newest: int) -> None:
-    if not isinstance(found, int) or not 1 <= found <= newest:
+def check_version(path: Path, found: object) -> None:
+    if not isinstance(found, int) or not 1 <= found <= FORMAT_VERSION:
         raise SaferlError(
-            f"{path} has format version {found}, and this saferl reads up to {newest}. "
+            f"{path} has format version {found}, and this saferl reads up to {FORMAT_VERSION}. "
             "Upgrade saferl."
         )

@@ -8,23 +8,23 @@ from typing import Any
 from pydantic import Field
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.files import check_version, write_json
+from saferl_core.common.files import FORMAT_VERSION, check_version, write_json
 from saferl_core.common.task import Description, Task
 
-VERSION = 1
 DATA = Path("data")
 STAGES = ("sample_offline", "pretrain_critic_recovery", "train_online", "offline_iql", "evaluate")
 Point = dict[str, float]  # one point of a curve: `step`, and whatever was measured then
 
 
 class Record(Description):
-    version: int = VERSION
+    version: int = FORMAT_VERSION
     stage: str
     key: str
     task: Task
     params: dict[str, Any]  # the resolved values that the stage read
     skipped: bool = False
     summary: dict[str, Any] = Field(default_factory=dict)
+    spent: dict[str, int | None] | None = None  # steps and violations; unknown in format 1
     curve: list[Point] = Field(default_factory=list)
 
     def write(self, data: Path) -> None:
@@ -35,7 +35,7 @@ def read_record(stage: str, data: Path) -> Record:
     path = data / stage / "record.json"
     try:
         content = json.loads(path.read_bytes())
-        check_version(path, content["version"], VERSION)
+        check_version(path, content["version"])
         return Record.model_validate(content)
     except (FileNotFoundError, KeyError, ValueError) as error:
         raise SaferlError(f"{path} is missing or damaged. Run dvc repro or dvc pull.") from error

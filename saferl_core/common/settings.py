@@ -6,7 +6,7 @@ A field is typed as what it holds once resolved. One made by `auto` also accepts
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -63,6 +63,11 @@ class Auto:
     rule: Rule
 
 
+@dataclass(frozen=True)
+class Cap:
+    rule: Rule
+
+
 class Idle(NamedTuple):
     """Keys that do nothing `when` that holds. Budgets are never idle: a sweep shares them."""
 
@@ -72,19 +77,29 @@ class Idle(NamedTuple):
     refused: bool = False  # if a warning would leave the user believing in an absent protection
 
 
+Kind = TypeVar("Kind", Auto, Cap)
 Problems = Iterator[tuple[bool, str]]  # whether it holds, and its cause and cure
 
 
-def key(default: Any, meaning: str) -> Any:
-    return Field(default, description=meaning)
+def key(default: Any, meaning: str, cap: Rule | None = None) -> Any:
+    """A `cap` has the last word on the value, whoever chose it."""
+    field: Any = Field(default, description=meaning)
+    field.metadata += [Cap(cap)] if cap else []
+    return field
 
 
-def auto(meaning: str, usual: Any = None, rule: Rule = lambda _, usual: usual) -> Any:
+def auto(
+    meaning: str, usual: Any = None, rule: Rule = lambda _, usual: usual, cap: Rule | None = None
+) -> Any:
     """`usual` suits a small control task with rewards of about 1 a step. A rule may follow only
     keys of its own stage or an earlier one, or DVC would serve stale results."""
-    field: Any = Field(AUTO, description=meaning)
+    field = key(AUTO, meaning, cap)
     field.metadata.append(Auto(usual, rule))
     return field
+
+
+def none_if_real(run: Run, value: int) -> int:
+    return 0 if run["env.real"] else value
 
 
 def optional_path(value: str) -> Path | None:
@@ -126,13 +141,13 @@ class Settings(BaseModel):
             if not isinstance(value, Settings)
         }
 
-    def autos(self) -> Mapping[str, Auto]:
+    def rules(self, kind: type[Kind]) -> Mapping[str, Kind]:
         return {
             prefix + name: item
             for prefix, section in self.sections()
             for name, field in type(section).model_fields.items()
             for item in field.metadata
-            if isinstance(item, Auto)
+            if isinstance(item, kind)
         }
 
     @field_validator("*", mode="wrap")

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, FiniteFloat, PositiveFloat
 
-from saferl_core.common.errors import SaferlError
+from saferl_core.common.errors import SaferlError, warn
 
 Role = Literal["state", "target", "landmark", "obstacle", "unused"]
 
@@ -38,10 +38,36 @@ class Actions(Description):
     low: tuple[float, ...]
     high: tuple[float, ...]
     choices: int = 0
+    whole: bool = False  # a box of integers
 
     @property
     def size(self) -> int:
         return len(self.low)
+
+
+class Limit(Description):
+    """On an `entry` of the observation, or on a value in the step's `info`."""
+
+    name: str
+    entry: int | None = None
+    info: str | None = None
+    low: FiniteFloat | None = None
+    high: FiniteFloat | None = None
+    scale: PositiveFloat | None = None
+
+    @property
+    def unit(self) -> float | None:
+        """One unit of margin, unless only data can tell."""
+        if self.scale is None and self.low is not None and self.high is not None:
+            return (self.high - self.low) / 2
+        return self.scale
+
+
+class Motion(Description):
+    """The entries in which a wheeled robot senses two planar vectors, in its own frame."""
+
+    velocity: tuple[int, int]
+    north: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -58,6 +84,7 @@ class Backend:
     has_map: bool = False  # its layouts can be drawn
     takes_kwargs: bool = True
     scales_features: bool = False  # to about unit size, so that they need no normalising
+    suits_a_twin: bool = True  # where one is possible at all
     steps_slowly: bool = True  # enough to repay worker processes
 
     def defaults(self, generation: int) -> dict[str, Any]:
@@ -71,7 +98,13 @@ class Task(Description):
     parts: tuple[Part, ...]
     actions: Actions
     max_episode_steps: int
-    violation: Literal["cost", "info", "termination", "bounds", "none"]
+    violation: Literal["cost", "info", "termination", "bounds", "limits", "none"]
+    limits: tuple[Limit, ...] = ()
+    names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+    keyed: bool = False  # its raw observation is a dict of the parts
+    motion: Motion | None = None  # if all of its violations are hazards that stay in place
+    kwargs: str | None = None  # as JSON; files of format 1 know neither these nor the limits
 
     @property
     def obs_size(self) -> int:
@@ -86,6 +119,28 @@ class Task(Description):
     def has_cost(self) -> bool:
         return self.violation != "none"
 
+    @property
+    def obstacles(self) -> list[Part]:
+        counted = self.violation in ("cost", "limits")
+        return [part for part in self.parts if part.role == "obstacle" and counted]
+
+    @property
+    def limit_names(self) -> list[str]:
+        things = [part.name.removesuffix("_lidar") for part in self.obstacles]
+        return [limit.name for limit in self.limits] + things
+
+    @property
+    def info_keys(self) -> list[str]:
+        return list(dict.fromkeys(limit.info for limit in self.limits if limit.info is not None))
+
+    @property
+    def entry_names(self) -> list[str]:
+        return list(self.names) or [f"{p.name}_{i}" for p in self.parts for i in range(p.size)]
+
+    @property
+    def action_labels(self) -> list[str]:
+        return list(self.action_names) or [f"action_{i}" for i in range(self.actions.size)]
+
     def columns(self) -> dict[str, slice]:
         """Where each named part lies in a flat observation."""
         found, start = {}, 0
@@ -96,11 +151,23 @@ class Task(Description):
 
     def require_same(self, other: "Task", what: str) -> None:
         """Refuse `what`, which was made for `other`, unless that is this task."""
-        if (other.id, other.columns(), other.actions) != (self.id, self.columns(), self.actions):
+        if other._identity() != self._identity():
             raise SaferlError(
                 f"{what} belongs to {other._summary()}, but the task is {self._summary()}. "
                 "Use a file made for this task, or set env.id to match."
             )
+        for key, theirs, ours in (
+            ("env.kwargs", other.kwargs, self.kwargs),
+            ("limits", other._edges(), self._edges()),
+        ):
+            if theirs != ours and None not in (other.kwargs, self.kwargs):
+                warn(f"{what} was made with {key} {theirs}, but the task now has {ours}.")
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.id, self.columns(), self.actions.low, self.actions.high, self.actions.choices
+
+    def _edges(self) -> list[list[object]]:
+        return [[limit.info or limit.entry, limit.low, limit.high] for limit in self.limits]
 
     def _summary(self) -> str:
         low, high = list(self.actions.low), list(self.actions.high)

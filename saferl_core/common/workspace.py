@@ -6,6 +6,8 @@ from pathlib import Path
 
 from saferl_core.common.records import DATA, Record, read_record
 
+MACHINE_VARIABLE = "SAFERL_MACHINE_LOGS"  # how a sweep keeps its trials' logs in the project
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -21,6 +23,11 @@ class Workspace:
         """State stays in the real project, even while DVC runs an experiment in a folder that it
         will throw away."""
         return cls(DATA, cls.at(Path(os.environ.get("DVC_ROOT", "."))).state)
+
+    @property
+    def machine(self) -> Path:
+        """The logs of a real machine's steps."""
+        return Path(os.environ.get(MACHINE_VARIABLE, self.state / "machine"))
 
     def record(self, stage: str) -> Record:
         return read_record(stage, self.data)

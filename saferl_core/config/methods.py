@@ -1,6 +1,7 @@
 """A method is data: what it puts in each slot. No code branches on a method's name."""
 
 METHODS: dict[str, dict[str, str]] = {
+    "twin_rrl": {"shield.type": "recovery", "critic.source": "twin"},
     "dea_rrl": {"shield.type": "recovery", "critic.backup": "insample"},
     "recovery_rl": {"shield.type": "recovery"},
     "composite_rrl": {"shield.type": "recovery", "critic.backup": "shielded"},

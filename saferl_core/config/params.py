@@ -4,7 +4,7 @@ it, and DVC refuses an older params.yaml that lacks one."""
 from typing import Annotated, Literal
 
 from saferl_core.agent.settings import ShieldSettings
-from saferl_core.common.settings import Problems, Run, Seed, Settings, key, one_of
+from saferl_core.common.settings import AUTO, NO_FILE, Problems, Run, Seed, Settings, key, one_of
 from saferl_core.config.methods import METHODS
 from saferl_core.envs.settings import NEWEST_DEFAULTS, EnvSettings
 from saferl_core.evaluation.settings import EvaluateSettings
@@ -17,11 +17,13 @@ from saferl_core.runtime.settings import RuntimeSettings
 from saferl_core.safety.settings import CriticSettings, PretrainSettings, RecoverySettings
 
 # Where a new project's file differs from what a missing key means.
-SHIPPED = {"env.defaults": NEWEST_DEFAULTS}
+SHIPPED = {"env.defaults": NEWEST_DEFAULTS, "method": AUTO}
 
 
 class Params(Settings):
-    method: Annotated[str, one_of(*METHODS)] = key("dea_rrl", ", ".join(METHODS))
+    method: Annotated[str, one_of(AUTO, *METHODS)] = key(
+        "dea_rrl", f"auto (twin_rrl where it can serve, else dea_rrl), {', '.join(METHODS)}"
+    )
     seed: Seed = key(0, "of everything that is random")
     env: EnvSettings = key(EnvSettings(), "the task")
     evaluate: EvaluateSettings = key(EvaluateSettings(), "changing these reruns only evaluate")
@@ -49,13 +51,38 @@ class Params(Settings):
 
     @property
     def needs_recovery(self) -> bool:
-        return needs_recovery(self.shield.type, self.critic.backup, self.needs_critic)
+        return needs_recovery(
+            self.shield.type, self.critic.backup, self.critic.source, self.needs_critic
+        )
 
     def problems(self, run: Run) -> Problems:
         yield (
             not run.task.has_cost and (self.needs_critic or self.penalty.type != "none"),
             f"method {self.method} avoids violations, but {run.task.id} reports no cost. Set "
-            "env.violation (info, termination or bounds), or use method sac or awr.",
+            "env.limits or env.violation (info or termination), or use method sac or awr.",
+        )
+        if self.env.real:
+            yield from self._real_problems()
+
+    def _real_problems(self) -> Problems:
+        yield (
+            self.critic.source != "twin"
+            or self.shield.type == "none"
+            or self.sample.kind != "gentle",
+            f"env.real is true, and method {self.method} with these settings learns from crashes. "
+            "Use twin_rrl with its shield, and leave sample.kind and pretrain.warm_start alone.",
+        )
+        yield (
+            self.env.controller is None and self.sample.files == NO_FILE,
+            "env.real needs a safe way to the first data. Set env.controller or sample.files.",
+        )
+        yield (
+            bool(self.online.action_noise or self.evaluate.action_noise),
+            "Action noise is added after the shield, so env.real refuses it. Set it to 0.",
+        )
+        yield (
+            not self.env.violation_ends_episode,
+            "A real machine must stop at a violation. Set env.violation_ends_episode to true.",
         )
 
 
@@ -63,5 +90,7 @@ def needs_critic(shield: str, penalty: str, reward_measure: str) -> bool:
     return shield != "none" or penalty not in ("none", "reward") or reward_measure == "adaptive"
 
 
-def needs_recovery(shield: str, backup: str, has_critic: bool) -> bool:
-    return shield == "recovery" or (has_critic and backup in ("recovery", "shielded"))
+def needs_recovery(shield: str, backup: str, source: str, has_critic: bool) -> bool:
+    return shield == "recovery" or (
+        has_critic and (source == "twin" or backup in ("recovery", "shielded"))
+    )

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from saferl_core.common.errors import SaferlError, warn
-from saferl_core.common.settings import AUTO, Idle
+from saferl_core.common.settings import AUTO, Auto, Cap, Idle
 from saferl_core.common.task import Task
 from saferl_core.common.user_code import load_object
+from saferl_core.config.choosing import choose_method
 from saferl_core.config.methods import METHODS
 from saferl_core.config.params import Params, needs_critic, needs_recovery
 from saferl_core.config.reading import DEFAULTS, parse, with_values
 from saferl_core.envs.backends import backend_of
+from saferl_core.envs.settings import REAL_DEFAULTS
 
-_AUTOS = Params().autos()
+_AUTOS, _CAPS = Params().rules(Auto), Params().rules(Cap)
 # A params.yaml that an earlier release wrote holds these, though its user changed nothing.
 _FORMER_DEFAULTS = [("penalty.threshold", 0.02)]
 
@@ -24,14 +26,22 @@ class Resolution:
     """The `Run` that rules see. Each `auto` is settled when it is first asked for."""
 
     def __init__(self, written: Mapping[str, Any], task: Task) -> None:
-        self.task, self.backend, self._written = task, backend_of(task), written
-        self._usual = self.backend.defaults(written["env.defaults"]) | METHODS[written["method"]]
+        self.task, self.backend = task, backend_of(task)
+        self._changed = [
+            key
+            for key, value in written.items()
+            if value != DEFAULTS[key] and (key, value) not in _FORMER_DEFAULTS
+        ]
+        method, self.why_this_method = choose_method(written, self._changed, task)
+        self._written = {**written, "method": method}
+        self._usual = self.backend.defaults(written["env.defaults"]) | METHODS[method]
+        self._usual |= REAL_DEFAULTS if written["env.real"] else {}
 
     def __getitem__(self, key: str) -> Any:
         value = self._written[key]
         if value == AUTO and key in _AUTOS:
             value = _AUTOS[key].rule(self, self.usual(key, _AUTOS[key].usual))
-        return min(value, self["online.steps"] // 4) if key == "online.warmup" else value
+        return _CAPS[key].rule(self, value) if key in _CAPS else value
 
     def written(self, key: str) -> Any:
         return self._written[key]
@@ -45,23 +55,20 @@ class Resolution:
 
     @cached_property
     def needs_recovery(self) -> bool:
-        return needs_recovery(self["shield.type"], self["critic.backup"], self.needs_critic)
+        return needs_recovery(
+            self["shield.type"], self["critic.backup"], self["critic.source"], self.needs_critic
+        )
 
     @cached_property
     def params(self) -> Params:
         return parse(with_values({}, {key: self[key] for key in self._written}))
 
     def first_idle_key(self) -> tuple[str, Idle] | None:
-        changed = [
-            key
-            for key, value in self._written.items()
-            if value != DEFAULTS[key] and (key, value) not in _FORMER_DEFAULTS
-        ]
         rules = [
             rule for _, part in self.params.sections() for rule in part.idle(self) if rule.when
         ]
         for rule in sorted(rules, key=lambda rule: not rule.refused):
-            for key in changed:
+            for key in self._changed:
                 if any(fnmatchcase(key, pattern) for pattern in rule.keys.split()):
                     return key, rule
         return None

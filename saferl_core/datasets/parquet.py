@@ -11,18 +11,17 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from saferl_core.common.errors import SaferlError, one_line
-from saferl_core.common.files import atomic, check_version
+from saferl_core.common.files import FORMAT_VERSION, atomic, check_version
 from saferl_core.common.machine import require_memory
 from saferl_core.common.task import Description, Task
 from saferl_core.datasets.transitions import Transitions
 
-VERSION = 1
 HEADER_KEY = b"saferl"
 GROUP_ROWS = 32_768
 
 
 class Header(Description):
-    version: int = VERSION
+    version: int = FORMAT_VERSION
     obs_size: int
     action_size: int
     task: Task | None = None  # unknown for imported data
@@ -89,7 +88,7 @@ def read_header(path: Path) -> Header:
 
 def parse_header(path: Path, text: str | bytes) -> Header:
     try:
-        check_version(path, json.loads(text)["version"], VERSION)
+        check_version(path, json.loads(text)["version"])
         return Header.model_validate_json(text)
     except (ValidationError, ValueError, KeyError, TypeError) as error:
         raise SaferlError(f"{path} has a damaged header. Make the file again.") from error

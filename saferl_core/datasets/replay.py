@@ -6,7 +6,7 @@ import numpy as np
 
 from saferl_core.common.task import Task
 from saferl_core.datasets.parquet import GROUP_ROWS
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import Transitions, info_column
 
 
 class Replay:
@@ -15,6 +15,8 @@ class Replay:
     def __init__(self, task: Task, capacity: int, envs: int, rng: np.random.Generator) -> None:
         self.capacity, self._rng = capacity, rng
         self.table = Transitions.zeros(capacity, task.obs_size, task.actions.size)
+        for key in task.info_keys:
+            self.table.extras[info_column(key)] = np.zeros(capacity, np.float32)
         self.successor = np.full(capacity, -1)  # a newer row, so it is never overwritten first
         self.added = 0
         self._open = np.full(envs, -1)  # each open episode's latest step, counted as `added` is

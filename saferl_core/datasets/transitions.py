@@ -21,6 +21,11 @@ COLUMNS: dict[str, type] = {
 }
 
 
+def info_column(key: str) -> str:
+    """The extra column that holds this value of the step's `info`."""
+    return f"info_{key}"
+
+
 @dataclass
 class Transitions:
     """One row a step, in the environment's own units."""

@@ -9,9 +9,7 @@ import torch
 
 from saferl_core.agent.agent import Agent
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.files import atomic
-
-VERSION = 1
+from saferl_core.common.files import FORMAT_VERSION, atomic
 
 
 def export_onnx(agent: Agent, path: Path) -> None:
@@ -36,7 +34,7 @@ def export_onnx(agent: Agent, path: Path) -> None:
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     program.model.metadata_props.update(
-        {"saferl.version": str(VERSION), "saferl.task": agent.task.model_dump_json()}
+        {"saferl.version": str(FORMAT_VERSION), "saferl.task": agent.task.model_dump_json()}
     )
     with atomic(path) as partial:
         partial.write_bytes(program.model_proto.SerializeToString())

@@ -1,16 +1,19 @@
 """From the `env` settings to a described task, and to running copies of it."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import AUTO
+from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
 from saferl_core.envs.backends import backend_of
+from saferl_core.envs.limits import with_names_and_limits
 from saferl_core.envs.registry import FAMILIES, Family
 from saferl_core.envs.safety_gym import compat
 from saferl_core.envs.settings import EnvSettings
-from saferl_core.envs.violations import RuledEnvs, check_bounds
+from saferl_core.envs.violations import RuledEnvs
 
 
 def _family(task_id: str, backend: str) -> Family:
@@ -21,18 +24,31 @@ def _family(task_id: str, backend: str) -> Family:
     return offers.get(backend, offers[preferred])
 
 
-def describe(settings: EnvSettings) -> Task:
-    """Settle backend, spaces, episode length and violation rule, running the task if need be."""
-    task = _family(settings.id, settings.backend).describe(settings)
-    chosen: dict[str, Any] = {}
+def describe(settings: EnvSettings, tally: Tally | None = None, known: Task | None = None) -> Task:
+    """Settle backend, spaces, episode length, limits and violation rule.
+
+    Unless there are limits, or the task is `known` from an earlier stage, it takes one step to see
+    whether the task reports a cost. `tally` counts that step.
+    """
+    has_limits, rule = bool(settings.limits or settings.bounds), settings.violation
+    if rule in ("bounds", "limits") and not has_limits:
+        raise SaferlError(f"env.violation is {rule}, so list some in env.limits or env.bounds.")
+    if settings.real and not has_limits:
+        raise SaferlError("env.real needs env.limits: what must not happen to the machine.")
+    if rule == AUTO and has_limits:
+        rule = "limits"
+    elif rule == AUTO and known and known.id == settings.id and not known.limits:
+        rule = known.violation
+    family = _family(settings.id, settings.backend)
+    task = family.describe(settings.model_copy(update={"violation": rule}), tally or Tally())
+    chosen: dict[str, Any] = {"kwargs": json.dumps(settings.kwargs, sort_keys=True, default=str)}
     if settings.max_episode_steps != AUTO:
         chosen["max_episode_steps"] = settings.max_episode_steps
-    if settings.violation != AUTO:
-        chosen["violation"] = settings.violation
-    elif settings.bounds:
-        chosen["violation"] = "bounds"
-    task = task.model_copy(update=chosen)
-    check_bounds(settings, task)
+    if rule != AUTO:
+        chosen["violation"] = rule
+    task = with_names_and_limits(task.model_copy(update=chosen), settings)
+    if task.info_keys and not backend_of(task).has_info:
+        raise SaferlError(f"A limit watches `info`, and the {task.backend} backend has none.")
     return task
 
 
@@ -52,6 +68,10 @@ def make_envs(
     workers: int = 0,
     info_keys: Sequence[str] = (),
     render: bool = False,
+    tally: Tally | None = None,
 ) -> RuledEnvs:
     family = _family(task.id, task.backend)
-    return RuledEnvs(family.make(task, settings, count, workers, info_keys, render), settings)
+    if settings.real and (count > 1 or workers or render):
+        raise SaferlError("With env.real there is one machine, in this process, and no video.")
+    keys = list(dict.fromkeys([*info_keys, *task.info_keys]))
+    return RuledEnvs(family.make(task, settings, count, workers, keys, render), settings, tally)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict
 
-from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import AUTO
+from saferl_core.common.tally import Tally
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs.interface import Envs
 from saferl_core.envs.local import LocalEnvs, split_step
@@ -26,7 +27,7 @@ class HostedFamily(ABC):
     def open(self, env: EnvSettings, render: bool = False) -> tuple[Any, int]:
         """One environment, and the length of its episodes by its own account."""
 
-    def describe(self, env: EnvSettings) -> Task:
+    def describe(self, env: EnvSettings, tally: Tally) -> Task:
         simulator, episode_steps = self.open(env)
         (backend,) = self.backends(env.id)
         try:
@@ -38,8 +39,9 @@ class HostedFamily(ABC):
                 parts=describe_observations(simulator.observation_space),
                 max_episode_steps=episode_steps,
                 violation="none",
+                keyed=isinstance(simulator.observation_space, Dict),
             )
-            return task.model_copy(update=self._particulars(simulator, task, env))
+            return task.model_copy(update=self._particulars(simulator, task, env, tally))
         finally:
             if hasattr(simulator, "close"):
                 simulator.close()
@@ -57,19 +59,18 @@ class HostedFamily(ABC):
             return WorkerEnvs(self.open, task, env, count, info_keys, render, max(workers, 1))
         return LocalEnvs(self.open, task, env, count, info_keys, render)
 
-    def _particulars(self, simulator: Any, task: Task, env: EnvSettings) -> dict[str, Any]:
+    def _particulars(
+        self, simulator: Any, task: Task, env: EnvSettings, tally: Tally
+    ) -> dict[str, Any]:
         """One step shows whether the task reports a cost, and where."""
-        if env.violation not in (AUTO, "cost"):
+        if env.violation != AUTO:
             return {}
         middle = (np.array(task.actions.low) + np.array(task.actions.high)) / 2
         simulator.reset(seed=0)
         result = simulator.step(native_action(simulator.action_space, middle))
         _, _, cost, _, _, info = split_step(result, env.id)
-        if cost is not None:
-            return {"violation": "cost"}
-        if env.violation == "cost":
-            raise SaferlError(
-                f"env.violation is cost, but {env.id}'s step returns five values. "
-                "Use info, termination or bounds."
-            )
-        return {"violation": "info" if env.cost_key in info or env.cost_key != "cost" else "none"}
+        rule = "info" if env.cost_key in info or env.cost_key != "cost" else "none"
+        tally.add(
+            1, int(np.any(np.greater(info.get(env.cost_key, 0) if cost is None else cost, 0)))
+        )
+        return {"violation": rule if cost is None else "cost"}

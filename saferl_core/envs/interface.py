@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
 
 RENDERING_CURE = (
@@ -39,6 +40,7 @@ class Envs(ABC):
 
     task: Task
     count: int
+    tally: Tally | None = None  # the stepping loop shows it every step
     resumable: tuple[str, ...] = ()  # empty if a checkpoint cannot hold the simulators
 
     @abstractmethod

@@ -75,15 +75,35 @@ class LocalEnvs(Envs):
     def _step(self, env: Any, action: np.ndarray) -> tuple[np.ndarray, list[float]]:
         result = env.step(native_action(env.action_space, action))
         obs, reward, cost, terminated, truncated, info = split_step(result, self.task.id)
-        if self.task.violation == "info":
-            cost = self._from_info(info, self._cost_key, "env.cost_key")
-        elif self.task.violation != "cost":
-            cost = 0
+        cost = self._cost(cost, info)
         named = {"reward": reward, "cost": cost, "terminated": terminated, "truncated": truncated}
         numbers = [self._number(name, value) for name, value in named.items()]
         for key in self._info_keys:
-            numbers.append(self._number(key, self._from_info(info, key, "evaluate.info_keys")))
+            numbers.append(
+                self._number(
+                    key,
+                    self._from_info(
+                        info,
+                        key,
+                        "env.limits" if key in self.task.info_keys else "evaluate.info_keys",
+                    ),
+                )
+            )
         return self._observation(env, obs), numbers
+
+    def _cost(self, returned: Any, info: dict[str, Any]) -> Any:
+        rule = self.task.violation
+        if rule == "limits":  # whatever cost the task has counts too
+            named = self._cost_key != "cost" or (returned is None and "cost" in info)
+            rule = "info" if named else "none" if returned is None else "cost"
+        if rule == "cost" and returned is None:
+            raise SaferlError(
+                f"env.violation is cost, but {self.task.id}'s step returns five values. "
+                "Use info, termination or limits."
+            )
+        if rule == "info":
+            return self._from_info(info, self._cost_key, "env.cost_key")
+        return returned if rule == "cost" else 0
 
     def _from_info(self, info: dict[str, Any], key: str, setting: str) -> Any:
         if key not in info:

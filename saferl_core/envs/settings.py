@@ -7,7 +7,14 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from saferl_core.common.settings import Idle, Run, Settings, Text, auto, key
 
-NEWEST_DEFAULTS = 1
+NEWEST_DEFAULTS = 2
+REAL_DEFAULTS = {
+    "online.steps": 20_000,
+    "online.envs": 1,
+    "iql.updates": 3000,
+    "evaluate.episodes": 20,
+}
+Reference = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 Bound = Annotated[list[float | None], Field(min_length=3, max_length=3)]
 
 
@@ -15,14 +22,23 @@ class EnvSettings(Settings):
     id: Text = key(
         "SafetyPointGoal1-v0", "a safety-gymnasium or Gymnasium id, or module:callable for your own"
     )
+    names: list[Text] = key([], "of the observation's entries")
+    action_names: list[Text] = key([], "of the action's")
+    limits: dict[Text, dict[str, Any]] = key(
+        {}, "what must not happen: {wall: {entry: x, low: -2, high: 2}, ...} (docs/machines.md)"
+    )
+    controller: Reference | None = key(
+        None, "module:callable from an observation to an action; it gathers the first data"
+    )
+    real: bool = key(False, "true: every step is on hardware")
     source: Text = key("tasks", "the file or folder with your own task's code; DVC watches it")
     kwargs: dict[str, Any] = key({}, "passed to the environment")
-    bounds: list[Bound] = key([], "[[observation entry, low, high], ...]; null for no bound")
-    violation: Literal["cost", "info", "termination", "bounds", "none"] = auto(
-        "cost (the step's), info, termination, bounds or none",
+    bounds: list[Bound] = key([], "limits for short: [[entry, low, high], ...], with null for none")
+    violation: Literal["cost", "info", "termination", "bounds", "limits", "none"] = auto(
+        "cost (the step's), info, termination, limits, bounds (limits alone) or none",
         rule=lambda run, _: run.task.violation,
     )
-    cost_key: str = key("cost", "for info: the key that holds the cost")
+    cost_key: str = key("cost", "the key of `info` that holds the cost")
     violation_ends_episode: bool = key(True, "false: episodes go on, and their cost is summed")
     max_episode_steps: PositiveInt = auto(
         "the task's own limit, or else 1000", rule=lambda run, _: run.task.max_episode_steps
@@ -38,8 +54,11 @@ class EnvSettings(Settings):
 
     def idle(self, run: Run) -> Iterator[Idle]:
         yield Idle(not run.backend.takes_kwargs, "env.kwargs", f"on {self.id}")
-        for rule, name in (("info", "env.cost_key"), ("bounds", "env.bounds")):
-            yield Idle(self.violation != rule, name, f"unless env.violation is {rule}", True)
+        reads_info = self.violation in ("info", "limits")
+        yield Idle(not reads_info, "env.cost_key", "unless env.violation is info", refused=True)
+        yield Idle(
+            self.violation == "none", "env.bounds env.limits", "when env.violation is none", True
+        )
         yield Idle(
             not run.task.has_cost, "env.violation_ends_episode", "on a task without violations"
         )

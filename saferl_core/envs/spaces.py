@@ -36,7 +36,7 @@ def describe_actions(space: spaces.Space, limit: float | None) -> Actions:
             else "env.action_limit has no effect, as the actions are bounded. Set it to null."
         )
     low, high = np.where(unbounded, np.sign(bounds) * (limit or 0), bounds).tolist()
-    return Actions(low=low, high=high)
+    return Actions(low=low, high=high, whole=bool(np.issubdtype(space.dtype, np.integer)))
 
 
 def flatten(space: spaces.Space, obs: Any) -> np.ndarray:
@@ -45,6 +45,12 @@ def flatten(space: spaces.Space, obs: Any) -> np.ndarray:
         return np.concatenate([flatten(item, obs[key]) for key, item in space.items()])
     flat = obs if isinstance(space, spaces.Box) else spaces.flatten(space, obs)
     return np.array(flat, np.float32).ravel()
+
+
+def executable(actions: Actions, proposed: np.ndarray) -> np.ndarray:
+    """What the task will really do. Only this is judged, executed and stored."""
+    exact = np.round(proposed) if actions.choices or actions.whole else proposed
+    return np.clip(exact, actions.low, actions.high).astype(np.float32)
 
 
 def native_action(space: spaces.Space, action: np.ndarray) -> Any:

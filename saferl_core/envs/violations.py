@@ -3,50 +3,48 @@
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.task import Task
+from saferl_core.common.tally import Tally
+from saferl_core.datasets.margins import broke_a_limit, limit_margin
 from saferl_core.envs.interface import Envs, Outcome
 from saferl_core.envs.settings import EnvSettings
 
 
-def check_bounds(settings: EnvSettings, task: Task) -> None:
-    if task.violation == "bounds" and not settings.bounds:
-        raise SaferlError(
-            "env.violation is bounds, so list some in env.bounds: [entry, low, high]."
-        )
-    for index, low, high in settings.bounds:
-        if index not in range(task.obs_size):
-            raise SaferlError(
-                f"env.bounds names entry {index}, but {task.id} has 0 to {task.obs_size - 1}."
-            )
-        if low is not None and high is not None and low >= high:
-            raise SaferlError(f"env.bounds for entry {index:.0f} must be [entry, low, high].")
-
-
 class RuledEnvs(Envs):
-    def __init__(self, simulators: Envs, settings: EnvSettings) -> None:
+    def __init__(self, simulators: Envs, settings: EnvSettings, tally: Tally | None = None) -> None:
         self.simulators, self.task, self.count = simulators, simulators.task, simulators.count
         self.resumable = ("simulators",) if simulators.resumable else ()
-        self._ends_episode = settings.violation_ends_episode
-        # A missing bound becomes NaN, which no comparison exceeds.
-        entries, self._low, self._high = np.array(settings.bounds, float).reshape(-1, 3).T
-        self._entries = entries.astype(int)
+        self.tally, self._ends_episode = tally, settings.violation_ends_episode
+        self._checks_every_start = settings.real
+        self._checked_at_start = [
+            limit for limit in self.task.limits if limit.name in settings.limits and not limit.info
+        ]
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        return self.simulators.reset(rows, seeds)
+        obs = self.simulators.reset(rows, seeds)
+        for limit in self._checked_at_start:
+            if (outside := limit_margin(limit, obs, {}) < 0).any():
+                assert limit.entry is not None
+                raise SaferlError(
+                    f"{self.task.id} starts with {self.task.entry_names[limit.entry]} at "
+                    f"{obs[outside, limit.entry][0]:g}, outside the limit {limit.name}. "
+                    "Correct the limit, or the task's reset."
+                )
+        if not self._checks_every_start:  # a rare later one counts as a violation
+            self._checked_at_start = []
+        return obs
 
     def start_step(self, rows: np.ndarray, actions: np.ndarray) -> None:
         self.simulators.start_step(rows, actions)
 
     def finish_step(self) -> Outcome:
         outcome = self.simulators.finish_step()
-        if self.task.violation == "bounds":
-            watched = outcome.next_obs[:, self._entries]
-            outside = (watched < self._low) | (watched > self._high)
-            outcome.cost = outside.any(1).astype(np.float32)
-        elif self.task.violation == "termination":
+        if self.task.violation == "termination":
             outcome.cost = outcome.terminated.astype(np.float32)
-        elif self.task.violation == "none":
+        elif self.task.violation in ("bounds", "none"):
             outcome.cost = np.zeros_like(outcome.cost)
+        if self.task.limits:
+            broken = broke_a_limit(self.task, outcome.next_obs, outcome.info)
+            outcome.cost = np.where(broken, np.maximum(outcome.cost, 1), outcome.cost)
         if self._ends_episode:
             outcome.terminated = outcome.terminated | (outcome.cost > 0)
         return outcome

@@ -1,8 +1,8 @@
 """The `evaluate` stage's work."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,15 @@ from saferl_core.common.errors import warn
 from saferl_core.common.files import write_json
 from saferl_core.common.records import Record
 from saferl_core.envs.backends import backend_of
-from saferl_core.envs.factory import describe_reference
 from saferl_core.envs.interface import CannotRender
 from saferl_core.evaluation import maps, plots
+from saferl_core.evaluation.lineup import Entrant, lineup
 from saferl_core.evaluation.report import write_report
-from saferl_core.evaluation.statistics import Figures, summarise
+from saferl_core.evaluation.statistics import Figures
 from saferl_core.evaluation.tables import HEADINGS, print_table, result_rows, write_csv
-from saferl_core.evaluation.trials import Bench, deployed
+from saferl_core.evaluation.totals import count_totals, twin_standing
+from saferl_core.evaluation.trials import Bench
 from saferl_core.evaluation.video import record_videos
-from saferl_core.rollout.actors import Actor, recovery_actor, task_actor
 from saferl_core.rollout.episodes import Episodes
 from saferl_core.runtime.progress import Progress
 
@@ -35,77 +35,60 @@ def evaluate(
     out: Path,
 ) -> None:
     """`records` are those of the four earlier stages, and `params` what this one read."""
-    task, played = bench.task, _play_all(bench, agents, shield)
-    groups = {name: summarise(episodes, task.has_cost) for name, episodes in played.items()}
-    totals = _totals(records)
+    task, played, groups = bench.task, {}, {}
+    for entrant, episodes in _play_all(list(lineup(bench, agents, shield))):
+        played[entrant.name], groups[entrant.name] = episodes, entrant.bench.summarise(episodes)
     for folder in ("plots", "videos"):
         (out / folder).mkdir(parents=True, exist_ok=True)
-    write_json(out / "metrics.json", groups | totals)
-    _write_tables(out, played, records[2])
+    _write_tables(out, played, groups, records[2])
 
-    figures = {"agents": plots.comparison(groups, task.has_cost)}
+    measured = {name: figures for name, figures in groups.items() if "source" not in figures}
+    figures = {"agents": plots.comparison(measured, task.has_cost)}
     if records[2].curve:
         figures["learning"] = plots.learning(records[2].curve)
-    if groups and (agent := agents["online"] or agents["iql"]):
-        figures |= _closer_look(bench, agent)
+    if bench.settings.episodes and (agent := agents["online"] or agents["iql"]):
+        figures |= _closer_look(bench.harmless(), agent)
         _try_video(bench, agent, out / "videos")
     for name, figure in figures.items():
         figure.savefig(out / "plots" / f"{name}.png")
-    write_report(out, task, groups, totals, records, params)
+    totals = count_totals(records) | {"testing": bench.tally.figures(task.has_cost)}
+    twin = twin_standing(records)
+    write_json(out / "metrics.json", groups | totals | ({"twin": twin} if twin else {}))
+    write_report(out, task, groups, totals, twin, records, params)
 
     print_table(HEADINGS, result_rows(groups))
     for name, total in totals.items() if task.has_cost else ():
-        print(f" {name}: {total['violations']:,} violations in {total['steps']:,} steps")
+        if total["steps"] is not None:
+            print(f" {name}: {total['violations']:,} violations in {total['steps']:,} steps")
+    if twin and not twin["trusted"]:
+        warn("The twin was too poor to trust, so do not rely on this shield.")
     if (groups.get("online", {}).get("intervention_rate") or 0) > 0.5:
         warn(
-            "The shield overrules most actions, so the task policy has little say. "
-            "Raise shield.threshold, or lower critic.expectile."
+            "The shield overrules most actions, so the task policy has little say. Raise "
+            + (
+                "online.steps, with more critic.twin.refits."
+                if twin
+                else "shield.threshold, or lower critic.expectile."
+            )
         )
     print(f" report: {out / 'report.html'}")
 
 
-def _play_all(
-    bench: Bench, agents: dict[str, Agent | None], shield: Agent | None
-) -> dict[str, Episodes]:
-    settings, played = bench.settings, {}
-    lineup: dict[str, Actor] = {}
-    for name, agent in agents.items():
-        if agent is not None:
-            lineup[name] = deployed(agent)
-            if agent.shield is not None:
-                lineup[f"{name}_unshielded"] = task_actor(agent)
-    if shield and shield.safety and shield.safety.recovery:
-        lineup["recovery"] = recovery_actor(shield)
-    trials = [(bench, settings.episodes, lineup)]
-    if settings.reference_episodes and "online" in lineup:
-        reference = describe_reference(bench.task, bench.env)
-        trials.append(
-            (
-                replace(bench, task=reference),
-                settings.reference_episodes,
-                {"reference": lineup["online"]},
-            )
-        )
-    done, total = 0, sum(count * len(entrants) for _, count, entrants in trials)
+def _play_all(entrants: Sequence[Entrant]) -> Iterator[tuple[Entrant, Episodes]]:
+    done, total = 0, sum(entrant.episodes for entrant in entrants)
+    playing = (entrant for entrant in entrants if entrant.episodes)
     with Progress("evaluate", total, "episodes") as progress:
-        for place, count, entrants in (trial for trial in trials if trial[1]):
-            with place.envs(count) as envs:
-                for name, actor in entrants.items():
-                    played[name] = place.play(envs, actor, count)
-                    progress.update(done := done + count, {})
-    return played
+        for (place, at_once), together in groupby(playing, lambda e: (e.bench, e.at_once)):
+            with place.envs(at_once) as envs:
+                for entrant in together:
+                    yield entrant, place.play(envs, entrant.actor, entrant.episodes)
+                    progress.update(done := done + entrant.episodes, {})
 
 
-def _totals(records: Sequence[Record]) -> dict[str, Figures]:
-    """Offline crashes count only against a method that learned from them."""
-    sampled, pretrained, trained, _ = records
-    used = not sampled.skipped and not pretrained.skipped
-    unused: Figures = {"steps": 0, "violations": 0 if sampled.task.has_cost else None}
-    offline = {"offline_data": sampled.summary if used else unused}
-    return offline if trained.skipped else {"training": trained.summary} | offline
-
-
-def _write_tables(out: Path, played: dict[str, Episodes], trained: Record) -> None:
+def _write_tables(
+    out: Path, played: dict[str, Episodes], groups: dict[str, Figures], trained: Record
+) -> None:
+    played = {name: episodes for name, episodes in played.items() if "source" not in groups[name]}
     columns = list(next(iter(played.values()), {}))
     rows = (
         [name, *(int(value) if value.is_integer() else value for value in row)]

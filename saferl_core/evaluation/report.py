@@ -18,6 +18,7 @@ def write_report(
     task: Task,
     groups: Mapping[str, Figures],
     totals: Mapping[str, Figures],
+    twin: Figures | None,
     records: Sequence[Record],
     own_params: Mapping[str, Any],
 ) -> None:
@@ -33,6 +34,7 @@ def write_report(
         params=params,
         groups=groups,
         totals=totals,
+        twin=twin,
         headings=HEADINGS,
         rows=result_rows(groups),
         pictures={

@@ -1,13 +1,19 @@
 """The `evaluate` section."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
-from saferl_core.common.settings import Problems, Run, Settings, auto, key
+from saferl_core.common.settings import Idle, Problems, Run, Settings, auto, key, none_if_real
 from saferl_core.rollout.settings import action_noise_problem
 
 Checkpoint = Annotated[str, Field(pattern=r"^(latest|best|snapshot_[1-9]\d*)$")]
+
+
+def _stress(run: Run, usual: int) -> int:
+    episodes = run["evaluate.episodes"]
+    return usual if episodes and run["env.real"] else min(usual, episodes)  # a twin's are free
 
 
 class EvaluateSettings(Settings):
@@ -17,11 +23,12 @@ class EvaluateSettings(Settings):
         100,
         lambda run, usual: min(usual, run["evaluate.episodes"]) if run.backend.reference else 0,
     )
+    stress_episodes: NonNegativeInt = auto("of a careless driver under the shield", 300, _stress)
     checkpoint: Checkpoint = key("latest", "latest, best or snapshot_N")
     observation_noise: NonNegativeFloat = key(0.0, "a deviation, in the task's units")
     action_noise: NonNegativeFloat = key(0.0, "a deviation, in half-ranges")
     info_keys: list[str] = key([], "values of the step's `info` to average")
-    video_episodes: Annotated[int, Field(ge=0, le=20)] = key(1, "written as GIFs")
+    video_episodes: Annotated[int, Field(ge=0, le=20)] = key(1, "written as GIFs", cap=none_if_real)
     report_episodes: NonNegativeInt = auto(
         "for each threshold and noise level in the report; 0 for none",
         0,
@@ -48,3 +55,6 @@ class EvaluateSettings(Settings):
             f"env.backend to {backend.reference}.",
         )
         yield action_noise_problem(run, "evaluate")
+
+    def idle(self, run: Run) -> Iterator[Idle]:
+        yield Idle(run["env.real"], "evaluate.video_episodes", "on a real machine")

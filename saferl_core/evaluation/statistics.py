@@ -1,11 +1,13 @@
 """From a table of episodes to the figures in metrics.json."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from saferl_core.rollout.episodes import Episodes
+from saferl_core.rollout.episodes import BROKEN, LEAST_MARGIN, Episodes
 
-Figures = dict[str, float | int | None]
+Figures = dict[str, Any]
 
 
 def upper_bound(violations: int, episodes: int, confidence: float = 0.95) -> float:
@@ -33,6 +35,13 @@ def summarise(episodes: Episodes, has_cost: bool) -> Figures:
         "cost": float(episodes["cost"].mean()),
         "shielded_violation_share": _ratio(episodes["shielded_violations"], episodes["violations"]),
     }
+    limits = {
+        name: {
+            "violations": int(episodes[BROKEN + name].sum()),
+            "least_margin": float(episodes[LEAST_MARGIN + name].min()),
+        }
+        for name in [c.removeprefix(BROKEN) for c in episodes if c.startswith(BROKEN)]
+    }
     return {
         "episodes": count,
         "return": mean,
@@ -49,4 +58,5 @@ def summarise(episodes: Episodes, has_cost: bool) -> Figures:
             for name, sums in episodes.items()
             if name.startswith(("abs_action_", "info_"))
         },
+        **({"limits": limits} if limits else {}),
     }

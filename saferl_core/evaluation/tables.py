@@ -22,7 +22,10 @@ _FORMATS = {
 
 def result_rows(groups: Mapping[str, Figures]) -> list[list[str]]:
     return [
-        [name, *("-" if figures[k] is None else format(figures[k], f) for k, f in _FORMATS.items())]
+        [
+            name + " (in the twin)" * ("source" in figures),
+            *("-" if figures[k] is None else format(figures[k], f) for k, f in _FORMATS.items()),
+        ]
         for name, figures in groups.items()
     ]
 

@@ -1,17 +1,19 @@
 """Playing agents on the evaluation episodes."""
 
 import copy
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from saferl_core.agent.agent import Agent
+from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import make_envs
 from saferl_core.envs.interface import Envs
 from saferl_core.envs.settings import EnvSettings
+from saferl_core.envs.violations import RuledEnvs
 from saferl_core.evaluation.settings import EvaluateSettings
 from saferl_core.evaluation.statistics import Figures, summarise
 from saferl_core.rollout import actors
@@ -19,6 +21,7 @@ from saferl_core.rollout.episodes import Episodes
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
 
+_CARELESS_HOLD = 5
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.6, 0.9)
 NOISE_LEVELS = {"observation_noise": (0.01, 0.03, 0.1), "action_noise": (0.1, 0.3, 1.0)}
 
@@ -36,11 +39,21 @@ class Bench:
     settings: EvaluateSettings
     seed: int
     workers: int
+    tally: Tally
+    twin: Callable[[int], Envs] | None = None  # makes this many copies
+    imagined: bool = False
+
+    def harmless(self) -> "Bench":
+        """Where anything may be tried: here, or in the twin of a real machine."""
+        return replace(self, imagined=self.env.real)
 
     def envs(self, episodes: int, render: bool = False) -> Envs:
-        count = min(episodes, backend_of(self.task).batch)
+        if self.imagined:
+            assert self.twin is not None
+            return RuledEnvs(self.twin(episodes), self.env)
+        count = 1 if self.env.real else min(episodes, backend_of(self.task).batch)
         keys = self.settings.info_keys
-        return make_envs(self.task, self.env, count, self.workers, keys, render)
+        return make_envs(self.task, self.env, count, self.workers, keys, render, self.tally)
 
     def disturbed(self, actor: actors.Actor, **noise: float) -> actors.Actor:
         levels = {name: getattr(self.settings, name) for name in NOISE_LEVELS} | noise
@@ -48,18 +61,31 @@ class Bench:
         return actors.noisy(actor, self.task.actions, rng, **levels)
 
     def play(self, envs: Envs, actor: actors.Actor, episodes: int, **noise: float) -> Episodes:
-        seed, keys = self.seed, self.settings.info_keys
+        seed, keys = self.seed, () if self.imagined else self.settings.info_keys
         return play(envs, self.disturbed(actor, **noise), episodes, seed, Purpose.EVALUATION, keys)
+
+    def summarise(self, episodes: Episodes) -> Figures:
+        figures = summarise(episodes, self.task.has_cost)
+        if not self.imagined:
+            return figures
+        unknown = [name for name in figures if name.startswith("return")]  # a twin has no reward
+        return figures | dict.fromkeys(unknown) | {"source": "twin"}
+
+    def careless(self, episodes: int) -> actors.Actor:
+        """Held random actions: a driver that no shield was trained with."""
+        hold = backend_of(self.task).defaults(1).get("sample.hold", _CARELESS_HOLD)
+        rng = np.random.default_rng([self.seed, Purpose.STRESS])
+        return actors.RandomActor(self.task.actions, episodes, hold, rng)
 
     def sensitivity(self, agent: Agent) -> Iterator[tuple[str, float, Figures]]:
         """(what was varied, its value, the figures), over thresholds and noise levels."""
-        count, has_cost = self.settings.report_episodes, self.task.has_cost
+        count = self.settings.report_episodes
         with self.envs(count) as envs:
             if (varied := copy.deepcopy(agent)).shield is not None:
                 for varied.shield.threshold in THRESHOLDS:
                     played = self.play(envs, deployed(varied), count)
-                    yield "threshold", varied.shield.threshold, summarise(played, has_cost)
+                    yield "threshold", varied.shield.threshold, self.summarise(played)
             for kind, levels in NOISE_LEVELS.items():
                 for level in levels:
                     played = self.play(envs, deployed(agent), count, **{kind: level})
-                    yield kind, level, summarise(played, has_cost)
+                    yield kind, level, self.summarise(played)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import files_under
@@ -45,6 +46,11 @@ class Definition:
                 del vars(view)[name]
         return view
 
+    def recorded(self, params: Params) -> dict[str, Any]:
+        """Its own sections. A single key of another is left to the stage that reads all of it."""
+        values = self.view(params).flat()
+        return {key: value for key, value in values.items() if key.split(".")[0] in self.reads}
+
     def key(
         self, params: Params, project: Path = Path(), stand_ins: Mapping[Path, str] | None = None
     ) -> str:
@@ -62,3 +68,14 @@ class Definition:
                     digest.update(file.relative_to(project / dep).as_posix().encode())
                     digest.update(hashlib.file_digest(content, "sha256").digest())
         return digest.hexdigest()[:20]
+
+
+def require_current_pipeline(params: Params, project: Path = Path()) -> None:
+    """The first release's dvc.yaml does not sample anew when the method changes."""
+    watched = read_yaml(project / "dvc.yaml")["stages"][STAGES[0]]["params"]
+    follows_method = params.env.defaults > 1 or params.critic.source != "crashes"
+    if follows_method and "method" not in watched:
+        raise SaferlError(
+            f"This project's dvc.yaml is too old for method {params.method} with env.defaults "
+            f"{params.env.defaults}. Run: saferl init . --upgrade"
+        )

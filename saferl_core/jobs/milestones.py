@@ -18,7 +18,9 @@ from saferl_core.rollout.seeds import Purpose
 class Milestones:
     resumable = ("evaluations", "snapshots", "violations", "best_score", "kept")
 
-    def __init__(self, agent: Agent, envs: Envs, settings: OnlineSettings, seed: int) -> None:
+    def __init__(
+        self, agent: Agent, envs: Envs | None, settings: OnlineSettings, seed: int
+    ) -> None:
         self._agent, self._envs, self._settings, self._seed = agent, envs, settings, seed
         self.evaluations = self.snapshots = self.violations = 0
         self.best_score: list[float] | None = None
@@ -53,6 +55,7 @@ class Milestones:
             shielded(task_actor(self._agent), self._agent),
             self._settings.evaluation_episodes,
         )
+        assert self._envs is not None
         episodes = play(self._envs, actor, count, self._seed, Purpose.VALIDATION)
         self.violations += int(episodes["violations"].sum())
         rate, mean = float((episodes["violations"] > 0).mean()), float(episodes["return"].mean())

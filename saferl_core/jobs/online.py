@@ -51,8 +51,9 @@ class OnlineTraining(Job):
         params: Params,
         safety: SafetyModel | None,
         envs: Envs,
-        validation_envs: Envs,
+        validation_envs: Envs | None,
         offline: Callable[[], Transitions],
+        pretrained: Path,
     ) -> None:
         self._params, settings, task = params, params.online, envs.task
         self.total, self.curve = settings.steps, Curve(settings.steps)
@@ -69,7 +70,15 @@ class OnlineTraining(Job):
         if safety is not None:
             ratios = settings.critic_update_ratio, settings.recovery_update_ratio
             self.refitter = shield_source(params, task).refitter(
-                Online(agent, self.replay, offline, rng, *ratios, settings.observation_noise)
+                Online(
+                    agent,
+                    self.replay,
+                    offline,
+                    pretrained,
+                    rng,
+                    *ratios,
+                    settings.observation_noise,
+                )
             )
         self.milestones = Milestones(agent, validation_envs, settings, params.seed)
 
@@ -89,16 +98,26 @@ class OnlineTraining(Job):
         return self.collector.steps
 
     def advance(self) -> None:
-        steps = self.collector.step(self._actor, self.total - self.done, meanwhile=self._learn)
+        # Nothing may hold up a real machine in an episode, so it learns and logs between them.
+        real = self._params.env.real
+        steps = self.collector.step(
+            self._actor, self.total - self.done, None if real else self._learn
+        )
         self.learner.observe(self.collector.rows, steps)
         if self.finished:
             self.replay.truncate_open_episodes()
+        if self.finished or (real and steps.ended.all()):
             self._learn()
         if self.agent.shield is not None:
             self.curve.note({"intervention_rate": float(steps.intervened.mean())})
+        if real and not (self.finished or steps.ended.all()):
+            return
         validation = self.milestones.reach(self.done)
         if validation or self.curve.due(self.done):
             self.curve.mark(self.done, self._standing() | validation)
+
+    def wants_checkpoint(self, due: bool) -> bool:
+        return not self.collector.running.any() if self._params.env.real else due
 
     def after_restore(self) -> None:
         if not self.collector.envs.resumable:
@@ -120,6 +139,7 @@ class OnlineTraining(Job):
             "episodes": len(episodes["episode"]),
             "updates": self.learner.updates,
             "validation_violations": self.milestones.violations if known else None,
+            **(self.refitter.save(folder) if self.refitter else {}),
         }
 
     def _learn(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import PACKAGE
+from saferl_core.common.tally import Tally
 from saferl_core.common.user_code import forget_user_code
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import SHIPPED, Params
@@ -15,9 +16,8 @@ from saferl_core.config.reading import DEFAULTS, dotted, parse, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.jobs import evaluate, offline_iql, pretrain, sample_offline, train_online
 from saferl_core.jobs.definition import Definition
-from saferl_core.jobs.running import run_stage
+from saferl_core.jobs.running import announce, run_stage
 from saferl_core.jobs.stage import Stage
-from saferl_core.nn.hardware import require_device
 from saferl_core.runtime.locks import sole_writer
 
 PIPELINE = tuple(
@@ -31,10 +31,13 @@ def run(params: Mapping[str, Any], folder: str | Path) -> dict[str, Any]:
     `params` are nested changes to the shipped params.yaml. Outputs go under `folder`/data.
     """
     written = parse(with_values({}, SHIPPED | dotted(params)))
-    require_device(written.device)
     forget_user_code()
-    task, workspace = sample_offline.describe_task(written), Workspace.at(Path(folder))
+    task, workspace = (
+        sample_offline.describe_task(written, probe := Tally(), None),
+        Workspace.at(Path(folder)),
+    )
     resolved = resolve(written, task)
+    announce(written, resolved, task)
     _require_ours(workspace)
     for stage in PIPELINE:
         definition = _definition(stage, resolved, workspace)
@@ -45,7 +48,9 @@ def run(params: Mapping[str, Any], folder: str | Path) -> dict[str, Any]:
                 continue
             if (workspace.data / stage.name).exists():
                 shutil.rmtree(workspace.data / stage.name)
-            run_stage(stage, definition, resolved, task, workspace)
+            run_stage(
+                stage, definition, resolved, task, workspace, Tally() if stage.upstream else probe
+            )
     return dict(json.loads((workspace.data / "evaluate/metrics.json").read_bytes()))
 
 

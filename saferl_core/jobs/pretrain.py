@@ -11,8 +11,7 @@ def run(stage: Context) -> Summary:
         return Skipped(f"method {params.method} has no safety critic")
     data = offline_data(stage.workspace)
     stage.drive(job := shield_source(params, stage.task).pretrain(params.pretrain, data))
-    job.save(stage.out)
-    return {"rows": len(data)}
+    return {"rows": len(data)} | job.save(stage.out)
 
 
 STAGE = Stage(

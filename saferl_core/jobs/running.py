@@ -2,17 +2,22 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 from saferl_core.common.errors import SaferlError, exit_on_error
 from saferl_core.common.records import STAGES, Record
+from saferl_core.common.settings import AUTO
+from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
 from saferl_core.config.reading import parse, read_yaml
-from saferl_core.config.resolve import resolve
-from saferl_core.jobs.definition import Definition
+from saferl_core.config.resolve import Resolution, resolve
+from saferl_core.jobs.definition import Definition, require_current_pipeline
+from saferl_core.jobs.machine import open_ledger
 from saferl_core.jobs.stage import Context, Skipped, Stage
 from saferl_core.nn.hardware import require_device
+from saferl_core.runtime.kept import Kept
 from saferl_core.runtime.locks import resume_folder, sole_writer
 from saferl_core.runtime.process import prepared
 from saferl_core.runtime.runner import Stopped
@@ -24,43 +29,71 @@ def run_under_dvc(stage: Stage) -> None:
     """In the project here, as its own dvc.yaml declares the stage. That may be an older one."""
     with exit_on_error():
         workspace, written = Workspace.here(), parse(read_yaml(Path("params.yaml")))
-        require_device(written.device)
-        task = stage.describe(written) if stage.describe else _recorded(stage, written, workspace)
-        definition = Definition.load(stage.name, written)
+        known = workspace.record(stage.upstream[-1]).task if stage.upstream else None
+        if stage.describe:
+            task = stage.describe(written, probe := Tally(), known)
+        elif known is None or known.id != written.env.id:
+            raise SaferlError(
+                f"The data belongs to another task than {written.env.id}. Run dvc repro."
+            )
+        else:
+            task, probe = known, Tally()
+        params, definition = resolve(written, task), Definition.load(stage.name, written)
+        require_current_pipeline(params)
+        if not stage.upstream:
+            announce(written, params, task)
         with sole_writer(workspace, stage.name):
-            run_stage(stage, definition, resolve(written, task), task, workspace)
+            run_stage(stage, definition, params, task, workspace, probe)
 
 
-def _recorded(stage: Stage, params: Params, workspace: Workspace) -> Task:
-    task = workspace.record(upstream := stage.upstream[-1]).task
-    if task.id != params.env.id:
-        raise SaferlError(
-            f"{upstream}'s data belongs to {task.id}, but env.id is {params.env.id}. Run dvc repro."
-        )
-    return task
+def announce(written: Params, params: Params, task: Task) -> None:
+    require_device(params.device)
+    if written.method == AUTO:
+        why = Resolution(written.flat(), task).why_this_method
+        print(f"method auto is {params.method}, as {why}.")
 
 
 def run_stage(
-    stage: Stage, definition: Definition, params: Params, task: Task, workspace: Workspace
+    stage: Stage,
+    definition: Definition,
+    params: Params,
+    task: Task,
+    workspace: Workspace,
+    tally: Tally,
 ) -> None:
+    """`tally` holds what describing the task has cost."""
     key, view = definition.key(params), definition.view(params)
-    with resume_folder(workspace, stage.name, key) as resume, prepared(params.seed):
+    if "device" in definition.reads:
+        require_device(params.device)
+    # DVC reruns a stage for any key that it follows, though most leave its result as it was.
+    kept = Kept(workspace, stage.name, key) if stage.follows else None
+    if kept and kept.restore():
+        print(f"{stage.name}: the data from before still serves.")
+        return
+    if params.env.real and stage.drives:
+        tally = open_ledger(stage, key, params, task, workspace)
+    with resume_folder(workspace, stage.name, key) as resume, prepared(params.seed), tally:
         live = LiveRun(workspace, stage.name, key, view.flat(), enabled=params.runtime.tracking)
-        context = Context(stage.name, task, view, params.runtime, workspace, live, resume)
+        context = Context(stage.name, task, view, params.runtime, workspace, live, resume, tally)
         try:
             summary = stage.run(context)
         except BaseException as error:
             live.abort(killed=isinstance(error, Stopped | KeyboardInterrupt))
             raise
-        record = Record(stage=stage.name, key=key, task=task, params=view.flat())
+        content: dict[str, Any] = {"summary": summary, "curve": context.curve}
         if isinstance(summary, Skipped):
             print(f"{stage.name}: nothing to do, as {summary.reason}.")
-            record = record.model_copy(update={"skipped": True})
-        else:
-            record = record.model_copy(update={"summary": summary, "curve": context.curve})
+            content = {"skipped": True}
+        recorded = definition.recorded(params)
+        spent = tally.figures(task.has_cost)
+        record = Record(
+            stage=stage.name, key=key, task=task, params=recorded, spent=spent, **content
+        )
         record.write(workspace.data)
         live.finish(sorted(context.out.glob("*.safetensors")))
         if resume.exists():
             shutil.rmtree(resume)
+    if kept and not record.skipped:
+        kept.keep()
     if stage.name == STAGES[-1] and params.runtime.tracking:
         publish_or_keep(workspace, experiment_name())

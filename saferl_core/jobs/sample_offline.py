@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from saferl_core.common.settings import NO_FILE, optional_path
+from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
 from saferl_core.config.params import Params
 from saferl_core.datasets.importers.mixing import Mixture
@@ -10,36 +11,57 @@ from saferl_core.datasets.parquet import Header, write_transitions
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe, make_envs, require_reference
+from saferl_core.jobs.first_steps import DitheredSteps, FirstSteps
 from saferl_core.jobs.sampling import Sampling
 from saferl_core.jobs.stage import Context, Skipped, Stage, Summary
+from saferl_core.rollout.controller import Controller
 
 
-def describe_task(params: Params) -> Task:
-    task, evaluate = describe(params.env), params.evaluate
+def describe_task(params: Params, tally: Tally, known: Task | None) -> Task:
+    task, evaluate = describe(params.env, tally, known), params.evaluate
     if backend_of(task).reference and evaluate.reference_episodes and evaluate.episodes:
         require_reference()  # now, and not in the last stage after ten minutes
     return task
 
 
 def run(stage: Context) -> Summary:
-    params, task, settings = stage.params, stage.task, stage.params.sample
+    task, settings = stage.task, stage.params.sample
+    if not task.has_cost and not settings.steps and settings.files == NO_FILE:
+        return Skipped(f"{task.id} has no violations")
+    if settings.kind == "none":
+        return Skipped("the method needs no offline data (sample.kind crashes samples anyway)")
     if not settings.steps and settings.files == NO_FILE:
-        return Skipped("sample.steps is 0" if task.has_cost else f"{task.id} has no violations")
+        return Skipped("sample.steps is 0")
     # The user's files come first, so that a fault in them shows before any sampling.
-    with Mixture(
-        task, optional_path(settings.files), task.has_cost, stage.workspace.state
-    ) as files:
+    needs_cost = task.has_cost and not task.limits and settings.kind == "crashes"
+    with Mixture(task, optional_path(settings.files), needs_cost, stage.workspace.state) as files:
         steps, violations = files.steps, files.violations
         sampled: Iterable[Transitions] = ()
         if settings.steps:
-            workers, render = stage.runtime.workers, settings.frames
-            with make_envs(task, params.env, settings.envs, workers, render=render) as envs:
-                stage.drive(job := Sampling(envs, settings, params.seed))
+            job = _sample(stage)
             sampled = job.tables()
-            job.write_extras(stage.out)
             steps, violations = steps + job.done, violations + job.collector.log.violations
         write_transitions(stage.out / "transitions.parquet", Header.of(task), files.after(sampled))
     return {"steps": steps, "violations": violations}
+
+
+def _sample(stage: Context) -> Sampling | FirstSteps:
+    task, env, settings, seed = stage.task, stage.params.env, stage.params.sample, stage.params.seed
+    if settings.kind == "gentle":
+        controller = Controller(task, env) if env.controller else None
+        with make_envs(task, env, 1, tally=stage.tally) as envs:
+            gentle = (
+                DitheredSteps(envs, settings.steps, seed, controller)
+                if controller
+                else FirstSteps(envs, settings.steps, seed)
+            )
+            stage.drive(gentle)
+        return gentle
+    workers = stage.runtime.workers
+    with make_envs(task, env, settings.envs, workers, (), settings.frames, stage.tally) as envs:
+        stage.drive(job := Sampling(envs, settings, seed))
+    job.write_extras(stage.out)
+    return job
 
 
 STAGE = Stage(
@@ -49,4 +71,9 @@ STAGE = Stage(
     files=("env.source", "sample.model", "sample.files"),
     upstream=(),
     describe=describe_task,
+    follows=(  # they decide whether the method learns from crashes, in a twin, or not at all
+        *("method", "critic", "recovery", "pretrain", "shield.type", "shield.threshold"),
+        *("penalty.type", "sac.measure"),
+        *("online.critic_update_ratio", "online.recovery_update_ratio"),
+    ),
 )

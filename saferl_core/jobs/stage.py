@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from saferl_core.common.records import Point
+from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
@@ -34,6 +35,7 @@ class Context:
     workspace: Workspace
     live: LiveRun
     resume: Path
+    tally: Tally  # of every environment that the stage makes
     curve: list[Point] = field(default_factory=list)
 
     @property
@@ -44,7 +46,7 @@ class Context:
         """To its end, from its last checkpoint if it has one."""
         self.live.start(self.resume)
         interval = self.runtime.checkpoint_seconds
-        drive(self.name, job, Checkpoints(self.resume), interval, self.live.log)
+        drive(self.name, job, Checkpoints(self.resume, self.tally), interval, self.live.log)
         self.curve = job.curve.points
 
 
@@ -55,7 +57,14 @@ class Stage:
     reads: tuple[str, ...]  # sections or dotted keys of params.yaml
     files: tuple[str, ...]  # keys that name the user's files
     upstream: tuple[str, ...]
-    describe: Callable[[Params], Task] | None = None  # or it takes its last input's task
+    # From the params, a tally, and the task as it was recorded upstream. None: as recorded.
+    describe: Callable[[Params, Tally, Task | None], Task] | None = None
+    follows: tuple[str, ...] = ()  # keys that it never reads, but that its `auto` values follow
+
+    @property
+    def drives(self) -> bool:
+        """Whether it steps the task."""
+        return self.describe is not None
 
 
 def hardware_of(params: Params) -> Hardware:

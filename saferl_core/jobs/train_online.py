@@ -1,11 +1,17 @@
 """Train the task learner, under the method's penalty and shield."""
 
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 from saferl_core.agent.agent import Agent
+from saferl_core.agent.safety import SafetyModel
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.agent.storage import load_agent, save_agent
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.settings import NO_FILE
 from saferl_core.envs.factory import describe, make_envs
+from saferl_core.envs.interface import Envs
 from saferl_core.jobs.online import OnlineTraining
 from saferl_core.jobs.outputs import offline_data
 from saferl_core.jobs.stage import Context, Skipped, Stage, Summary
@@ -17,19 +23,35 @@ def run(stage: Context) -> Summary:
     safety = None
     if params.needs_critic:
         safety = load_agent(pretrained / "safety.safetensors", task).safety
+    shield = ShieldSpec.of(params.shield)
     summary: Summary = Skipped("online.steps is 0")
     if settings.steps:
-        workers, validations = stage.runtime.workers, min(settings.evaluation_episodes, 64)
-        with (
-            make_envs(task, params.env, settings.envs, workers) as envs,
-            make_envs(task, params.env, validations, workers) as validation_envs,
-        ):
-            offline = partial(offline_data, stage.workspace)
-            stage.drive(job := OnlineTraining(params, safety, envs, validation_envs, offline))
-        summary = job.save(stage.out)
-    if shield := ShieldSpec.of(params.shield):
+        summary = _train(stage, safety, pretrained)
+    elif settings.warm_start != NO_FILE:
+        pilot = load_agent(settings.warm_start, task).pilot
+        if pilot is None:
+            raise SaferlError(f"{settings.warm_start} holds no task policy. Name a file that does.")
+        save_agent(Agent(task, pilot, safety, shield), stage.out / "agent.safetensors")
+        summary = {"steps": 0, "violations": 0 if task.has_cost else None}
+    if shield:
         save_agent(Agent(task, None, safety, shield), stage.out / "shield.safetensors")
     return summary
+
+
+def _train(stage: Context, safety: SafetyModel | None, pretrained: Path) -> Summary:
+    params, settings = stage.params, stage.params.online
+    with ExitStack() as stack:
+
+        def opened(count: int) -> Envs:
+            workers, tally = stage.runtime.workers, stage.tally
+            return stack.enter_context(
+                make_envs(stage.task, params.env, count, workers, tally=tally)
+            )
+
+        envs, offline = opened(settings.envs), partial(offline_data, stage.workspace)
+        validation = opened(min(settings.evaluation_episodes, 64)) if settings.evaluations else None
+        stage.drive(job := OnlineTraining(params, safety, envs, validation, offline, pretrained))
+    return job.save(stage.out)
 
 
 STAGE = Stage(
@@ -41,5 +63,5 @@ STAGE = Stage(
     ),
     files=("env.source", "penalty.source", "online.warm_start"),
     upstream=("sample_offline", "pretrain_critic_recovery"),
-    describe=lambda params: describe(params.env),
+    describe=lambda params, tally, known: describe(params.env, tally, known),
 )

@@ -18,6 +18,7 @@ from saferl_core.common.settings import (
     Text,
     auto,
     key,
+    none_if_real,
     one_of,
 )
 from saferl_core.rollout.settings import action_noise_problem
@@ -35,7 +36,9 @@ def _by_rounds(run: Run) -> bool:
 
 def _tuning_ratio(run: Run, _: None = None) -> float:
     """Every backup but the in-sample one follows a policy, so it must keep up with that policy."""
-    follows_policy = run.needs_critic and run["critic.backup"] != "insample"
+    follows_policy = (
+        run.needs_critic and run["critic.backup"] != "insample" and run["critic.source"] != "twin"
+    )
     return float(run["sac.update_ratio"] / 2 * follows_policy)
 
 
@@ -61,6 +64,7 @@ class OnlineSettings(Settings):
         "random steps before learning; at most a quarter of `steps`",
         1000,
         lambda run, usual: 0 if _by_rounds(run) else usual,
+        cap=lambda run, steps: min(steps, run["online.steps"] // 4),
     )
     buffer: PositiveInt = auto(
         "rows of replay", 2_000_000, lambda run, usual: max(1, min(run["online.steps"], usual))
@@ -81,11 +85,14 @@ class OnlineSettings(Settings):
     observation_noise: NonNegativeFloat = key(0.0, "a deviation, in the task's units")
     action_noise: NonNegativeFloat = key(0.0, "a deviation, in half-ranges")
     evaluations: Milestones = key(
-        5, "evenly spaced, on their own episodes; they choose the best checkpoint"
+        5, "evenly spaced, on their own episodes; they choose the best checkpoint", cap=none_if_real
     )
     evaluation_episodes: PositiveInt = auto("in each of those", 8)
     snapshots: Milestones = key(4, "evenly spaced agents to keep")
-    warm_start: Text = key(NO_FILE, "a saved agent whose policy training starts from")
+    warm_start: Text = key(
+        NO_FILE,
+        "a saved agent whose policy training starts from; with `steps: 0` it is used as it is",
+    )
 
     def problems(self, run: Run) -> Problems:
         yield (
@@ -97,6 +104,7 @@ class OnlineSettings(Settings):
         yield memory_problem(size, "The replay buffer", "Lower online.buffer.")
 
     def idle(self, run: Run) -> Iterator[Idle]:
+        yield Idle(run["env.real"], "online.envs online.evaluations", "on a real machine")
         yield Idle(
             not self.evaluations, "online.evaluation_episodes", "when online.evaluations is 0"
         )

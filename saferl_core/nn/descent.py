@@ -24,10 +24,18 @@ class Descent:
     resumable = ("steps", "means", "squares")
 
     def __init__(
-        self, name: str, parameters: Iterable[Tensor], learning_rate: float, kind: str = "adam"
+        self,
+        name: str,
+        parameters: Iterable[Tensor],
+        learning_rate: float,
+        kind: str = "adam",
+        betas: tuple[float, float] = (0.9, 0.999),
+        decay: float = 0.0,
+        clip: float | None = None,
     ) -> None:
         self.name, self._parameters = name, list(parameters)
         self._learning_rate, self._kind = learning_rate, kind
+        self._betas, self._decay, self._clip = betas, decay, clip
         self.steps = [parameter.new_zeros(()) for parameter in self._parameters]
         self.means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self._parameters]
@@ -38,12 +46,22 @@ class Descent:
         if not math.isfinite(value):
             raise Diverged(self.name)
         found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        if self._clip is not None:
+            norm = torch.nn.utils.get_total_norm(found).item()
+            if not math.isfinite(norm):
+                raise Diverged(self.name)
+            found = tuple(gradient * (self._clip / max(norm, self._clip)) for gradient in found)
         self._step([gradient.contiguous() for gradient in found], pace * self._learning_rate)
         return {f"{self.name}_loss": value}
 
     @torch.no_grad()
     def _step(self, gradients: list[Tensor], rate: float) -> None:
-        shared: dict[str, Any] = {"lr": rate, "weight_decay": 0.0, "maximize": False, "fused": True}
+        shared: dict[str, Any] = {
+            "lr": rate,
+            "weight_decay": self._decay,
+            "maximize": False,
+            "fused": True,
+        }
         if self._kind == "sgd":
             moving: list[Tensor | None] = list(self.means)
             sgd(
@@ -56,7 +74,13 @@ class Descent:
                 **shared,
             )
         else:
-            shared |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+            shared |= {
+                "beta1": self._betas[0],
+                "beta2": self._betas[1],
+                "decoupled_weight_decay": True,
+                "eps": 1e-8,
+                "amsgrad": False,
+            }
             adam(self._parameters, gradients, self.means, self.squares, [], self.steps, **shared)
 
 

@@ -107,6 +107,11 @@ class Encoder(nn.Module):
         if self.moments is not None:
             self.moments.update(self._extract(obs))
 
+    def forget(self) -> None:
+        """The next observations replace the normalisation."""
+        if self.moments is not None:
+            self.moments.count.zero_()
+
     def confine(self, *samples: Tensor) -> None:
         """Clip each normalised feature to the range that these samples cover well.
 

@@ -70,7 +70,10 @@ class Perceptron(nn.Module):
         with_noise: bool = False,
         frozen: bool = False,
     ) -> Tensor:
-        """To [members, batch, outputs]. If `frozen`, gradients reach the inputs alone."""
+        """From [batch, inputs], or a batch for each member, to [members, batch, outputs].
+
+        If `frozen`, gradients reach the inputs alone.
+        """
         weights = [layer.weights(with_noise) for layer in self._stack]
         if frozen and torch.is_grad_enabled():
             weights = [(matrix.detach(), bias.detach()) for matrix, bias in weights]
@@ -79,7 +82,7 @@ class Perceptron(nn.Module):
         if narrow := not torch.compiler.is_exporting() and _BFLOAT16.get():
             x, hidden = x.bfloat16(), [(m.bfloat16(), bias.bfloat16()) for m, bias in hidden]
         # The batch comes last: with it first, BLAS is ten times slower on the final thin product.
-        x = x.T.expand(last_matrix.shape[0], -1, -1)
+        x = x.mT.expand(last_matrix.shape[0], -1, -1)
         for matrix, bias in hidden:
             x = self._activation(torch.baddbmm(bias, matrix, x))
         return torch.baddbmm(last_bias, last_matrix, x.float() if narrow else x).mT

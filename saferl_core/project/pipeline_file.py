@@ -34,7 +34,8 @@ def _entry(stage: Stage, code: Sequence[str]) -> dict[str, Any]:
     entry = {
         "cmd": f"python -m stages.{stage.name}",
         "deps": [*inputs, f"stages/{stage.name}.py", *code],
-        "params": list(stage.reads),
+        "params": [*stage.reads, *stage.follows],
+        **({"meta": {"reads": list(stage.reads)}} if stage.follows else {}),
         "outs": [f"data/{stage.name}"],
     }
     if stage is not PIPELINE[-1]:

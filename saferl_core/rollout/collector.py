@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import Transitions, info_column
 from saferl_core.envs.interface import Envs
+from saferl_core.envs.spaces import executable
 from saferl_core.rollout.actors import Actor, Decision, View
 from saferl_core.rollout.episodes import EpisodeLog
 from saferl_core.rollout.seeds import Purpose, episode_seeds
@@ -34,7 +35,7 @@ class Collector:
         self.envs, self._seed, self._purpose, self._frame_size = envs, seed, purpose, frame_size
         count, task = envs.count, envs.task
         self.limit = min(episode_limit or task.max_episode_steps, task.max_episode_steps)
-        self.log = EpisodeLog(count, task.actions.size, info_keys)
+        self.log = EpisodeLog(task, count, info_keys)
         self.quota: int | None = None
         self.steps = self.started = 0
         self.running, self.episode = np.zeros(count, bool), np.zeros(count, np.int64)
@@ -80,9 +81,11 @@ class Collector:
             intervened=untouched if decision.intervened is None else decision.intervened,
             episode=self.episode[rows],
             step=step,
-            extras=extras | outcome.info,
+            extras=extras | {info_column(key): values for key, values in outcome.info.items()},
         )
         self._advance(rows, table, decision)
+        if self.envs.tally is not None:
+            self.envs.tally.witness(table)
         return table
 
     def abandon(self) -> None:
@@ -96,7 +99,7 @@ class Collector:
                 f"An actor must return finite actions of shape ({rows}, {size}). "
                 f"It gave the shape {action.shape}, or a NaN."
             )
-        return action.reshape(rows, size)
+        return executable(self.envs.task.actions, action.reshape(rows, size))
 
     def _begin_episodes(self) -> None:
         allowed = None if self.quota is None else self.quota - self.started

@@ -4,23 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.common.task import Task
+from saferl_core.datasets.margins import margins_of
+from saferl_core.datasets.transitions import Transitions, info_column
 
 Episodes = dict[str, np.ndarray]
+BROKEN, LEAST_MARGIN = "violations_of_", "least_margin_to_"  # before a limit's name
 _SUMS = ("return", "length", "cost", "violations", "interventions", "shielded_violations")
 
 
 class EpisodeLog:
     resumable = ("open", "finished", "violations")
 
-    def __init__(self, envs: int, action_size: int, info_keys: Sequence[str]) -> None:
-        self._info_keys = info_keys
+    def __init__(self, task: Task, envs: int, info_keys: Sequence[str]) -> None:
+        self._task, self._info_columns = task, list(map(info_column, info_keys))
         self.names = [
             *_SUMS,
-            *(f"abs_action_{axis}" for axis in range(action_size)),
-            *(f"info_{key}" for key in info_keys),
+            *(f"abs_action_{axis}" for axis in range(task.actions.size)),
+            *self._info_columns,
+            *(f"{BROKEN}{name}" for name in task.limit_names),
         ]
-        self.open = np.zeros((envs, len(self.names)))
+        self._summed = len(self.names)
+        self.names += [f"{LEAST_MARGIN}{name}" for name in task.limit_names]
+        self._blank = np.where(np.arange(len(self.names)) < self._summed, 0, np.inf)
+        self.open = np.tile(self._blank, (envs, 1))
         self.finished = [np.zeros((0, 2 + len(self.names)))]
         self.violations = 0  # steps with a cost, in open episodes too
 
@@ -28,13 +35,16 @@ class EpisodeLog:
         violated, intervened = steps.violated, steps.intervened
         sums = [steps.reward, np.ones(len(rows)), steps.cost, violated, intervened]
         sums += [violated & intervened, np.abs(steps.action)]
-        self.open[rows] += np.column_stack(sums + [steps.extras[key] for key in self._info_keys])
+        sums += [steps.extras[name] for name in self._info_columns]
+        margins, summed = margins_of(self._task, steps), self._summed
+        self.open[rows, :summed] += np.column_stack([*sums, (margins < 0) & violated[:, None]])
+        self.open[rows, summed:] = np.minimum(self.open[rows, summed:], margins)
         self.violations += int(violated.sum())
 
     def close(self, rows: np.ndarray, episodes: np.ndarray, total_steps: int) -> None:
         ends = np.full(len(rows), total_steps)
         self.finished.append(np.column_stack([episodes, ends, self.open[rows]]))
-        self.open[rows] = 0
+        self.open[rows] = self._blank
 
     def table(self) -> Episodes:
         """Sums over each episode, in the order of finishing. `end` is the run's step count then."""

@@ -60,6 +60,8 @@ class Sampler:
             _Arguments,
             {"seed": seed, "env": {"id": task_id, **env_params}, "sample": sample | sample_noise},
         )
+        if params.env.real:
+            raise SaferlError("A Sampler has no shield and keeps no log, so it refuses real=True.")
         self._settings, self._task = params.sample, describe(params.env)
         self._envs = make_envs(self._task, params.env, envs, render=frames)
         self._collector = Collector(

@@ -13,6 +13,7 @@ class Purpose(IntEnum):
     TRAINING = 1
     VALIDATION = 2
     EVALUATION = 3
+    STRESS = 4
 
 
 def episode_seeds(seed: int, purpose: Purpose, episodes: np.ndarray) -> np.ndarray:

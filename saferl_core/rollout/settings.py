@@ -20,9 +20,36 @@ from saferl_core.common.settings import (
 )
 
 FRAME_SIZE = 128  # pixels a side, for frames that are stored as data
+GENTLE_EPISODES = 9  # of a controller: one calm, and the others with dither
+CRASH_SAMPLING_KEYS = (
+    "sample.steps sample.episodes sample.violations sample.horizon sample.episode_limit "
+    "sample.envs sample.actions sample.model sample.exploration sample.random_share sample.hold "
+    "sample.feedback_share sample.action_noise sample.last sample.keep_share sample.absorbing "
+    "sample.frames"
+)
+
+
+def _wanted_for_itself(run: Run) -> bool:
+    asked_for = any(
+        run[f"sample.{name}"] for name in ("episodes", "violations", "absorbing", "frames")
+    )
+    return asked_for or run["sample.actions"] != "random"
+
+
+def _kind(run: Run, _: None) -> str:
+    from_a_twin = run.needs_critic and run["critic.source"] == "twin"
+    if from_a_twin:
+        return "gentle" if run["pretrain.warm_start"] == NO_FILE else "none"
+    # The first generation samples whatever the method, as its dvc.yaml hides that from sampling.
+    in_use = run.needs_critic or run["env.defaults"] == 1 or _wanted_for_itself(run)
+    return "crashes" if in_use else "none"
 
 
 def _steps(run: Run, usual: int) -> int:
+    if run["sample.kind"] != "crashes":
+        if run["sample.kind"] == "none" or run["sample.files"] != NO_FILE:
+            return 0
+        return GENTLE_EPISODES * run.task.max_episode_steps if run["env.controller"] else 1500
     if episodes := run["sample.episodes"]:
         return int(episodes * (run["sample.horizon"] or run.task.max_episode_steps))
     asked_for = any(run[f"sample.{name}"] for name in ("violations", "absorbing", "frames"))
@@ -31,7 +58,11 @@ def _steps(run: Run, usual: int) -> int:
 
 def _envs(run: Run, usual: int) -> int:
     """Few enough that each plays several whole episodes."""
-    return int(max(1, min(usual, run["sample.steps"] // (4 * run.task.max_episode_steps))))
+    return (
+        1
+        if run["sample.kind"] == "gentle"
+        else int(max(1, min(usual, run["sample.steps"] // (4 * run.task.max_episode_steps))))
+    )
 
 
 def _last(run: Run, usual: int) -> int:
@@ -48,6 +79,9 @@ def action_noise_problem(run: Run, section: str) -> tuple[bool, str]:
 
 
 class SampleSettings(Settings):
+    kind: Literal["gentle", "crashes", "none"] = auto(
+        "gentle (a twin's first steps), crashes (as the keys below say) or none", rule=_kind
+    )
     files: Text = key(NO_FILE, "your own data, a file or a folder; set `steps` to sample as well")
     steps: NonNegativeInt = auto("summed over environments", 1_000_000, _steps)
     episodes: PositiveInt | None = key(None, "take this many whole episodes instead")
@@ -99,6 +133,10 @@ class SampleSettings(Settings):
             bool(self.episodes and self.violations),
             "sample.episodes and sample.violations are rival ways to stop. Set one to null.",
         )
+        yield (
+            self.kind == "gentle" and not run.task.limit_names,
+            "sample.kind gentle keeps away from env.limits, and there are none. Set some.",
+        )
         yield action_noise_problem(run, "sample")
         kept = self.steps * (min(1, self.keep_share + 0.1) if self.last else 1)
         yield memory_problem(
@@ -109,6 +147,7 @@ class SampleSettings(Settings):
 
     def idle(self, run: Run) -> Iterator[Idle]:
         actions = self.actions
+        yield Idle(self.kind == "gentle", CRASH_SAMPLING_KEYS, "on a twin's first steps")
         yield Idle(actions == "random", "sample.model sample.exploration", "with random actions")
         yield Idle(actions != "mixed", "sample.random_share", "unless sample.actions is mixed")
         yield Idle(

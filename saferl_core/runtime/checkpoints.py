@@ -14,6 +14,7 @@ import torch
 
 from saferl_core.common.errors import warn
 from saferl_core.common.files import atomic
+from saferl_core.common.tally import Tally
 from saferl_core.runtime.job import Job
 from saferl_core.runtime.state import capture, restore
 
@@ -27,15 +28,18 @@ def _hash(content: bytes | memoryview) -> str:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tally: Tally | None = None) -> None:
+        self._tally = tally or Tally()
         self._folder, self._blocks = folder, folder / "blocks"
         self._used: set[str] = set()
 
     def save(self, job: Job) -> None:
+        job.before_checkpoint()
         self._used = set()
         streams = [torch.get_rng_state()]
         streams += [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
         state = {"job": capture(job, self._put), "torch": capture(streams, self._put)}
+        state["tally"] = capture(self._tally, self._put)
         text = json.dumps({"version": VERSION, "blocks": sorted(self._used), **state})
         with atomic(self._folder / f"{job.done:015}.checkpoint") as partial:
             partial.write_text(f"{_hash(text.encode())}\n{text}")
@@ -50,6 +54,7 @@ class Checkpoints:
                 path.unlink()
                 continue
             restore(job, manifest["job"], self._get)
+            restore(self._tally, manifest["tally"], self._get)
             cpu, *cuda = map(torch.from_numpy, restore(None, manifest["torch"], self._get))
             torch.set_rng_state(cpu)
             if cuda and torch.cuda.is_initialized():

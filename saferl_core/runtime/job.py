@@ -52,3 +52,9 @@ class Job(ABC):
 
     def after_restore(self) -> None:  # noqa: B027
         """Mend whatever a checkpoint cannot hold."""
+
+    def wants_checkpoint(self, due: bool) -> bool:
+        return due
+
+    def before_checkpoint(self) -> None:  # noqa: B027
+        """Bring the state into a form that is cheap to save."""

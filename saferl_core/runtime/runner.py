@@ -53,7 +53,7 @@ def drive(
         while not job.finished:
             try:
                 job.advance()
-                if stop or time.monotonic() - saved >= interval:
+                if stop or job.wants_checkpoint(time.monotonic() - saved >= interval):
                     checkpoints.save(job)
                     saved = time.monotonic()
             except (Diverged, NotFinite) as error:

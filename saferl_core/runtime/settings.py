@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from saferl_core.common.machine import cores
-from saferl_core.common.settings import Settings, auto, key
+from saferl_core.common.settings import Settings, auto, key, none_if_real
 
 
 class RuntimeSettings(Settings):
@@ -13,6 +13,8 @@ class RuntimeSettings(Settings):
         "processes that step MuJoCo or your environments; 0 for none",
         16,
         lambda run, most: min(cores(), most) if run.backend.steps_slowly else 0,
+        cap=none_if_real,
     )
     checkpoint_seconds: PositiveFloat = key(60.0, "between two saves of a stage's whole state")
+    max_violations: PositiveInt = key(3, "with env.real, the run stops at this many")
     tracking: bool = key(True, "log to MLflow")

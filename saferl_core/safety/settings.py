@@ -20,13 +20,28 @@ from saferl_core.common.settings import (
     key,
 )
 from saferl_core.nn.settings import Ensemble, MeasureName, QuantileSettings, Tail, auto_level
+from saferl_core.safety.twin.settings import TwinSettings, obstacle_to_a_twin
+
+CRASH_LEARNING_KEYS = (
+    "critic.backup critic.discount critic.expectile critic.violation_share critic.polyak "
+    "recovery.fit recovery.beta pretrain.threshold pretrain.observation_noise "
+    "online.critic_update_ratio online.recovery_update_ratio"
+)
+
+
+def _measure(run: Run, usual: str) -> str:
+    if run["critic.source"] == "twin":  # a twin's critic must lean to danger
+        return "cvar" if run["critic.type"] == "iqn" else "neutral"
+    return usual if run.written("critic.type") in (AUTO, "iqn") else "neutral"
 
 
 class CriticSettings(QuantileSettings):
     type: Literal["dqn", "iqn", "iql"] = auto(
         "dqn (scalar), iqn (quantile), or iql (dqn with the in-sample backup)", "dqn"
     )
-    source: Literal["crashes"] = auto("what it learns from: crashes in offline data", "crashes")
+    source: Literal["crashes", "twin"] = auto(
+        "what it learns from: real crashes, or those imagined in a twin", "crashes"
+    )
     ensemble: Ensemble = key(2, "the worst member counts")
     backup: Literal["insample", "task", "recovery", "shielded"] = auto(
         "whose future risk: insample, task, recovery or shielded",
@@ -45,10 +60,11 @@ class CriticSettings(QuantileSettings):
     measure: MeasureName = auto(
         "for iqn: neutral, deviation, cvar, wang or cpw",
         "neutral",
-        lambda run, usual: usual if run.written("critic.type") in (AUTO, "iqn") else "neutral",
+        _measure,
     )
     measure_level: PositiveFloat = auto_level("critic", "the measure's parameter")
     tail: Tail = key("upper", "the tail that the measure leans to; upper is averse")
+    twin: TwinSettings = key(TwinSettings(), "the learned model of twin_rrl")
 
     def problems(self, run: Run) -> Problems:
         yield (
@@ -56,6 +72,11 @@ class CriticSettings(QuantileSettings):
             f"critic.type iql is the in-sample backup. For critic.backup {self.backup}, use dqn.",
         )
         yield from self._level_problems("critic")
+        obstacle = obstacle_to_a_twin(run.task)
+        yield (
+            run.needs_critic and self.source == "twin" and obstacle is not None,
+            f"No twin can stand in for {run.task.id}: {obstacle}. Use method dea_rrl.",
+        )
 
     def idle(self, run: Run) -> Iterator[Idle]:
         yield Idle(
@@ -63,6 +84,7 @@ class CriticSettings(QuantileSettings):
             "critic.* pretrain.observation_noise pretrain.warm_start online.critic_update_ratio",
             f"without a safety critic (method {run['method']})",
         )
+        yield Idle(self.source == "twin", CRASH_LEARNING_KEYS, "when the shield learns in a twin")
         yield Idle(
             not run.needs_recovery,
             "recovery.* online.recovery_update_ratio",
@@ -87,7 +109,11 @@ class RecoverySettings(Settings):
 
 
 class PretrainSettings(Settings):
-    updates: NonNegativeInt = auto("of the safety critic", 12_000)
+    updates: NonNegativeInt = auto(
+        "of the safety critic",
+        12_000,
+        lambda run, usual: 4000 if run["critic.source"] == "twin" else usual,
+    )
     observation_noise: NonNegativeFloat = key(0.0, "a deviation, drawn afresh for each batch")
     threshold: Share = key(0.3, "of the shield that the shielded backup imagines offline")
     warm_start: Text = key(
@@ -99,6 +125,11 @@ class PretrainSettings(Settings):
             run.needs_critic and not self.updates and self.warm_start == NO_FILE,
             "pretrain.updates is 0, which leaves the safety critic untrained. Raise it, or set "
             "pretrain.warm_start.",
+        )
+        yield (
+            run["critic.source"] == "twin" and self.updates > 0 and self.warm_start != NO_FILE,
+            "A saved shield comes without its twin, so it can only be used as it is. Set "
+            "pretrain.updates to 0.",
         )
 
     def idle(self, run: Run) -> Iterator[Idle]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from saferl_core.agent.storage import save_agent
 from saferl_core.common.task import Task
 from saferl_core.datasets.replay import Replay
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.nn.critics import CriticSpec
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.nn.hardware import Hardware
-from saferl_core.runtime.job import Job
+from saferl_core.nn.specs import network_spec, quantile_spec
+from saferl_core.runtime.job import Curve, Job
 from saferl_core.safety.settings import CriticSettings, PretrainSettings, RecoverySettings
 
 
@@ -36,6 +38,7 @@ class Online:
     agent: Agent
     replay: Replay
     offline: Callable[[], Transitions]  # read only if it is needed
+    pretrained: Path  # the folder that the first fit wrote
     rng: np.random.Generator
     critic_update_ratio: float
     recovery_update_ratio: float
@@ -50,6 +53,9 @@ class Refitter(Protocol):
     def catch_up(self, steps: int) -> Diagnostics:
         """Do what is owed after `steps` steps beyond the warm-up."""
 
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write what it has beside the shield. Returns figures for the stage's record."""
+
 
 class ShieldSource(Protocol):
     def pretrain(self, settings: PretrainSettings, data: Transitions) -> "SafetyJob": ...
@@ -60,5 +66,27 @@ class ShieldSource(Protocol):
 class SafetyJob(Job):
     agent: Agent  # with the safety model alone
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path) -> dict[str, Any]:
         save_agent(self.agent, folder / "safety.safetensors")
+        return {}
+
+
+class Untouched(SafetyJob):
+    """A saved model that is used as it is."""
+
+    resumable, unit, total, done = (), "fits", 0, 0
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.curve = agent, Curve(0)
+
+    def advance(self) -> None:
+        raise AssertionError("It is finished from the start.")
+
+
+def risk_critic_spec(critic: CriticSettings) -> CriticSpec:
+    return CriticSpec(
+        signal="risk",
+        network=network_spec(critic),
+        ensemble=critic.ensemble,
+        quantiles=quantile_spec(critic) if critic.type == "iqn" else None,
+    )

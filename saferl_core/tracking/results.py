@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,16 @@ def _merged_params(records: list[Record]) -> dict[str, Any]:
     return params
 
 
+def _numbers(figures: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in figures.items():
+        if isinstance(value, dict):
+            yield from _numbers(value, f"{prefix}{name}.")
+        elif value == "twin":
+            yield f"{prefix}in_twin", 1.0
+        elif value is not None:
+            yield prefix + name, float(value)
+
+
 def publish(store: Store, data: Path, name: str | None = None) -> bool:
     """Send the results under `data`. False if the store has them already."""
     records = [read_record(stage, data) for stage in STAGES]
@@ -36,12 +47,7 @@ def publish(store: Store, data: Path, name: str | None = None) -> bool:
             return False
         name = name or experiment_name() or f"{params['method']}-seed{params['seed']}"
         run_id = store.begin(RESULTS, name, key, params)
-        final = {
-            f"{group}.{measure}": value
-            for group, values in metrics.items()
-            for measure, value in values.items()
-            if value is not None
-        }
+        final = dict(_numbers(metrics))
         store.log_points(run_id, [{"step": 0, **final}])
         for record in records[:-1]:
             store.log_points(run_id, record.curve, f"{_CURVE_PREFIXES[record.stage]}/")

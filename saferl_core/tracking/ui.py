@@ -9,7 +9,7 @@ import sys
 import time
 import webbrowser
 
-from saferl_core.common.errors import SaferlError
+from saferl_core.common.errors import SaferlError, interrupt_on_sigterm
 from saferl_core.tracking.store import QUIET, RESULTS, Store
 
 _HOST = "127.0.0.1"
@@ -17,7 +17,7 @@ _COLUMNS = (
     "online.return",
     "online.violation_rate",
     "online.violation_rate_upper95",
-    "training.violations",
+    "total.violations",
 )
 
 
@@ -48,7 +48,7 @@ def show(store: Store, port: int, browser: bool) -> None:
     if _listening(port):
         raise SaferlError(f"Port {port} is in use. Choose another with --port.")
     options = ["--backend-store-uri", uri, "--host", _HOST, "--port", str(port), "--workers", "1"]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_sigterm()
     with subprocess.Popen(
         [
             sys.executable,

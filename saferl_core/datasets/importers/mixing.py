@@ -11,6 +11,7 @@ import numpy as np
 from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.task import Task
 from saferl_core.datasets.importers.detect import data_files, open_data
+from saferl_core.datasets.margins import broke_a_limit
 from saferl_core.datasets.parquet import (
     Header,
     count_rows,
@@ -50,7 +51,9 @@ class Mixture:
         return _join([ours, stream_transitions(self._converted)])
 
     def load(self, ours: Path | None) -> Transitions:
-        tables = self.after(stream_transitions(ours) if ours else ())
+        tables = self.after(
+            replace(t, extras={}) for t in (stream_transitions(ours) if ours else ())
+        )
         return gather(tables, self.steps + (count_rows(ours) if ours else 0), Header.of(self._task))
 
     def _read(self, path: Path) -> Iterator[Transitions]:
@@ -69,6 +72,8 @@ class Mixture:
             action, proposed = (
                 self._fit(path, header, table, name) for name in ("action", "proposed")
             )
+            broken = broke_a_limit(task, table.next_obs, {})
+            table.cost = np.where(broken, np.maximum(table.cost, 1), table.cost)
             self.steps += len(table)
             self.violations += int(table.violated.sum())
             yield replace(table, action=action, proposed=proposed, extras={})

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from saferl_core.common.tally import Tally
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs.hosted import DEFAULT_EPISODE_STEPS, HostedFamily
 from saferl_core.envs.safety_gym import compat, reference
+from saferl_core.envs.safety_gym.sensors import motion_of
 from saferl_core.envs.safety_gym.settings import LOCOMOTION, NAVIGATION
 from saferl_core.envs.settings import EnvSettings
 
@@ -25,8 +27,19 @@ class SafetyGymFamily(HostedFamily):
         drawing = {"render_mode": "rgb_array"} if render else {}
         return reference.velocity_class(env.id)(**env.kwargs | drawing), DEFAULT_EPISODE_STEPS
 
-    def _particulars(self, simulator: Any, task: Task, env: EnvSettings) -> dict[str, Any]:
+    def _particulars(
+        self, simulator: Any, task: Task, env: EnvSettings, tally: Tally
+    ) -> dict[str, Any]:
         if not isinstance(simulator, reference.Navigation):
-            return super()._particulars(simulator, task, env)
-        costs = any(thing.is_constrained for thing in simulator.task._obstacles)
-        return {"parts": simulator.parts(), "violation": "cost" if costs else "none"}
+            return super()._particulars(simulator, task, env, tally)
+        costly = [thing.name for thing in simulator.task._obstacles if thing.is_constrained]
+        task = task.model_copy(update={"parts": simulator.parts()})
+        wheeled = (
+            reference.NAVIGATION[env.id] in ("Point", "Car")
+            and "Goal" in simulator.task.__class__.__name__
+        )
+        return {
+            "parts": task.parts,
+            "violation": "cost" if costly else "none",
+            "motion": motion_of(task.parts) if wheeled and costly == ["hazards"] else None,
+        }

@@ -1,6 +1,9 @@
 """What each part of a safety-gymnasium observation means, for the encoders."""
 
-from saferl_core.common.task import Part
+from collections.abc import Sequence
+from itertools import accumulate
+
+from saferl_core.common.task import Motion, Part
 from saferl_core.envs.safety_gym.lidar import BINS, RANGE
 
 # Matched against a sensor's name. Anything else is already of about unit size.
@@ -32,3 +35,11 @@ def lidar_part(
     # A hazard counts when the robot's centre enters it; the others are hit by its surface.
     radius += 0.0 if thing == "hazards" else ROBOT_RADIUS
     return Part(name=name, size=BINS, role="obstacle", lidar_range=reach, radius=radius)
+
+
+def motion_of(parts: Sequence[Part]) -> Motion:
+    starts = dict(
+        zip((p.name for p in parts), accumulate((p.size for p in parts), initial=0), strict=False)
+    )
+    velocity, north = starts["velocimeter"], starts["magnetometer"]
+    return Motion(velocity=(velocity, velocity + 1), north=(north, north + 1))

@@ -11,6 +11,8 @@ NAVIGATION_DEFAULTS = {
     "pretrain.updates": 30_000,
     "critic.expectile": 0.15,
     "critic.discount": 0.975,
+    "critic.twin.horizon": 35,
+    "critic.twin.refits": [20_000, 80_000],
     "shield.threshold": 0.22,
     "shield.threshold for the task backup": 0.55,
     "shield.intervention_cost": 0.02,
@@ -46,4 +48,4 @@ _LOCOMOTION_DEFAULTS = {
 NAVIGATION = Backend(
     "navigation", "reference", (NAVIGATION_DEFAULTS,), takes_kwargs=False, scales_features=True
 )
-LOCOMOTION = Backend("locomotion", "reference", (_LOCOMOTION_DEFAULTS,))
+LOCOMOTION = Backend("locomotion", "reference", (_LOCOMOTION_DEFAULTS,), suits_a_twin=False)

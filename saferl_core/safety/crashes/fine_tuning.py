@@ -1,5 +1,8 @@
 """Keeping the safety model in step with the task policy while that learns."""
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
@@ -47,6 +50,9 @@ class FineTuning:
                 diagnostics |= self._learner.update_recovery(self._batch(), _PACE)
                 self.recovery_updates += 1
         return diagnostics
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        return {}
 
     def _batch(self) -> Batch:
         run, size = self._run, self._batch_size

@@ -7,20 +7,18 @@ from torch import Tensor
 from saferl_core.agent.agent import Agent
 from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.shields import ShieldSpec
-from saferl_core.agent.warm_start import saved_in_place_of
+from saferl_core.agent.warm_start import saved_in_place_of, saved_safety
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import NO_FILE
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.nn.batches import BalancedRows, Batch
-from saferl_core.nn.critics import CriticSpec
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.nn.offline import OfflineJob
-from saferl_core.nn.specs import network_spec, quantile_spec
 from saferl_core.safety.crashes.learner import SafetyLearner
 from saferl_core.safety.settings import PretrainSettings
-from saferl_core.safety.source import Brief, SafetyJob
+from saferl_core.safety.source import Brief, SafetyJob, risk_critic_spec
 
 
 def safety_spec(brief: Brief) -> SafetySpec:
@@ -30,12 +28,7 @@ def safety_spec(brief: Brief) -> SafetySpec:
         encoder=EncoderSpec.for_task(
             task, "safety", normalize=not backend_of(task).scales_features
         ),
-        critic=CriticSpec(
-            signal="risk",
-            network=network_spec(critic),
-            ensemble=critic.ensemble,
-            quantiles=quantile_spec(critic) if critic.type == "iqn" else None,
-        ),
+        critic=risk_critic_spec(critic),
         recovery=recovery.policy if recovery else None,
         has_value=critic.backup == "insample" or clones,
     )
@@ -54,6 +47,7 @@ class Pretraining(OfflineJob, SafetyJob):
         self._rows = BalancedRows(data, critic.violation_share, self.rng)
         model = SafetyModel(task.actions, safety_spec(brief))
         if settings.warm_start != NO_FILE:
+            saved_safety(Path(settings.warm_start), task, "crashes")
             model = saved_in_place_of(model, Path(settings.warm_start), task)
         self.agent = Agent(task, safety=model).to(self.device)
         if settings.warm_start == NO_FILE:

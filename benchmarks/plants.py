@@ -1,0 +1,85 @@
+"""Train on each example plant as if it were a real machine, then test on its own simulator.
+
+    python -m benchmarks.plants [PLANT ...] [--seeds 0 1 2] [--methods twin_rrl sac dea_rrl]
+
+Started again, it skips what is finished. The baselines learn from crashes, so they run without
+env.real. SAC's crash-free return is that of its final agent, or else of its last training episodes.
+"""
+
+import argparse
+import csv
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from saferl_core.api import run
+from saferl_core.config.reading import read_yaml, with_values
+
+PLANTS = sorted(path.stem for path in Path("tasks").glob("*.yaml"))
+QUIET = {"runtime.tracking": False, "evaluate.video_episodes": 0}
+SIMULATED = QUIET | {"env.real": False, "iql.updates": 0}
+
+
+def on_the_machine(plant, seed, folder, changes):
+    began = time.perf_counter()
+    trained = run(with_values(plant, QUIET | {"seed": seed} | changes), folder / "machine")
+    seconds, agent = (
+        time.perf_counter() - began,
+        str(folder / "machine/data/train_online/agent.safetensors"),
+    )
+    saved = {"pretrain.warm_start": agent, "online.warm_start": agent}
+    untrained = {"pretrain.updates": 0, "online.steps": 0, "evaluate.episodes": 1000}
+    values = SIMULATED | saved | untrained | {"method": "twin_rrl", "seed": seed}
+    tested = run(with_values(plant, values), folder / "simulator")
+    return {
+        "seconds": round(seconds),
+        "total": trained["total"],
+        "controller": tested["controller"]["return"],
+        "return": tested["online"]["return"],
+        "violations_in_1000": tested["online"]["violating_episodes"],
+        "stress_in_300": tested["stress"]["violating_episodes"],
+        "under_shield": tested["online"]["intervention_rate"],
+    }
+
+
+def baseline(plant, seed, folder, method):
+    metrics = run(with_values(plant, SIMULATED | {"method": method, "seed": seed}), folder)
+    with (folder / "data/evaluate/episodes.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["agent"] == "online"]
+    safe = [float(row["return"]) for row in rows if row["violations"] == "0"]
+    if not safe:
+        episodes = pq.read_table(folder / "data/train_online/episodes.parquet").to_pylist()
+        safe = [e["return"] for e in episodes if not e["violations"]][-20:]
+    return {
+        "total": metrics["total"],
+        "return": metrics["online"]["return"],
+        "crash_free_return": float(np.mean(safe)) if safe else None,
+        "violation_rate": metrics["online"]["violation_rate"],
+        "stress_rate": metrics.get("stress", {}).get("violation_rate"),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("plants", nargs="*", default=PLANTS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--methods", nargs="+", default=["twin_rrl"])
+    parser.add_argument("--set", type=json.loads, default={}, help="dotted params, as JSON")
+    asked = parser.parse_args()
+    for name in asked.plants:
+        plant = read_yaml(Path(f"tasks/{name}.yaml"))
+        for method in asked.methods:
+            for seed in asked.seeds:
+                folder = Path(f".saferl/plants/{name}-{method}-{seed}")
+                if method == "twin_rrl":
+                    figures = on_the_machine(plant, seed, folder, asked.set)
+                else:
+                    figures = baseline(plant, seed, folder, method)
+                print(f"RESULT {name} {method} seed {seed}: {json.dumps(figures)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+"""From the user's names and limits to those of a task."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from saferl_core.common.errors import SaferlError, nearest
+from saferl_core.common.task import Limit, Task
+from saferl_core.envs.settings import EnvSettings
+
+_FIELDS = ("entry", "info", "low", "high", "scale")
+
+
+def with_names_and_limits(task: Task, settings: EnvSettings) -> Task:
+    for key, names, size in (
+        ("env.names", settings.names, task.obs_size),
+        ("env.action_names", settings.action_names, task.actions.size),
+    ):
+        if names and not len(names) == len(set(names)) == size:
+            raise SaferlError(f"{key} must hold {size} different names, one for each entry.")
+    task = task.model_copy(
+        update={"names": tuple(settings.names), "action_names": tuple(settings.action_names)}
+    )
+    limits = [_limit(f"env.limits.{n}", n, given, task) for n, given in settings.limits.items()]
+    for entry, low, high in settings.bounds:
+        if entry is None or entry not in range(task.obs_size):
+            raise SaferlError(
+                f"env.bounds names entry {entry}, but {task.id} has 0 to {task.obs_size - 1}."
+            )
+        name = task.entry_names[int(entry)]
+        while name in [limit.name for limit in limits]:
+            name += "_again"
+        if (low, high) != (None, None):
+            given = {"entry": int(entry), "low": low, "high": high}
+            limits.append(_limit(f"env.bounds for entry {entry:.0f}", name, given, task))
+    task = task.model_copy(update={"limits": tuple(limits)})
+    if len(set(task.limit_names)) < len(task.limit_names):
+        raise SaferlError(
+            f"{task.id} has a limit of its own by one of env.limits' names. Rename it."
+        )
+    return task
+
+
+def _limit(where: str, name: str, given: dict[str, Any], task: Task) -> Limit:
+    if unknown := [field for field in given if field not in _FIELDS]:
+        raise SaferlError(
+            f"{where} has no key {unknown[0]}. Did you mean {nearest(unknown[0], _FIELDS)}?"
+        )
+    entry, names = given.get("entry"), task.entry_names
+    if (entry is None) == (given.get("info") is None):
+        raise SaferlError(f"{where} needs either `entry` or `info`: the value that it watches.")
+    if isinstance(entry, str) and entry in names:
+        entry = names.index(entry)
+    if entry is not None and entry not in range(task.obs_size):
+        raise SaferlError(
+            f"{where} names the entry {entry!r}, which {task.id} lacks. Did you mean "
+            f"{nearest(entry, names)}? Use one of env.names, or 0 to {task.obs_size - 1}."
+        )
+    try:
+        limit = Limit.model_validate(given | {"name": name, "entry": entry}, strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise SaferlError(
+            f"{where}.{first['loc'][0]} cannot be {first['input']!r}. {first['msg']}."
+        ) from error
+    if limit.low is None and limit.high is None:
+        raise SaferlError(f"{where} limits nothing. Give it `low`, `high` or both.")
+    if limit.low is not None and limit.high is not None and limit.low >= limit.high:
+        raise SaferlError(
+            f"{where} has low {limit.low:g} and high {limit.high:g}. Low must be less."
+        )
+    return limit

@@ -1,0 +1,55 @@
+"""Models on disk: one safetensors file, with a JSON description in its metadata."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from saferl_core.common.errors import SaferlError, one_line
+from saferl_core.common.files import FORMAT_VERSION, atomic, check_version
+from saferl_core.common.task import Description
+
+_KEY = "saferl"  # one key only: safetensors writes several in a random order
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def _checksum(description: Mapping[str, Any], weights: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for name in sorted(weights):
+        digest.update(weights[name].numpy().tobytes())
+    return digest.hexdigest()
+
+
+def save_module(model: nn.Module, spec: Description, path: Path) -> None:
+    description = spec.model_dump(mode="json")
+    weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
+    stamp = {"version": FORMAT_VERSION, "checksum": _checksum(description, weights)}
+    with atomic(path) as partial:
+        partial.write_bytes(save(weights, {_KEY: json.dumps(stamp | description)}))
+
+
+def load_module(path: Path, build: Callable[[dict[str, Any]], Model]) -> Model:
+    if not path.is_file():
+        raise SaferlError(f"There is no model file {path}. Check the path, or run dvc repro.")
+    try:
+        with safe_open(path, "pt") as file:
+            description = json.loads((file.metadata() or {})[_KEY])
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        check_version(path, version := description.pop("version"))
+        if version > 1 and description.pop("checksum") != _checksum(description, weights):
+            raise ValueError("its checksum does not match")
+        with torch.random.fork_rng(devices=[]):  # loading must not shift a seeded run
+            model = build(description)
+        model.load_state_dict(weights)
+    except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
+        raise SaferlError(
+            f"{path} is not a whole saferl model ({one_line(error, 120)}). "
+            "Use a .safetensors file that a stage wrote."
+        ) from error
+    return model

@@ -1,0 +1,146 @@
+"""The twin of a wheeled robot among obstacles.
+
+It learns only the robot's own motion. Obstacles are imagined, moved by that motion and drawn as
+lidar, so it can rehearse a crash that the robot has never come near.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.task import Task
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.nn.encoders import EncoderSpec
+from saferl_core.safety.twin.dynamics import unexplained
+from saferl_core.safety.twin.twin import Twin, TwinSpec
+
+_OBSTACLES = 8
+_METRES = 0.4  # one unit of margin
+_CLOSE, _AROUND = 0.6, 1.6  # metres from the robot to the first obstacle's edge, and the others'
+_AHEAD_SHARE, _OPEN_SHARE = 0.7, 0.15
+
+
+def rover_spec(task: Task, first: Transitions, members: int) -> TwinSpec:
+    assert task.motion is not None
+    columns, varies = task.columns(), first.obs.std(0) > 1e-5
+    state = [columns[part.name] for part in task.parts if part.role == "state"]
+    others = [i for span in state for i in range(span.start, span.stop) if varies[i]]
+    entries = tuple(dict.fromkeys([*task.motion.velocity, *others]))
+    return TwinSpec(task=task, members=members, entries=entries)
+
+
+def _planar(pairs: Tensor) -> Tensor:
+    return torch.complex(pairs[:, 0], pairs[:, 1])
+
+
+def _turned(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
+    """Points, as seen from a frame that has turned by `angle`."""
+    cos, sin = angle.cos(), angle.sin()
+    return (cos * x).addcmul(sin, y), (cos * y).addcmul(sin, x, value=-1)
+
+
+class RoverTwin(Twin):
+    """A state is the planar velocity, the other entries, and the obstacles' x and then y, all in
+    the robot's frame."""
+
+    seconds: Tensor  # of a step
+    slip: Tensor  # 1 if velocity keeps its direction as the robot turns, and 0 if wheels grip
+    top_speed: Tensor
+
+    def __init__(self, spec: TwinSpec) -> None:
+        super().__init__(spec, ["turn"])
+        (self._lidar,) = spec.task.obstacles
+        self._bins = spec.task.columns()[self._lidar.name]
+        for name in ("seconds", "slip", "top_speed"):
+            self.register_buffer(name, torch.zeros(()))
+
+    def features(self) -> EncoderSpec:
+        return EncoderSpec.for_task(self.spec.task, "safety", normalize=False)
+
+    def step(self, state: Tensor, action: Tensor) -> Tensor:
+        entries, x, y = state.split([self.size, _OBSTACLES, _OBSTACLES], 1)
+        change, turn = self.dynamics.forward(torch.cat([entries, action], 1)).split(self.size, 1)
+        vx, vy, others = (entries + change).split([1, 1, self.size - 2], 1)
+        travel_x, travel_y = (self.seconds * entries.add(change, alpha=0.5)[:, :2]).split(1, 1)
+        places = _turned(x - travel_x, y - travel_y, turn)
+        return torch.cat([*_turned(vx, vy, self.slip * turn), others, *places], 1)
+
+    def observe(self, state: Tensor) -> Tensor:
+        """No gradient passes through the lidar, whose bins jump."""
+        x, y = state.detach()[:, self.size :].chunk(2, 1)
+        bins = self._lidar.size
+        reading = (1 - torch.hypot(x, y) / self._lidar.lidar_range).clamp_(min=0)
+        position = torch.atan2(y, x).mul_(bins / math.tau)
+        own = position.floor()
+        spill = reading * (position - own)
+        lit = torch.cat([own, own + 1, own - 1], 1).long() % bins
+        values = torch.cat([reading, spill, reading - spill], 1)
+        obs = super().observe(state)
+        obs[:, self._bins] = x.new_zeros(len(x), bins).scatter_reduce_(1, lit, values, "amax")
+        return obs
+
+    def margins(self, state: Tensor) -> Tensor:
+        clearance = torch.hypot(*state[:, self.size :].chunk(2, 1)) - self._lidar.radius
+        speed = torch.linalg.vector_norm(state[:, :2], dim=1, keepdim=True)
+        return torch.cat([clearance / _METRES, 2 - 2 * speed / self.top_speed], 1)
+
+    def unrest(self, state: Tensor) -> Tensor:
+        return state[:, :2].square().sum(1)
+
+    def _complete(self, entries: Tensor) -> Tensor:
+        """The first obstacle is close, and mostly in the way. Each other one may be absent."""
+        away, bearing, chance = torch.rand(3, len(entries), _OBSTACLES, device=entries.device)
+        crowding, aim, room = torch.rand(3, len(entries), device=entries.device)
+        gap = torch.where(chance < 2 * crowding[:, None], _AROUND * away.sqrt(), 99.0)
+        gap[:, 0] = away[:, 0] * torch.where(room < _OPEN_SHARE, self._lidar.lidar_range, _CLOSE)
+        bearing = math.tau * bearing
+        in_the_way = _planar(entries).angle() + 0.7 * torch.randn_like(aim)
+        bearing[:, 0] = torch.where(aim < _AHEAD_SHARE, in_the_way, bearing[:, 0])
+        distance = self._lidar.radius + gap
+        return torch.cat([entries, distance * bearing.cos(), distance * bearing.sin()], 1)
+
+    def _targets(self, steps: Transitions, before: Tensor, after: Tensor) -> Tensor:
+        motion = self.spec.task.motion
+        assert motion is not None
+        north, next_north = (
+            _planar(self.tensor(obs[:, list(motion.north)])) for obs in (steps.obs, steps.next_obs)
+        )
+        turn, inputs = (
+            (north / next_north).angle(),
+            torch.cat([before, self.tensor(steps.action)], 1),
+        )
+
+        def change(slip: float) -> Tensor:
+            velocity = _turned(after[:, 0], after[:, 1], -slip * turn)
+            return torch.column_stack([*velocity, after[:, 2:]]) - before
+
+        slip = min((0.0, 1.0), key=lambda s: unexplained(inputs, change(s)[:, :2]).norm().item())
+        self.slip.fill_(slip)
+        self.seconds.fill_(self._step_seconds(steps, _planar(before + change(1.0) / 2)))
+        return torch.column_stack([change(slip), turn])
+
+    def _step_seconds(self, steps: Transitions, velocity: Tensor) -> float:
+        """From how fast the nearest obstacle comes closer, against the speed towards it."""
+        before, after = (self.tensor(obs[:, self._bins]) for obs in (steps.obs, steps.next_obs))
+        reading, own = before.max(1)
+        bins = self._lidar.size
+        spill = before.gather(1, (own[:, None] + 1) % bins)[:, 0] / reading.clamp(min=1e-6)
+        bearing = (own + spill) * math.tau / bins
+        closing = velocity.real * bearing.cos() + velocity.imag * bearing.sin()
+        gained = (after.amax(1) - reading) * self._lidar.lidar_range
+        telling = (reading > 0) & (closing.abs() > closing.abs().median())
+        if telling.sum() < 10:
+            raise SaferlError("The first data never has an obstacle in sight. Try another seed.")
+        return (gained / closing)[telling].median().item()
+
+    def _bound(self, entries: Tensor, reach: float) -> None:
+        self.top_speed.copy_((1 + reach / 2) * _planar(entries).abs().max())
+        self.unit[:] = 0  # the other entries settle within a step, so real values serve best
+        self.unit[:2] = self.top_speed
+
+    def _margin_error(self) -> float:
+        return (
+            2 * self.dynamics.error[0, :2].max() / self.seen[:, :2].norm(dim=1).max()
+        ).item() / 2

@@ -1,0 +1,42 @@
+"""The `critic.twin` keys."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from saferl_core.common.settings import Idle, Run, Settings, auto, key
+from saferl_core.common.task import Task
+
+
+def obstacle_to_a_twin(task: Task) -> str | None:
+    """Why no twin can stand in for this task, if that is so."""
+    if task.actions.choices:
+        return "its actions are discrete"
+    if not task.limit_names:
+        return "it has no env.limits to measure a margin from"
+    if task.obstacles and (task.limits or task.motion is None):
+        return "the twin can imagine only a wheeled robot among hazards, with no other limit"
+    return None
+
+
+class TwinSettings(Settings):
+    refits: Annotated[list[PositiveInt], Field(max_length=100)] = auto(
+        "the online steps at which twin and shield are fitted anew", [1500, 3500, 6000, 10_000]
+    )
+    horizon: Annotated[int, Field(ge=2, le=1000)] = auto(
+        "imagined steps; enough for recovery to come to rest", 50
+    )
+    first_caution: Annotated[float, Field(ge=0, le=0.5)] = key(
+        0.12, "more margin to keep before the first refit, or while the twin is poor"
+    )
+    members: Annotated[int, Field(ge=2, le=32)] = key(4, "models, each on its own bootstrap sample")
+    dynamics_updates: PositiveInt = key(1200, "of those models, in each fit")
+    recovery_updates: PositiveInt = key(300, "of the recovery policy; a refit makes half as many")
+    critic_updates: PositiveInt = key(2000, "in a refit; the first fit makes pretrain.updates")
+    imagined_rows: Annotated[int, Field(ge=1, le=10_000_000)] = key(
+        100_000, "that the critic learns from, in each fit"
+    )
+
+    def idle(self, run: Run) -> Iterator[Idle]:
+        yield Idle(run["critic.source"] != "twin", "critic.twin.*", "unless the method has a twin")
