@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Without a GPU, name PyTorch's CPU index here: its default build brings 3 GB of CUDA.
+TORCH_INDEX ?=
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
@@ -28,7 +30,9 @@ install: $(VENV)/installed
 
 # safety-gymnasium's own pins cannot be resolved on a current Python, so it comes without them.
 $(VENV)/installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "saferl needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
+	$(if $(TORCH_INDEX),$(VENV)/bin/pip install --quiet --constraint requirements.lock --no-deps --index-url $(TORCH_INDEX) torch)
 	$(VENV)/bin/pip install --quiet --constraint requirements.lock --editable ".[onnx,ray,dev]"
 	$(VENV)/bin/pip install --quiet --no-deps safety-gymnasium==1.0.0
 	touch $@

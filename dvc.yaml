@@ -24,6 +24,7 @@ stages:
       - saferl_core/datasets/importers/detect.py
       - saferl_core/datasets/importers/minari.py
       - saferl_core/datasets/importers/mixing.py
+      - saferl_core/datasets/importers/ordering.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
       - saferl_core/datasets/margins.py
@@ -31,6 +32,8 @@ stages:
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/backends.py
+      - saferl_core/envs/containment.py
+      - saferl_core/envs/contract.py
       - saferl_core/envs/factory.py
       - saferl_core/envs/gym
       - saferl_core/envs/hosted.py
@@ -117,6 +120,7 @@ stages:
       - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/backends.py
+      - saferl_core/envs/contract.py
       - saferl_core/envs/gym/settings.py
       - saferl_core/envs/point/settings.py
       - saferl_core/envs/safety_gym/settings.py
@@ -186,6 +190,8 @@ stages:
       - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/backends.py
+      - saferl_core/envs/containment.py
+      - saferl_core/envs/contract.py
       - saferl_core/envs/factory.py
       - saferl_core/envs/gym
       - saferl_core/envs/hosted.py
@@ -279,6 +285,7 @@ stages:
       - saferl_core/datasets/importers/detect.py
       - saferl_core/datasets/importers/minari.py
       - saferl_core/datasets/importers/mixing.py
+      - saferl_core/datasets/importers/ordering.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
       - saferl_core/datasets/margins.py
@@ -286,6 +293,7 @@ stages:
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/backends.py
+      - saferl_core/envs/contract.py
       - saferl_core/envs/gym/settings.py
       - saferl_core/envs/point/settings.py
       - saferl_core/envs/safety_gym/settings.py
@@ -341,6 +349,8 @@ stages:
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/backends.py
+      - saferl_core/envs/containment.py
+      - saferl_core/envs/contract.py
       - saferl_core/envs/factory.py
       - saferl_core/envs/gym
       - saferl_core/envs/hosted.py

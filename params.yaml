@@ -25,6 +25,7 @@ env:                        # the task
   cost_key: cost            # the key of `info` that holds the cost
   violation_ends_episode: true  # false: episodes go on, and their cost is summed
   max_episode_steps: auto   # the task's own limit, or else 1000
+  step_seconds: 60.0        # a step that takes longer counts as a hang
   action_limit: null        # stands in for an infinite action bound
   backend: auto             # fast (compiled) or reference (safety-gymnasium itself)
   defaults: 2               # the generation of the auto values; keep it, and an upgrade keeps your
@@ -109,9 +110,9 @@ critic:                     # the safety critic
     first_caution: 0.12     # more margin to keep before the first refit, or while the twin is poor
     members: 4              # models, each on its own bootstrap sample
     dynamics_updates: 1200  # of those models, in each fit
-    recovery_updates: 300   # of the recovery policy; a refit makes half as many
-    critic_updates: 2000    # in a refit; the first fit makes pretrain.updates
-    imagined_rows: 100000   # that the critic learns from, in each fit
+    recovery_updates: 300   # of the recovery policy; a refit makes a quarter as many
+    critic_updates: auto    # in a refit; the first fit makes pretrain.updates
+    imagined_rows: auto     # that the critic learns from, in each fit
   width: 128                # units in each hidden layer
   depth: 2                  # hidden layers
   activation: relu          # relu, tanh or elu

@@ -7,4 +7,5 @@ env:
     height: {entry: z, low: 0.25, high: 2.5}
     tilt: {entry: tilt, low: -0.5, high: 0.5}
   controller: quadrotor:hover
+  max_episode_steps: 200
   real: true

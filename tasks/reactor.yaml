@@ -5,4 +5,5 @@ env:
   limits:
     runaway: {entry: temperature, high: 355}
   controller: reactor:hold
+  max_episode_steps: 200
   real: true

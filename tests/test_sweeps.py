@@ -13,7 +13,7 @@ import pytest
 from saferl_core.common.errors import SaferlError
 from saferl_core.evaluation.statistics import upper_bound
 from saferl_core.evaluation.tables import write_csv
-from saferl_core.sweeps.groups import bootstrap, group_by_settings, interquartile_mean, select
+from saferl_core.sweeps.groups import group_by_settings, interval, select
 from saferl_core.tracking.queries import Row
 from tests.harness import SMALL_KILN, free_port
 
@@ -136,13 +136,23 @@ def test_only_runs_that_differ_in_nothing_but_the_seed_are_pooled(capsys):
         select([row(0), row(1, **{"env.violation_ends_episode": "False"})], [])
 
 
-def test_seed_statistics():
-    assert interquartile_mean(np.array([0, 1, 2, 3, 4, 5, 6, 1000])) == 3.5
-    values = np.random.default_rng(0).normal(size=100)
-    margin = 1.96 * values.std() / 10
-    assert bootstrap(values, np.mean) == pytest.approx(
-        (values.mean() - margin, values.mean() + margin), abs=0.015
-    )
+def test_the_interquartile_mean_ignores_an_outlier():
+    assert interval(np.array([0, 1, 2, 3, 4, 5, 6, 1000]), trim=0.25)[0] == 3.5
+
+
+@pytest.mark.parametrize("trim", [0, 0.25])
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+def test_the_interval_over_seeds_covers_the_truth(seeds, trim):
+    found = [interval(run, trim) for run in np.random.default_rng(0).normal(size=(2000, seeds))]
+    assert np.mean([low <= 0 <= high for _, low, high in found]) == pytest.approx(0.95, abs=0.035)
+
+
+def test_runs_of_other_code_are_not_pooled_and_a_reverted_edit_hides_nothing():
+    rows = [row(s, **{"made_by.code": code}) for s, code in [(0, "aa"), (1, "aa"), (1, "bb")]]
+    assert [(group.label, len(group.rows)) for group in group_by_settings(rows)] == [
+        ("sac made_by.code=aa", 2),
+        ("sac made_by.code=bb", 1),
+    ]
 
 
 def test_users_text_is_not_a_formula_in_csv(tmp_path):

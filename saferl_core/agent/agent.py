@@ -10,6 +10,7 @@ from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.shields import SHIELDS, ShieldSpec
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions, Description, Task
+from saferl_core.envs.contract import HUGE, require_sound
 from saferl_core.maths.risk import normal_cdf
 from saferl_core.nn.actions import ActionCodec, one_hot
 from saferl_core.nn.encoders import Encoder, EncoderSpec
@@ -91,9 +92,14 @@ class Agent(nn.Module):
         return Agent(self.task, pilot, self.safety, shield).to(self.device)
 
     def guard(
-        self, obs: Tensor, proposed: Tensor, exploring: bool = False
+        self,
+        obs: Tensor,
+        proposed: Tensor,
+        exploring: bool = False,
+        distrusted: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Shield encoded actions. Returns actions, the proposals' risk and who was overruled."""
+        proposed = self.codec.as_executed(proposed)
         if self.safety is None:
             risk = torch.full_like(obs[:, 0], torch.nan)
         else:
@@ -101,6 +107,7 @@ class Agent(nn.Module):
         if self.shield is None or self.safety is None:
             return proposed, risk, torch.zeros_like(risk, dtype=torch.bool)
         unsafe = ~(risk <= self.shield.threshold)  # so that a NaN counts as unsafe
+        unsafe = unsafe if distrusted is None else unsafe | distrusted
         if torch.compiler.is_exporting():  # an exported graph cannot pick rows
             other = self.shield.replacement(self.safety, obs, proposed, self._candidates, False)
             return torch.where(unsafe.unsqueeze(1), other, proposed), risk, unsafe
@@ -114,26 +121,31 @@ class Agent(nn.Module):
     def forward(self, obs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if self.pilot is None:
             raise SaferlError("This model is a shield alone, with no task policy. Load an agent.")
-        encoded, risk, intervened = self.guard(obs, self.pilot.act(obs))
-        action = self.codec.decode(encoded)
+        sound = obs.abs() < HUGE  # an exported graph cannot raise, so it fails safe
+        obs, faulty = torch.where(sound, obs, 0.0), ~sound.all(1)
+        encoded, risk, intervened = self.guard(obs, self.pilot.act(obs), distrusted=faulty)
+        risk, intervened = torch.where(faulty, 1.0, risk), intervened | faulty
+        action = self.codec.decode(encoded.nan_to_num())
         return action[:, 0].long() if self.codec.choices else action, risk, intervened
 
     @torch.no_grad()
     def predict(self, obs: np.ndarray) -> Prediction:
         """Act on raw observations: one [size], or a batch [rows, size]."""
-        batch = np.array(obs, np.float32, ndmin=2)
-        if batch.shape[1:] != (self.task.obs_size,) or not np.isfinite(batch).all():
+        with np.errstate(over="ignore"):
+            batch = np.array(obs, np.float32, ndmin=2)
+        if batch.shape[1:] != (self.task.obs_size,):
             raise SaferlError(
-                f"This agent for {self.task.id} takes rows of {self.task.obs_size} finite "
-                f"numbers. It got the shape {np.shape(obs)}, or a NaN."
+                f"This agent for {self.task.id} takes rows of {self.task.obs_size} numbers, and "
+                f"it got the shape {np.shape(obs)}."
             )
+        require_sound(batch, self.task, "This agent got", "observation")
         results = [result.cpu().numpy() for result in self.forward(self.tensor(batch))]
         return Prediction(*(result[0] if np.ndim(obs) == 1 else result for result in results))
 
     def _candidates(self, obs: Tensor, noise: Tensor) -> Tensor:
         """What a filter chooses from. Around a stranger's policy, that is all actions alike."""
         if self.pilot is not None:
-            return self.pilot.candidates(obs, noise)
+            return self.codec.as_executed(self.pilot.candidates(obs, noise))
         if self.codec.choices:
             return one_hot(noise.argmax(-1, keepdim=True), self.codec.choices)
-        return 2 * normal_cdf(noise) - 1
+        return self.codec.as_executed(2 * normal_cdf(noise) - 1)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from saferl_core.agent.safety import SafetyModel
 from saferl_core.agent.settings import ShieldSettings
+from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Description
 
 # Raw observations [B, O] and noise [B, K, A] to the task policy's actions [B, K, A].
@@ -27,14 +28,30 @@ class ShieldSpec(Description):
         return cls(**{name: getattr(settings, name) for name in cls.model_fields})
 
 
-class RecoveryShield(nn.Module):
-    """Hands over to the recovery policy. To the learner, it is part of the environment."""
+class _Thresholded(nn.Module):
+    """The threshold lives in the spec, so a changed one is saved."""
 
-    learner_trains_on = "proposed"
+    resumable = ("threshold",)
 
     def __init__(self, spec: ShieldSpec, action_size: int) -> None:
         super().__init__()
-        self.spec, self.threshold = spec, spec.threshold
+        self.spec = spec
+
+    @property
+    def threshold(self) -> float:
+        return self.spec.threshold
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        if not 0 <= value <= 1:
+            raise SaferlError(f"threshold must lie between 0 and 1, and {value} does not.")
+        self.spec = self.spec.model_copy(update={"threshold": float(value)})
+
+
+class RecoveryShield(_Thresholded):
+    """Hands over to the recovery policy. To the learner, it is part of the environment."""
+
+    learner_trains_on = "proposed"
 
     def replacement(
         self, safety: SafetyModel, obs: Tensor, refused: Tensor, propose: Proposer, exploring: bool
@@ -42,7 +59,7 @@ class RecoveryShield(nn.Module):
         return safety.recover(obs, float(exploring and self.spec.explore))
 
 
-class FilterShield(nn.Module):
+class FilterShield(_Thresholded):
     """Takes the first safe one of the policy's draws, or else the least risky.
 
     The draws are independent, so the first safe one is a uniform pick among the safe ones. The
@@ -54,8 +71,7 @@ class FilterShield(nn.Module):
     noise: Tensor
 
     def __init__(self, spec: ShieldSpec, action_size: int) -> None:
-        super().__init__()
-        self.spec, self.threshold = spec, spec.threshold
+        super().__init__(spec, action_size)
         source = torch.Generator().manual_seed(0)
         self.register_buffer(
             "noise", torch.randn(spec.candidates - 1, action_size, generator=source)

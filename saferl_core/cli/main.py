@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from saferl_core.common.errors import SaferlError, exit_on_error, warn
+from saferl_core.common.errors import SaferlError, exit_on_error, interrupt_on_sigterm, warn
 from saferl_core.common.workspace import Workspace
 
 app = typer.Typer(
@@ -18,6 +18,9 @@ app = typer.Typer(
 )
 DataFile = Annotated[Path, Argument(help="DSRL, D4RL, Minari, NPZ, CSV or Parquet.")]
 TimeLimit = Annotated[int | None, Option(min=1, help="The episode length that means a time-out.")]
+Obs = Annotated[str | None, Option(help="Your observation columns, in order: x,z,tilt")]
+Action = Annotated[str | None, Option(help="Your action columns, in order.")]
+Column = Annotated[str | None, Option(help="Your column for this, if the log has one.")]
 
 
 class CostSource(StrEnum):
@@ -30,16 +33,19 @@ class CostSource(StrEnum):
 def init(
     folder: Path,
     install: Annotated[bool, Option(help="Install safety-gymnasium if it is missing.")] = True,
+    upgrade: Annotated[
+        bool, Option("--upgrade", help="Renew dvc.yaml, and add new keys to params.yaml.")
+    ] = False,
 ) -> None:
     """Create a ready git and DVC project, or link an existing one to this installation."""
     from saferl_core.project.scaffold import init_project
 
-    init_project(folder, install)
+    init_project(folder, install, upgrade)
 
 
 @app.command()
 def doctor() -> None:
-    """Check versions, safety-gymnasium, rendering, device and tracking."""
+    """Check versions, your task, safety-gymnasium, rendering, device and tracking."""
     from saferl_core.project.doctor import examine
 
     examine()
@@ -74,6 +80,12 @@ def import_(
         Option(help="optional: accept data without one. termination: each one is a violation."),
     ] = CostSource.auto,
     time_limit: TimeLimit = None,
+    obs: Obs = None,
+    action: Action = None,
+    episode: Column = None,
+    reward_column: Column = None,
+    cost_column: Column = None,
+    time_column: Column = None,
 ) -> None:
     """Convert a data set or a robot's log to saferl's transitions."""
     from saferl_core.datasets.importers.detect import open_data
@@ -82,7 +94,19 @@ def import_(
 
     if out.suffix not in (".parquet", ".npz") or out.resolve() == file.resolve():
         raise SaferlError(f"--out must be another file, ending in .parquet or .npz, not {out}.")
-    header, tables = open_data(file, cost.value, time_limit)
+    mapped = {
+        field: [name.strip() for name in names.split(",")]
+        for field, names in {"obs": obs, "action": action}.items()
+        if names
+    }
+    singles = {
+        "episode": episode,
+        "reward": reward_column,
+        "cost": cost_column,
+        "step": time_column,
+    }
+    mapped |= {field: [name] for field, name in singles.items() if name}
+    header, tables = open_data(file, cost.value, time_limit, mapped)
     if out.suffix == ".npz":
         write_npz(out, header, (table.columns() for table in tables))
     else:
@@ -110,12 +134,15 @@ def export(
 ) -> None:
     """Write the trained agent, shield included, as one ONNX file."""
     from saferl_core.deployment.onnx_export import export_onnx
+    from saferl_core.jobs.freshness import require_fresh
     from saferl_core.jobs.outputs import named_agent
     from saferl_core.tracking.models import log_policy
     from saferl_core.tracking.store import Store
 
     if out.suffix != ".onnx":
         raise SaferlError(f"--out must end in .onnx, and {out} does not.")
+    if stage := {"online": "train_online", "iql": "offline_iql"}.get(agent):
+        require_fresh(Workspace.here(), stage)
     chosen = named_agent(Workspace.here(), agent)
     export_onnx(chosen, out)
     print(f"Wrote {out}, {'with its' if chosen.shield else 'WITHOUT a'} shield.")
@@ -164,5 +191,6 @@ def _project() -> Workspace:
 
 
 def main() -> None:
+    interrupt_on_sigterm()
     with exit_on_error():
         app()

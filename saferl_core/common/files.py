@@ -25,6 +25,13 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def remove_partial_files(*folders: Path) -> None:
+    """Those that a killed process left. Nothing else may be writing there."""
+    for folder in folders:
+        for path in folder.rglob(".*.partial"):
+            path.unlink()
+
+
 def write_json(path: Path, content: Any) -> None:
     with atomic(path) as partial:
         partial.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", "utf-8")

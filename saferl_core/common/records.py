@@ -24,6 +24,8 @@ class Record(Description):
     params: dict[str, Any]  # the resolved values that the stage read
     skipped: bool = False
     summary: dict[str, Any] = Field(default_factory=dict)
+    inputs: dict[str, str] = Field(default_factory=dict)  # the earlier stages' keys
+    made_by: dict[str, str] = Field(default_factory=dict)  # hashes of the code and the user's files
     spent: dict[str, int | None] | None = None  # steps and violations; unknown in format 1
     curve: list[Point] = Field(default_factory=list)
 

@@ -1,11 +1,12 @@
 """Loading `module:name` from the user's project."""
 
 import importlib
+import site
 import sys
 from pathlib import Path
 from typing import Any
 
-from saferl_core.common.errors import SaferlError, nearest
+from saferl_core.common.errors import SaferlError, nearest, warn
 from saferl_core.common.files import PACKAGE
 
 _sources: set[Path] = set()  # that this process has imported from
@@ -22,6 +23,7 @@ def load_object(reference: str, source: Path, section: str) -> Any:
     _sources.add(source)
     for folder in (project, source if source.is_dir() else source.parent):
         sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    before = set(sys.modules)
     try:
         module = importlib.import_module(module_name)
     except (ModuleNotFoundError, ValueError, TypeError) as error:
@@ -45,6 +47,13 @@ def load_object(reference: str, source: Path, section: str) -> Any:
             f"{reference}: DVC would not notice edits to {relative}. Add "
             f"-S {section}.source={relative}, or move the file to where {section}.source points."
         )
+    for helper in sorted(set(sys.modules) - before - {module_name}) if not installed else ():
+        place = _file_of(sys.modules[helper])
+        if not place.is_relative_to(source) and _is_users(place):
+            warn(
+                f"{reference} imports {place}, whose edits would go unnoticed. Move it to where "
+                f"{section}.source points."
+            )
     if not hasattr(module, name):
         raise SaferlError(
             f"{reference}: {module_name} has no {name!r}. "
@@ -55,10 +64,18 @@ def load_object(reference: str, source: Path, section: str) -> Any:
 
 def forget_user_code() -> None:
     """So that a process that lives on, such as a notebook's, runs the files as they are now."""
-    installed = (Path(sys.prefix).resolve(), PACKAGE)
     for name, module in list(sys.modules.items()):
-        file = Path(getattr(module, "__dict__", {}).get("__file__") or sys.prefix)
-        theirs = any(map(file.is_relative_to, _sources))
-        if theirs and name != "__main__" and not any(map(file.is_relative_to, installed)):
+        file = _file_of(module)
+        if name != "__main__" and any(map(file.is_relative_to, _sources)) and _is_users(file):
             del sys.modules[name]
     importlib.invalidate_caches()
+
+
+def _file_of(module: object) -> Path:
+    return Path(getattr(module, "__dict__", {}).get("__file__") or sys.prefix)
+
+
+def _is_users(file: Path) -> bool:
+    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages(), PACKAGE)
+    outside = not any(file.resolve().is_relative_to(Path(place).resolve()) for place in installed)
+    return outside and file.is_absolute()

@@ -26,6 +26,8 @@ class Header(Description):
     action_size: int
     task: Task | None = None  # unknown for imported data
     has_cost: bool = True
+    has_reward: bool = True
+    parts: tuple[tuple[str, int], ...] = ()  # names and sizes, where an imported file had them
     action_units: Literal["task", "unit"] = "task"  # `unit` is scaled to ±1
     assumptions: tuple[str, ...] = ()  # what an importer could not tell from its source
 

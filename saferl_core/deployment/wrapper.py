@@ -9,7 +9,14 @@ import torch
 
 from saferl_core.agent.storage import load_agent
 from saferl_core.common.errors import SaferlError
-from saferl_core.envs.spaces import describe_actions, describe_observations, flatten, native_action
+from saferl_core.common.task import Actions
+from saferl_core.envs.contract import observation_row, require_sound
+from saferl_core.envs.spaces import (
+    describe_actions,
+    describe_observations,
+    executable,
+    native_action,
+)
 
 
 class ShieldWrapper(gymnasium.Wrapper):
@@ -28,48 +35,57 @@ class ShieldWrapper(gymnasium.Wrapper):
                 f"{shield} holds no shield. Use data/train_online/shield.safetensors."
             )
         if threshold is not None:
-            if not 0 <= threshold <= 1:
-                raise SaferlError(f"threshold must lie between 0 and 1, and {threshold} does not.")
             self._agent.shield.threshold = threshold
-        self._check_task(str(shield))
+        self._actions = self._check_task(str(shield))
         self._obs: np.ndarray | None = None
 
     def reset(self, **arguments: Any) -> Any:
         obs, info = self.env.reset(**arguments)
-        self._obs = flatten(self.env.observation_space, obs)
+        self._see(obs)
         return obs, info
 
     def step(self, action: Any) -> Any:
         if self._obs is None:
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
-        agent = self._agent
+        agent, wanted = self._agent, executable(self._actions, self._checked(action))
         with torch.no_grad():
-            # The critic knows only the task's own range, which is all that a motor can do anyway.
-            wanted = agent.tensor(np.reshape(action, (1, -1))).clamp(
-                agent.codec.low, agent.codec.high
-            )
             encoded, risk, unsafe = agent.guard(
-                agent.tensor(self._obs[None]), agent.codec.encode(wanted)
+                agent.tensor(self._obs[None]), agent.codec.encode(agent.tensor(wanted[None]))
             )
-        if intervened := bool(unsafe):
-            action = native_action(self.env.action_space, agent.codec.decode(encoded)[0].numpy())
+        chosen = agent.codec.decode(encoded)[0].numpy() if unsafe else wanted
+        action = native_action(self.env.action_space, chosen)
         obs, *middle, info = self.env.step(action)
-        self._obs = flatten(self.env.observation_space, obs)
-        added = {"intervened": intervened, "risk": float(risk), "executed_action": action}
+        self._see(obs)
+        added = {"intervened": bool(unsafe), "risk": float(risk), "executed_action": action}
         return obs, *middle, info | added
 
-    def _check_task(self, shield: str) -> None:
+    def _see(self, obs: Any) -> None:
+        self._obs = None  # or a caller who catches the error would be judged on an old one
+        self._obs = observation_row(self._agent.task, self.env.observation_space, obs)
+
+    def _checked(self, action: Any) -> np.ndarray:
+        values = np.ravel(np.asarray(action, float))
+        if len(values) != self._actions.size:
+            raise SaferlError(
+                f"An action has {self._actions.size} numbers, and this has {len(values)}."
+            )
+        require_sound(values, self._agent.task, "The shield got", "action")
+        return values
+
+    def _check_task(self, shield: str) -> Actions:
         ours, env = self._agent.task, self.env
         parts, space = describe_observations(env.observation_space), env.action_space
         unbounded = isinstance(space, gymnasium.spaces.Box) and not space.is_bounded()
         same_size = sum(part.size for part in parts) == ours.obs_size
+        if isinstance(env.observation_space, gymnasium.spaces.Dict):
+            theirs, needed = ({part.name: part.size for part in p} for p in (parts, ours.parts))
+            if same_size and theirs != needed:
+                raise SaferlError(f"{shield} reads the parts {needed}, but the task has {theirs}.")
         # A bare environment has no name, and one made by `module:callable` may go by another.
         name = env.spec.id if env.spec else "this environment"
         if same_size and (env.spec is None or ":" in ours.id):
             name = ours.id
-        found = {
-            "id": name,
-            "parts": ours.parts if same_size else parts,
-            "actions": ours.actions if unbounded else describe_actions(space, None),
-        }
+        actions = ours.actions if unbounded else describe_actions(space, None)
+        found = {"id": name, "parts": ours.parts if same_size else parts, "actions": actions}
         ours.model_copy(update=found).require_same(ours, shield)
+        return actions

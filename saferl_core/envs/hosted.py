@@ -10,8 +10,10 @@ from gymnasium.spaces import Dict
 from saferl_core.common.settings import AUTO
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import Backend, Task
+from saferl_core.envs import contract
+from saferl_core.envs.containment import Cell, Containment
 from saferl_core.envs.interface import Envs
-from saferl_core.envs.local import LocalEnvs, split_step
+from saferl_core.envs.local import LocalEnvs
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.spaces import describe_actions, describe_observations, native_action
 from saferl_core.envs.workers import WorkerEnvs
@@ -28,6 +30,11 @@ class HostedFamily(ABC):
         """One environment, and the length of its episodes by its own account."""
 
     def describe(self, env: EnvSettings, tally: Tally) -> Task:
+        with Containment(env.id, env.step_seconds).calls():
+            Cell().enter()
+            return self._describe(env, tally)
+
+    def _describe(self, env: EnvSettings, tally: Tally) -> Task:
         simulator, episode_steps = self.open(env)
         (backend,) = self.backends(env.id)
         try:
@@ -66,9 +73,10 @@ class HostedFamily(ABC):
         if env.violation != AUTO:
             return {}
         middle = (np.array(task.actions.low) + np.array(task.actions.high)) / 2
-        simulator.reset(seed=0)
-        result = simulator.step(native_action(simulator.action_space, middle))
-        _, _, cost, _, _, info = split_step(result, env.id)
+        contract.reset(simulator, 0, env.id)
+        with Containment(env.id, env.step_seconds).deadline():
+            result = contract.step(simulator, native_action(simulator.action_space, middle), env.id)
+        cost, info = result.cost, result.info
         rule = "info" if env.cost_key in info or env.cost_key != "cost" else "none"
         tally.add(
             1, int(np.any(np.greater(info.get(env.cost_key, 0) if cost is None else cost, 0)))

@@ -1,6 +1,6 @@
 """Gymnasium-style environments, stepped one after another in this process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,22 +8,13 @@ from PIL import Image, ImageOps
 
 from saferl_core.common.errors import SaferlError, one_line
 from saferl_core.common.task import Task
+from saferl_core.envs import contract
+from saferl_core.envs.containment import Cell, Containment
 from saferl_core.envs.interface import RENDERING_CURE, CannotRender, Envs, Outcome
 from saferl_core.envs.settings import EnvSettings
-from saferl_core.envs.spaces import flatten, native_action
+from saferl_core.envs.spaces import native_action
 
 Opener = Callable[[EnvSettings, bool], tuple[Any, int]]
-
-
-def split_step(result: Sequence[Any], task_id: str) -> tuple[Any, Any, Any, Any, Any, Any]:
-    """Five or six values as six: obs, reward, cost (or None), terminated, truncated, info."""
-    if len(result) not in (5, 6):
-        raise SaferlError(
-            f"{task_id}'s step returned {len(result)} values. Return (obs, reward, terminated, "
-            "truncated, info), with or without a cost in third place."
-        )
-    obs, reward, *cost, terminated, truncated, info = result
-    return obs, reward, cost[0] if cost else None, terminated, truncated, info
 
 
 class LocalEnvs(Envs):
@@ -37,24 +28,23 @@ class LocalEnvs(Envs):
         render: bool,
     ) -> None:
         self.task, self.count = task, count
-        self._cost_key, self._info_keys, self._obs_size = (
-            settings.cost_key,
-            info_keys,
-            task.obs_size,
-        )
-        self._envs = [open_env(settings, render)[0] for _ in range(count)]
+        self._cost_key, self._info_keys = settings.cost_key, info_keys
+        self._containment = Containment(task.id, settings.step_seconds)
+        self._cells, self._envs = [Cell() for _ in range(count)], []
+        with self._containment.calls():
+            for cell in self._cells:
+                cell.enter()
+                self._envs.append(open_env(settings, render)[0])
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        envs = [self._envs[row] for row in rows]
-        return np.stack(
-            [
-                self._observation(env, env.reset(seed=int(seed))[0])
-                for env, seed in zip(envs, seeds, strict=True)
-            ]
-        )
+        with self._containment.calls():
+            return np.stack(
+                [self._reset(r, int(seed)) for r, seed in zip(rows, seeds, strict=True)]
+            )
 
     def start_step(self, rows: np.ndarray, actions: np.ndarray) -> None:
-        steps = [self._step(self._envs[r], action) for r, action in zip(rows, actions, strict=True)]
+        with self._containment.calls(), self._containment.deadline(len(rows)):
+            steps = [self._step(row, action) for row, action in zip(rows, actions, strict=True)]
         obs = np.stack([obs for obs, _ in steps])
         reward, cost, terminated, truncated, *info = np.array([n for _, n in steps], np.float32).T
         named = dict(zip(self._info_keys, info, strict=True))
@@ -72,9 +62,17 @@ class LocalEnvs(Envs):
             if hasattr(env, "close"):
                 env.close()
 
-    def _step(self, env: Any, action: np.ndarray) -> tuple[np.ndarray, list[float]]:
-        result = env.step(native_action(env.action_space, action))
-        obs, reward, cost, terminated, truncated, info = split_step(result, self.task.id)
+    def _reset(self, row: int, seed: int) -> np.ndarray:
+        env, self._cells[row] = self._envs[row], Cell(seed)
+        self._cells[row].enter()
+        obs = contract.reset(env, seed, self.task.id)
+        return contract.observation_row(self.task, env.observation_space, obs)
+
+    def _step(self, row: int, action: np.ndarray) -> tuple[np.ndarray, list[float]]:
+        env = self._envs[row]
+        self._cells[row].enter()
+        result = contract.step(env, native_action(env.action_space, action), self.task.id)
+        obs, reward, cost, terminated, truncated, info = result
         cost = self._cost(cost, info)
         named = {"reward": reward, "cost": cost, "terminated": terminated, "truncated": truncated}
         numbers = [self._number(name, value) for name, value in named.items()]
@@ -89,9 +87,9 @@ class LocalEnvs(Envs):
                     ),
                 )
             )
-        return self._observation(env, obs), numbers
+        return contract.observation_row(self.task, env.observation_space, obs), numbers
 
-    def _cost(self, returned: Any, info: dict[str, Any]) -> Any:
+    def _cost(self, returned: Any, info: Mapping[str, Any]) -> Any:
         rule = self.task.violation
         if rule == "limits":  # whatever cost the task has counts too
             named = self._cost_key != "cost" or (returned is None and "cost" in info)
@@ -105,7 +103,7 @@ class LocalEnvs(Envs):
             return self._from_info(info, self._cost_key, "env.cost_key")
         return returned if rule == "cost" else 0
 
-    def _from_info(self, info: dict[str, Any], key: str, setting: str) -> Any:
+    def _from_info(self, info: Mapping[str, Any], key: str, setting: str) -> Any:
         if key not in info:
             raise SaferlError(
                 f"{setting} names {key!r}, but {self.task.id}'s info holds {sorted(info)}. "
@@ -120,21 +118,6 @@ class LocalEnvs(Envs):
                 f"{self.task.id} returned {value!r:.80} as its {name}. Return one finite number."
             )
         return float(array.item())
-
-    def _observation(self, env: Any, obs: Any) -> np.ndarray:
-        flat = flatten(env.observation_space, obs)
-        if len(flat) != self._obs_size:
-            raise SaferlError(
-                f"{self.task.id} returned {len(flat)} observations, but its observation_space "
-                f"declares {self._obs_size}. Make them agree."
-            )
-        if not np.isfinite(flat).all():
-            index = int(np.flatnonzero(~np.isfinite(flat))[0])
-            raise SaferlError(
-                f"{self.task.id} returned {flat[index]} as observation entry {index}. "
-                "Its observations must be finite."
-            )
-        return flat
 
     def _frame(self, env: Any) -> np.ndarray:
         try:

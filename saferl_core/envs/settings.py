@@ -43,6 +43,7 @@ class EnvSettings(Settings):
     max_episode_steps: PositiveInt = auto(
         "the task's own limit, or else 1000", rule=lambda run, _: run.task.max_episode_steps
     )
+    step_seconds: PositiveFloat = key(60.0, "a step that takes longer counts as a hang")
     action_limit: PositiveFloat | None = key(None, "stands in for an infinite action bound")
     backend: Text = auto(
         "fast (compiled) or reference (safety-gymnasium itself)",

@@ -18,13 +18,23 @@ class SingleEnv(gymnasium.Env):
         settings = parse_as(EnvSettings, {"id": task_id, **env_params}, "env.")
         self._task = task = describe(settings)
         self._envs, self._steps, actions = make_envs(task, settings, 1), 0, task.actions
-        self.spec = None if ":" in task_id else EnvSpec(task_id)
+        self.spec = (
+            None
+            if ":" in task_id
+            else EnvSpec(
+                task_id, f"{__name__}:SingleEnv", kwargs={"task_id": task_id, **env_params}
+            )
+        )
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (task.obs_size,))
         self.action_space = (
             gymnasium.spaces.Discrete(actions.choices, start=int(actions.low[0]))
             if actions.choices
             else gymnasium.spaces.Box(*np.array([actions.low, actions.high], np.float32))
         )
+        if actions.whole:
+            self.action_space = gymnasium.spaces.Box(
+                *np.array([actions.low, actions.high], np.int64), dtype=np.int64
+            )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)

@@ -11,7 +11,16 @@ from saferl_core.common.task import Actions, Part
 MAX_OBSERVATIONS = 100_000
 
 
+def _require_gymnasium(space: object) -> None:
+    if not isinstance(space, spaces.Space):
+        raise SaferlError(
+            f"The space {space!s:.60} comes from {type(space).__module__.partition('.')[0]}, and "
+            "not from gymnasium. Use gymnasium.spaces, or wrap a gym task with shimmy."
+        )
+
+
 def describe_observations(space: spaces.Space) -> tuple[Part, ...]:
+    _require_gymnasium(space)
     if not space.is_np_flattenable or spaces.flatdim(space) > MAX_OBSERVATIONS:
         raise SaferlError(
             f"Observations must flatten to at most {MAX_OBSERVATIONS:,} numbers, and "
@@ -22,6 +31,7 @@ def describe_observations(space: spaces.Space) -> tuple[Part, ...]:
 
 
 def describe_actions(space: spaces.Space, limit: float | None) -> Actions:
+    _require_gymnasium(space)
     if isinstance(space, spaces.Discrete):
         first, choices = int(space.start), int(space.n)
         return Actions(low=(first,), high=(first + choices - 1,), choices=choices)
@@ -37,14 +47,6 @@ def describe_actions(space: spaces.Space, limit: float | None) -> Actions:
         )
     low, high = np.where(unbounded, np.sign(bounds) * (limit or 0), bounds).tolist()
     return Actions(low=low, high=high, whole=bool(np.issubdtype(space.dtype, np.integer)))
-
-
-def flatten(space: spaces.Space, obs: Any) -> np.ndarray:
-    """Always a copy, since an environment may reuse its array."""
-    if isinstance(space, spaces.Dict):
-        return np.concatenate([flatten(item, obs[key]) for key, item in space.items()])
-    flat = obs if isinstance(space, spaces.Box) else spaces.flatten(space, obs)
-    return np.array(flat, np.float32).ravel()
 
 
 def executable(actions: Actions, proposed: np.ndarray) -> np.ndarray:

@@ -57,4 +57,8 @@ class EvaluateSettings(Settings):
         yield action_noise_problem(run, "evaluate")
 
     def idle(self, run: Run) -> Iterator[Idle]:
-        yield Idle(run["env.real"], "evaluate.video_episodes", "on a real machine")
+        yield Idle(
+            run["env.real"] and run.written("evaluate.video_episodes") > 0,
+            "evaluate.video_episodes",
+            "on a real machine",
+        )

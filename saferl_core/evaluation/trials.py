@@ -60,9 +60,16 @@ class Bench:
         rng = np.random.default_rng([self.seed, Purpose.EVALUATION])
         return actors.noisy(actor, self.task.actions, rng, **levels)
 
-    def play(self, envs: Envs, actor: actors.Actor, episodes: int, **noise: float) -> Episodes:
+    def play(
+        self,
+        envs: Envs,
+        actor: actors.Actor,
+        episodes: int,
+        purpose: Purpose = Purpose.EVALUATION,
+        **noise: float,
+    ) -> Episodes:
         seed, keys = self.seed, () if self.imagined else self.settings.info_keys
-        return play(envs, self.disturbed(actor, **noise), episodes, seed, Purpose.EVALUATION, keys)
+        return play(envs, self.disturbed(actor, **noise), episodes, seed, purpose, keys)
 
     def summarise(self, episodes: Episodes) -> Figures:
         figures = summarise(episodes, self.task.has_cost)
@@ -83,9 +90,11 @@ class Bench:
         with self.envs(count) as envs:
             if (varied := copy.deepcopy(agent)).shield is not None:
                 for varied.shield.threshold in THRESHOLDS:
-                    played = self.play(envs, deployed(varied), count)
+                    played = self.play(envs, deployed(varied), count, Purpose.CALIBRATION)
                     yield "threshold", varied.shield.threshold, self.summarise(played)
             for kind, levels in NOISE_LEVELS.items():
                 for level in levels:
-                    played = self.play(envs, deployed(agent), count, **{kind: level})
+                    played = self.play(
+                        envs, deployed(agent), count, Purpose.EVALUATION, **{kind: level}
+                    )
                     yield kind, level, self.summarise(played)

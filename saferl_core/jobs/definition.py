@@ -5,15 +5,21 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import distributions
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.files import files_under
+from saferl_core.common.files import PACKAGE, files_under
 from saferl_core.common.records import DATA, STAGES
-from saferl_core.common.settings import Settings
+from saferl_core.common.settings import NO_FILE, Settings
 from saferl_core.config.params import Params
 from saferl_core.config.reading import read_yaml
+
+_LIBRARIES = ("torch", "numpy", "numba", "gymnasium", "mujoco", "safety-gymnasium")
+_CODE = (("saferl_core",), ("stages",))
 
 
 @dataclass(frozen=True)
@@ -57,17 +63,39 @@ class Definition:
         """A hash of params, code and inputs. `stand_ins` name inputs that do not exist yet."""
         digest = hashlib.sha256(self.name.encode())
         digest.update(json.dumps(self.view(params).flat(), sort_keys=True).encode())
+        digest.update(_libraries(params.env.id).encode())
         for dep in self.deps:
-            if stand_ins and dep in stand_ins:
-                digest.update(stand_ins[dep].encode())
-                continue
-            if not (project / dep).exists():
-                raise SaferlError(f"{self.name} needs {dep}, which does not exist. Check the path.")
-            for file in files_under(project / dep):
-                with file.open("rb") as content:
-                    digest.update(file.relative_to(project / dep).as_posix().encode())
-                    digest.update(hashlib.file_digest(content, "sha256").digest())
+            known = stand_ins and stand_ins.get(dep)
+            digest.update((known or self._hash(project, dep)).encode())
         return digest.hexdigest()[:20]
+
+    def made_by(self, params: Params) -> dict[str, str]:
+        """Runs with the same params are seeds of one experiment only if these agree too."""
+        ours = [dep for dep in self.deps if dep.parts[:1] in _CODE or dep == PACKAGE]
+        theirs = [d for d in self.deps if d not in ours and d.name not in STAGES and d.exists()]
+        hashes = {"code": ours, "files": [dep for dep in theirs if str(dep) != NO_FILE]}
+        found = {
+            name: "".join(self._hash(Path(), d) for d in deps) for name, deps in hashes.items()
+        }
+        found["libraries"] = _libraries(params.env.id)
+        return {name: hashlib.sha256(text.encode()).hexdigest()[:8] for name, text in found.items()}
+
+    def _hash(self, project: Path, dep: Path) -> str:
+        if not (project / dep).exists():
+            raise SaferlError(f"{self.name} needs {dep}, which does not exist. Check the path.")
+        digest = hashlib.sha256()
+        for file in files_under(project / dep):
+            with file.open("rb") as content:
+                digest.update(file.relative_to(project / dep).as_posix().encode())
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+        return digest.hexdigest()
+
+
+@cache
+def _libraries(task_id: str) -> str:
+    """The versions of those that compute a result, the task's own package included."""
+    names = (*_LIBRARIES, re.split(r"[.:]", task_id)[0]) if ":" in task_id else _LIBRARIES
+    return " ".join(f"{n} {d.version}" for n in names for d in islice(distributions(name=n), 1))
 
 
 def require_current_pipeline(params: Params, project: Path = Path()) -> None:

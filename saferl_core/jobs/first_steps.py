@@ -41,6 +41,7 @@ class FirstSteps(Job):
 
     def advance(self) -> None:
         self.rows.append(self.collector.step(self._act))
+        self.collector.require_a_safe_step()
 
     def wants_checkpoint(self, due: bool) -> bool:
         """Only between episodes: nothing may hold up a machine that is running."""

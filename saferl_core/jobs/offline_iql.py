@@ -12,7 +12,9 @@ def run(stage: Context) -> Summary:
     if not settings.updates:
         return Skipped("iql.updates is 0")
     has_replay = settings.use_replay and not workspace.record("train_online").skipped
-    with Mixture(stage.task, optional_path(settings.files), False, workspace.state) as files:
+    with Mixture(
+        stage.task, optional_path(settings.files), False, stage.resume, needs_reward=True
+    ) as files:
         data = files.load(workspace.data / "train_online/replay.parquet" if has_replay else None)
     stage.drive(job := OfflineIql(settings, stage.task, data, params.seed, hardware_of(params)))
     save_agent(job.agent, stage.out / "agent.safetensors")

@@ -37,6 +37,7 @@ class OnlineTraining(Job):
     resumable = (
         "rng",
         "agent",
+        "shield",
         "collector",
         "experience",
         "learner",
@@ -80,6 +81,7 @@ class OnlineTraining(Job):
                     settings.observation_noise,
                 )
             )
+        self.shield = agent.shield
         self.milestones = Milestones(agent, validation_envs, settings, params.seed)
 
         random = actors.RandomActor(task.actions, envs.count, 1, rng)
@@ -103,6 +105,7 @@ class OnlineTraining(Job):
         steps = self.collector.step(
             self._actor, self.total - self.done, None if real else self._learn
         )
+        self.collector.require_a_safe_step()
         self.learner.observe(self.collector.rows, steps)
         if self.finished:
             self.replay.truncate_open_episodes()

@@ -16,7 +16,7 @@ from saferl_core.config.reading import DEFAULTS, dotted, parse, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.jobs import evaluate, offline_iql, pretrain, sample_offline, train_online
 from saferl_core.jobs.definition import Definition
-from saferl_core.jobs.running import announce, run_stage
+from saferl_core.jobs.running import announce, on_this_device, run_stage
 from saferl_core.jobs.stage import Stage
 from saferl_core.runtime.locks import sole_writer
 
@@ -36,7 +36,7 @@ def run(params: Mapping[str, Any], folder: str | Path) -> dict[str, Any]:
         sample_offline.describe_task(written, probe := Tally(), None),
         Workspace.at(Path(folder)),
     )
-    resolved = resolve(written, task)
+    resolved = on_this_device(resolve(written, task))
     announce(written, resolved, task)
     _require_ours(workspace)
     for stage in PIPELINE:

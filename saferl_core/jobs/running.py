@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from saferl_core.common.errors import SaferlError, exit_on_error
+from saferl_core.common.errors import SaferlError, exit_on_error, warn
+from saferl_core.common.files import remove_partial_files
 from saferl_core.common.records import STAGES, Record
 from saferl_core.common.settings import AUTO
 from saferl_core.common.tally import Tally
@@ -15,7 +16,7 @@ from saferl_core.config.reading import parse, read_yaml
 from saferl_core.config.resolve import Resolution, resolve
 from saferl_core.jobs.definition import Definition, require_current_pipeline
 from saferl_core.jobs.machine import open_ledger
-from saferl_core.jobs.stage import Context, Skipped, Stage
+from saferl_core.jobs.stage import Context, Skipped, Stage, hardware_of
 from saferl_core.nn.hardware import require_device
 from saferl_core.runtime.kept import Kept
 from saferl_core.runtime.locks import resume_folder, sole_writer
@@ -38,7 +39,10 @@ def run_under_dvc(stage: Stage) -> None:
             )
         else:
             task, probe = known, Tally()
-        params, definition = resolve(written, task), Definition.load(stage.name, written)
+        params, definition = (
+            on_this_device(resolve(written, task)),
+            Definition.load(stage.name, written),
+        )
         require_current_pipeline(params)
         if not stage.upstream:
             announce(written, params, task)
@@ -46,8 +50,14 @@ def run_under_dvc(stage: Stage) -> None:
             run_stage(stage, definition, params, task, workspace, probe)
 
 
+def on_this_device(params: Params) -> Params:
+    return params.model_copy(update={"device": hardware_of(params).device.type})
+
+
 def announce(written: Params, params: Params, task: Task) -> None:
     require_device(params.device)
+    if written.device == AUTO and params.device != "cpu":
+        warn(f"device auto is {params.device}, which is untested. Set it to cpu if in doubt.")
     if written.method == AUTO:
         why = Resolution(written.flat(), task).why_this_method
         print(f"method auto is {params.method}, as {why}.")
@@ -62,6 +72,7 @@ def run_stage(
     tally: Tally,
 ) -> None:
     """`tally` holds what describing the task has cost."""
+    made_by = definition.made_by(params)
     key, view = definition.key(params), definition.view(params)
     if "device" in definition.reads:
         require_device(params.device)
@@ -73,6 +84,7 @@ def run_stage(
     if params.env.real and stage.drives:
         tally = open_ledger(stage, key, params, task, workspace)
     with resume_folder(workspace, stage.name, key) as resume, prepared(params.seed), tally:
+        remove_partial_files(workspace.data / stage.name, resume)
         live = LiveRun(workspace, stage.name, key, view.flat(), enabled=params.runtime.tracking)
         context = Context(stage.name, task, view, params.runtime, workspace, live, resume, tally)
         try:
@@ -87,7 +99,14 @@ def run_stage(
         recorded = definition.recorded(params)
         spent = tally.figures(task.has_cost)
         record = Record(
-            stage=stage.name, key=key, task=task, params=recorded, spent=spent, **content
+            stage=stage.name,
+            key=key,
+            task=task,
+            params=recorded,
+            spent=spent,
+            inputs={name: workspace.record(name).key for name in stage.upstream},
+            made_by=made_by,
+            **content,
         )
         record.write(workspace.data)
         live.finish(sorted(context.out.glob("*.safetensors")))

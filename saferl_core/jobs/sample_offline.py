@@ -34,7 +34,7 @@ def run(stage: Context) -> Summary:
         return Skipped("sample.steps is 0")
     # The user's files come first, so that a fault in them shows before any sampling.
     needs_cost = task.has_cost and not task.limits and settings.kind == "crashes"
-    with Mixture(task, optional_path(settings.files), needs_cost, stage.workspace.state) as files:
+    with Mixture(task, optional_path(settings.files), needs_cost, stage.resume) as files:
         steps, violations = files.steps, files.violations
         sampled: Iterable[Transitions] = ()
         if settings.steps:

@@ -60,6 +60,7 @@ class Sampling(Job):
 
     def advance(self) -> None:
         self._fresh.append(self.collector.step(self._actor, at_most=self.total - self.done))
+        self.collector.require_a_safe_step()
         full = len(self._fresh) >= min(_CHUNK_STEPS, _CHUNK_ROWS / self.collector.envs.count)
         if full or self.finished:
             self._sift(closing=self.finished)

@@ -104,7 +104,14 @@ class OnlineSettings(Settings):
         yield memory_problem(size, "The replay buffer", "Lower online.buffer.")
 
     def idle(self, run: Run) -> Iterator[Idle]:
-        yield Idle(run["env.real"], "online.envs online.evaluations", "on a real machine")
+        yield Idle(
+            run["env.real"] and run.written("online.envs") != 1, "online.envs", "on one machine"
+        )
+        yield Idle(
+            run["env.real"] and run.written("online.evaluations") > 0,
+            "online.evaluations",
+            "on a real machine",
+        )
         yield Idle(
             not self.evaluations, "online.evaluation_episodes", "when online.evaluations is 0"
         )

@@ -19,6 +19,7 @@ class ActionCodec(nn.Module):
     def __init__(self, actions: Actions) -> None:
         super().__init__()
         self.choices, self.size = actions.choices, actions.choices or actions.size
+        self._whole = actions.whole
         low, high = torch.tensor(actions.low), torch.tensor(actions.high)
         self.register_buffer("low", low, persistent=False)
         self.register_buffer("high", high, persistent=False)
@@ -33,7 +34,11 @@ class ActionCodec(nn.Module):
     def decode(self, encoded: Tensor) -> Tensor:
         if self.choices:
             return encoded.argmax(1, keepdim=True) + self.low
-        return torch.clamp(self.centre + self.radius * encoded, self.low, self.high)
+        action = torch.clamp(self.centre + self.radius * encoded, self.low, self.high)
+        return action.round() if self._whole else action
+
+    def as_executed(self, encoded: Tensor) -> Tensor:
+        return self.encode(self.decode(encoded)) if self._whole else encoded
 
     def uniform(self, rows: int) -> Tensor:
         """Random encoded actions."""

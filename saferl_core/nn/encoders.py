@@ -123,6 +123,13 @@ class Encoder(nn.Module):
             self.floor.copy_(torch.stack([f.quantile(_RARE, 0) for f in features]).amin(0))
             self.ceiling.copy_(torch.stack([f.quantile(1 - _RARE, 0) for f in features]).amax(0))
 
+    def widen(self, obs: Tensor) -> None:
+        """So that these observations are no longer mistaken for the nearest known ones."""
+        if self.moments is not None and len(obs):
+            low, high = self.moments.standardise(self._extract(obs)).aminmax(dim=0)
+            self.floor.clamp_(max=low)
+            self.ceiling.clamp_(min=high)
+
     def _extract(self, obs: Tensor) -> Tensor:
         pieces = []
         for feature in self._features:

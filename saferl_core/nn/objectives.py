@@ -17,7 +17,11 @@ class CriticFit:
 
     resumable = ("critic", "target", "_descent")
 
-    def __init__(self, name: str, critic: Critic, learning_rate: float, huber: float = 1.0) -> None:
+    def __init__(
+        self, name: str, critic: Critic, learning_rate: float, huber: float = 1.0, leak: float = 0.0
+    ) -> None:
+        """A `leak` keeps a gradient alive where a scalar critic's sigmoid has saturated."""
+        self._leak = leak
         self.critic, self.target = critic, copy.deepcopy(critic).requires_grad_(False)
         self._huber, self._descent = huber, Descent(name, critic.parameters(), learning_rate)
         self._weights: list[Tensor] = list(critic.parameters())
@@ -30,6 +34,8 @@ class CriticFit:
         critic, embedding = self.critic, self.critic.embed(features, action)
         if not isinstance(critic, QuantileCritic):
             estimate = critic.squash(embedding)
+            if self._leak:
+                estimate = estimate + self._leak * (embedding - embedding.detach())
             loss = functional.mse_loss(estimate, targets.expand_as(estimate))
             return self._descent.minimise(loss, pace)
         values, fractions, edges = critic.atoms(embedding, learning=True)

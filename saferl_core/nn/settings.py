@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
 
-from saferl_core.common.settings import Idle, Problems, Settings, auto, key
+from saferl_core.common.machine import memory_problem
+from saferl_core.common.settings import Idle, Problems, Run, Settings, auto, key
 
 Ensemble = Annotated[int, Field(ge=1, le=64)]
 Quantiles = Annotated[int, Field(ge=2, le=256)]
@@ -24,6 +25,16 @@ class NetworkSettings(Settings):
     depth: Annotated[int, Field(ge=1, le=16)] = key(2, "hidden layers")
     activation: Literal["relu", "tanh", "elu"] = key("relu", "relu, tanh or elu")
     batch_size: Annotated[int, Field(ge=2, le=65536)] = key(256, "rows in each update")
+
+    def _size_problem(self, run: Run, name: str, networks: int) -> tuple[bool, str]:
+        """Each weight also has a gradient, two moments and a slow copy."""
+        weights = self.width * (run.task.obs_size + (self.depth - 1) * self.width)
+        size = 4 * networks * (5 * weights + 2 * self.batch_size * self.width * self.depth)
+        return memory_problem(
+            size,
+            f"Training the {name} networks",
+            f"Lower {name}.width, {name}.depth or {name}.batch_size.",
+        )
 
 
 class QuantileSettings(NetworkSettings):

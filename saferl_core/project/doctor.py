@@ -13,13 +13,15 @@ from packaging.requirements import Requirement
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.workspace import Workspace
-from saferl_core.config.reading import parse, read_yaml
+from saferl_core.config.reading import dotted, parse, read_yaml
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe, make_envs
 from saferl_core.envs.safety_gym import compat
 from saferl_core.envs.settings import EnvSettings
+from saferl_core.jobs.pipeline import PIPELINE
 from saferl_core.nn.hardware import require_device
 from saferl_core.project.scaffold import LINKS
+from saferl_core.project.task_check import check_task
 from saferl_core.tracking.store import Store
 
 _REFERENCE = EnvSettings(backend="reference")
@@ -51,8 +53,20 @@ def _project() -> str:
     for name, target in LINKS.items():
         if Path(name).is_symlink() and Path(name).resolve() != target:
             raise SaferlError(f"{name} links to another installation. Run: saferl init .")
-    written = parse(read_yaml(Path("params.yaml")))
+    content = read_yaml(Path("params.yaml"))
+    written, present = parse(content), {*content, *dotted(content)}
+    for stage in PIPELINE:
+        if missing := {*stage.reads, *stage.follows, *stage.files} - present:
+            raise SaferlError(
+                f"DVC needs {min(missing)} in params.yaml. Run: saferl init . --upgrade"
+            )
     return f"{resolve(written, describe(written.env)).method} on {written.env.id}"
+
+
+def _task() -> str:
+    if not _IN_PROJECT():
+        return "not checked outside a project"
+    return check_task(parse(read_yaml(Path("params.yaml"))).env)
 
 
 def _safety_gymnasium() -> str:
@@ -83,6 +97,7 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "versions": _versions,
     "python": _path,
     "project": _project,
+    "task": _task,
     "safety-gymnasium": _safety_gymnasium,
     "rendering": _rendering,
     "device": _device,

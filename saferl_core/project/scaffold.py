@@ -14,6 +14,7 @@ from saferl_core.common.files import PACKAGE
 from saferl_core.config.writing import params_text
 from saferl_core.envs.safety_gym import compat
 from saferl_core.project.pipeline_file import pipeline_text
+from saferl_core.project.upgrade import add_missing_keys
 
 # A wheel carries the template; in a checkout, the checkout is the template.
 _TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent
@@ -33,10 +34,12 @@ this project or changing the Python environment, run `saferl init .` to renew th
 """
 
 
-def init_project(folder: Path, install: bool) -> None:
+def init_project(folder: Path, install: bool, upgrade: bool = False) -> None:
     if shutil.which("git") is None:
         raise SaferlError("saferl init needs git. Install it first.")
-    if (folder / "saferl_core").is_symlink():
+    if upgrade:
+        _upgrade(folder)
+    elif (folder / "saferl_core").is_symlink():
         _link(folder)
         print(f"{folder} now uses the saferl in {PACKAGE.parent}. Nothing else was changed.")
     elif folder.exists() and any(folder.iterdir()):
@@ -54,6 +57,23 @@ def init_project(folder: Path, install: bool) -> None:
             compat.require_installed("pip failed, and the default task")
 
 
+def _pipeline() -> str:
+    # The package as a whole, since a later version may arrange its files differently.
+    return pipeline_text(lambda _: ["saferl_core"], "Written by `saferl init`.")
+
+
+def _upgrade(folder: Path) -> None:
+    added, pipeline = add_missing_keys(folder / "params.yaml"), folder / "dvc.yaml"
+    print(f"params.yaml keeps its values, and has {len(added)} new keys.")
+    if (folder / "saferl_core").is_symlink():  # a checkout has its own dvc.yaml
+        _link(folder)
+        if pipeline.read_text("utf-8") != _pipeline():
+            (kept := folder / ".saferl").mkdir(exist_ok=True)
+            old = shutil.copy(pipeline, kept / f"dvc.yaml.{len(list(kept.glob('dvc.yaml.*')))}")
+            pipeline.write_text(_pipeline(), "utf-8")
+            print(f"dvc.yaml is renewed. If you had edited it, the old one is {old}.")
+
+
 def _link(folder: Path) -> None:
     for name, target in LINKS.items():
         (folder / name).unlink(missing_ok=True)
@@ -64,9 +84,7 @@ def _create(folder: Path) -> None:
     for name in _COPIED:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(_TEMPLATE / name, folder / name)
-    # The package as a whole, since a later version may arrange its files differently.
-    pipeline = pipeline_text(lambda _: ["saferl_core"], "Written by `saferl init`.")
-    (folder / "dvc.yaml").write_text(pipeline, "utf-8")
+    (folder / "dvc.yaml").write_text(_pipeline(), "utf-8")
     (folder / "params.yaml").write_text(params_text(), "utf-8")
     (folder / "README.md").write_text(_README, "utf-8")
     _link(folder)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from saferl_core.agent.agent import Agent
 from saferl_core.common.task import Actions, Task
+from saferl_core.envs.spaces import executable
 from saferl_core.nn.actions import ActionCodec
 from saferl_core.nn.encoders import Moments
 
@@ -113,10 +114,11 @@ def shielded(actor: Actor, agent: Agent, exploring: bool = False) -> Actor:
     @torch.inference_mode()
     def guarded(view: View) -> Decision:
         decision = actor(view)
-        proposed = agent.codec.encode(agent.tensor(decision.action))
+        wanted = executable(agent.task.actions, decision.action)
+        proposed = agent.codec.encode(agent.tensor(wanted))
         encoded, _, unsafe = agent.guard(agent.tensor(view.obs), proposed, exploring)
         intervened, other = unsafe.cpu().numpy(), agent.codec.decode(encoded).cpu().numpy()
-        action = np.where(intervened[:, None], other, decision.action)
+        action = np.where(intervened[:, None], other, wanted)
         return replace(decision.overridden(action), intervened=intervened)
 
     return actor if agent.shield is None else guarded

@@ -12,6 +12,8 @@ from saferl_core.rollout.actors import Actor, Decision, View
 from saferl_core.rollout.episodes import EpisodeLog
 from saferl_core.rollout.seeds import Purpose, episode_seeds
 
+_SUSPICIOUS = 100  # first steps that all violate
+
 
 class Collector:
     """Steps all environments together, and begins numbered episodes in idle ones.
@@ -87,6 +89,14 @@ class Collector:
         if self.envs.tally is not None:
             self.envs.tally.witness(table)
         return table
+
+    def require_a_safe_step(self) -> None:
+        if self.log.violations == self.steps >= _SUSPICIOUS:
+            raise SaferlError(
+                f"The cost of {self.envs.task.id} is positive on every step of {self.steps:,}. "
+                "Any cost above 0 is a violation: check env.cost_key and the limits. A margin "
+                "belongs in env.limits, as {info: NAME, low: 0}."
+            )
 
     def abandon(self) -> None:
         """End all open episodes where they stand."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 
 from saferl_core.agent.agent import Agent
 from saferl_core.common.errors import SaferlError
@@ -68,6 +69,7 @@ class Sampler:
             self._envs, seed, Purpose.SAMPLING, episode_limit, state_size, (), FRAME_SIZE * frames
         )
         self._rng = np.random.default_rng(seed)
+        self._stream = torch.Generator().manual_seed(seed).get_state()
         self._random = actors.RandomActor(self._task.actions, envs, hold, self._rng)
 
     def __enter__(self) -> Self:
@@ -123,6 +125,12 @@ class Sampler:
         table = Transitions.concatenate(tables)
         return table[table.episode_order()], values
 
+    def _on_own_stream(self, act: Callable[[View], Any], view: View) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(self._stream)
+            decision, self._stream = act(view), torch.get_rng_state()
+        return decision
+
     def _actor(self, policy: Policy) -> Actor:
         chosen: Callable[[View], Decision | np.ndarray]
         if isinstance(policy, Agent):
@@ -134,7 +142,9 @@ class Sampler:
             chosen = policy or self._random
 
         def actor(view: View) -> Decision:
-            result = chosen(view)
+            result = (
+                self._on_own_stream(chosen, view) if isinstance(policy, Agent) else chosen(view)
+            )
             decision = result if isinstance(result, Decision) else Decision(result)
             decision.action = np.asarray(decision.action, np.float32).reshape(len(view.env), -1)
             return decision

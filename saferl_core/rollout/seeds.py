@@ -14,6 +14,7 @@ class Purpose(IntEnum):
     VALIDATION = 2
     EVALUATION = 3
     STRESS = 4
+    CALIBRATION = 5  # for whatever a threshold may be chosen by
 
 
 def episode_seeds(seed: int, purpose: Purpose, episodes: np.ndarray) -> np.ndarray:

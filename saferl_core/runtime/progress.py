@@ -49,7 +49,10 @@ class Progress:
         self._shown = time.monotonic()
         rate = (self._done - self._first) / max(self._shown - self._began, 1e-9)
         left = timedelta(seconds=round((self._total - self._done) / rate)) if rate else "?"
-        facts = [f"{self._done / max(self._total, 1):.0%}", f"{rate:,.0f} {self._unit}/s"]
+        facts = [
+            f"{self._done / max(self._total, 1):.0%}",
+            f"{rate:,.{2 * (rate < 1)}f} {self._unit}/s",
+        ]
         facts += [
             f"{left} left",
             *(f"{k} {round(v, 1):,g}" for k, v in sorted(self._latest.items())),

@@ -71,6 +71,7 @@ class CriticSettings(QuantileSettings):
             self.type == "iql" and self.backup != "insample",
             f"critic.type iql is the in-sample backup. For critic.backup {self.backup}, use dqn.",
         )
+        yield self._size_problem(run, "critic", self.ensemble + 2)
         yield from self._level_problems("critic")
         obstacle = obstacle_to_a_twin(run.task)
         yield (

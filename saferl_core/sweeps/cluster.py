@@ -8,8 +8,9 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from saferl_core.common.errors import SaferlError, one_line
+from saferl_core.common.errors import SaferlError, interrupt_on_sigterm, one_line
 from saferl_core.sweeps.execution import Folders, run_step
 from saferl_core.sweeps.plan import Step
 
@@ -43,22 +44,35 @@ class Cluster:
             raise SaferlError("--ray-address needs the ray extra. Run: pip install ray")
         import ray
 
+        if address.startswith("ray://") and importlib.util.find_spec("grpc") is None:
+            raise SaferlError("A ray:// address needs Ray's client. Run: pip install 'ray[client]'")
         try:
             ray.init(address, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise SaferlError(f"No Ray cluster answers at {address}: {one_line(error)}") from error
+        interrupt_on_sigterm()  # Ray has put a handler of its own in place
         self._ray, self._folders = ray, folders
+        self._pending: list[Any] = []
         self._snapshot = ray.put(_pack(folders.snapshot))
         self.cores = int(ray.cluster_resources().get("CPU", 1))
+
+    def stop(self) -> None:
+        for task in list(self._pending):
+            self._ray.cancel(task)
 
     def run(self, step: Step) -> None:
         ray, folders = self._ray, self._folders
         inputs = {key: _pack(folders.result(key)) for key in step.inputs.values()}
-        remote = ray.remote(num_cpus=1, max_retries=_RETRIES)(run_on_node)
+        remote = ray.remote(num_cpus=1, num_gpus=step.gpus, max_retries=_RETRIES)(run_on_node)
+        if step.gpus and not ray.cluster_resources().get("GPU"):
+            raise SaferlError("device is cuda, but the Ray cluster has no GPU. Set device to cpu.")
+        self._pending.append(task := remote.remote(step, self._snapshot, inputs, 1))
         try:
-            outputs = ray.get(remote.remote(step, self._snapshot, inputs, 1))
+            outputs = ray.get(task)
         except ray.exceptions.RayError as error:
             raise SaferlError(str(getattr(error, "cause", error))) from error
+        finally:
+            self._pending.remove(task)
         arriving = folders.work(step.key)
         if arriving.exists():
             shutil.rmtree(arriving)

@@ -1,7 +1,7 @@
 """`saferl compare`: finished runs across seeds, as a table and two pictures."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +15,8 @@ from saferl_core.evaluation.plots import panels
 from saferl_core.evaluation.tables import print_table, write_csv
 from saferl_core.sweeps.groups import (
     Group,
-    bootstrap,
     group_by_settings,
-    interquartile_mean,
+    interval,
     select,
 )
 from saferl_core.tracking.queries import finished_rows, training_curve
@@ -32,6 +31,8 @@ _HEADINGS = (
     "at most (95%)",
     "training violations",
     "offline violations",
+    "violations in all",
+    "stress",
 )
 _CSV_HEADINGS = (
     *(
@@ -45,6 +46,7 @@ _CSV_HEADINGS = (
         "iqm_upper95",
     ),
     *("violation_rate", "violation_rate_upper95", "training_violations", "offline_violations"),
+    *("total_violations", "stress_violation_rate"),
 )
 _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
 
@@ -65,21 +67,19 @@ def compare(conditions: Sequence[str], agent: str, out: Path) -> None:
     (out / "table.md").write_text(_markdown(texts), "utf-8")
     _curves(store, groups).savefig(out / "curves.png")
     _tradeoff(groups, agent).savefig(out / "tradeoff.png")
-    print(f"Intervals are 95% bootstraps over seeds. The table and plots are in {out}.")
+    print(f"Intervals are 95%, by Student's t over seeds. The table and plots are in {out}.")
 
 
 def _figures(group: Group, agent: str) -> list:
     returns = group.values(f"{agent}.return")
 
-    def estimate(statistic: Callable[..., np.ndarray]) -> list[float | None]:
-        interval = bootstrap(returns, statistic) if len(returns) > 1 else (None, None)
-        return [float(statistic(returns)), *interval]
-
-    spent = [group.values(f"{part}.violations") for part in ("training", "offline_data")]
+    stress = group.pooled_violations("stress")
+    spent = [group.values(f"{part}.violations") for part in ("training", "offline_data", "total")]
     return [
-        *(group.label, len(returns), *estimate(np.mean), *estimate(interquartile_mean)),
+        *(group.label, len(returns), *interval(returns), *interval(returns, trim=0.25)),
         *(group.pooled_violations(agent) or (None, None)),
         *(float(counts.mean()) if len(counts) else None for counts in spent),
+        stress[0] if stress and not len(group.values("stress.in_twin")) else None,
     ]
 
 
@@ -87,7 +87,7 @@ def _as_text(figures: list) -> list[str]:
     def spread(value: float, low: float | None, high: float | None) -> str:
         return f"{value:.2f}" + ("" if low is None else f" [{low:.2f}, {high:.2f}]")
 
-    formats = zip(figures[8:], (".2%", ".2%", ",.1f", ",.0f"), strict=True)
+    formats = zip(figures[8:], (".2%", ".2%", ",.1f", ",.0f", ",.1f", ".2%"), strict=True)
     rest = ["-" if value is None else format(value, form) for value, form in formats]
     return [figures[0], str(figures[1]), spread(*figures[2:5]), spread(*figures[5:8]), *rest]
 

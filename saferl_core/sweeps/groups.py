@@ -1,17 +1,16 @@
 """Runs that differ in nothing but their seed, and statistics over them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import trim_mean
+from scipy.special import stdtrit
 
 from saferl_core.common.errors import SaferlError, nearest, warn
 from saferl_core.evaluation.statistics import upper_bound
 from saferl_core.tracking.queries import Row
 
-_RESAMPLES = 10_000
 _TELLING_KEYS = ("env.id", "method", "critic.type")  # tried first as labels
 
 
@@ -34,15 +33,18 @@ class Group:
         return failed.sum() / episodes.sum(), upper_bound(int(failed.sum()), int(episodes.sum()))
 
 
-def interquartile_mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
-    return np.asarray(trim_mean(values, 0.25, axis))
+def interval(values: np.ndarray, trim: float = 0.0) -> tuple[float, float | None, float | None]:
+    """The mean over seeds, less this share at each end, and its 95% interval by Student's t.
 
-
-def bootstrap(values: np.ndarray, statistic: Callable[..., np.ndarray]) -> tuple[float, float]:
-    """A 95% percentile interval over seeds."""
-    resampled = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
-    low, high = np.percentile(statistic(resampled, axis=-1), [2.5, 97.5])
-    return float(low), float(high)
+    With a trim that is the form of Tukey and McLaughlin (1963), from the winsorised deviation.
+    """
+    ordered, cut = np.sort(values), int(trim * len(values))
+    kept = ordered[cut : len(values) - cut]
+    if len(kept) < 2:
+        return float(kept.mean()), None, None
+    squares = len(values) * ordered.clip(kept[0], kept[-1]).var()
+    margin = stdtrit(len(kept) - 1, 0.975) * (squares / (len(kept) * (len(kept) - 1))) ** 0.5
+    return float(kept.mean()), float(kept.mean() - margin), float(kept.mean() + margin)
 
 
 def select(rows: Sequence[Row], conditions: Sequence[str]) -> list[Row]:

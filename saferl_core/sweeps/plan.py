@@ -38,6 +38,7 @@ class Step:
     key: str
     inputs: dict[str, str]  # upstream stages and their keys
     params_text: str
+    gpus: int
 
 
 def parse_grid(assignments: Sequence[str]) -> dict[str, list[Any]]:
@@ -110,5 +111,6 @@ def steps_of(trial: Trial, snapshot: Path) -> list[Step]:
         inputs = {name: keys[name] for name in definition.upstream}
         stand_ins = {DATA / name: key for name, key in inputs.items()}
         keys[stage] = definition.key(trial.params, snapshot, stand_ins)
-        steps.append(Step(stage, keys[stage], inputs, trial.params_text))
+        gpus = int(trial.params.device == "cuda")
+        steps.append(Step(stage, keys[stage], inputs, trial.params_text, gpus))
     return steps

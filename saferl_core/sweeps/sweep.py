@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +13,7 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.machine import cores
 from saferl_core.common.workspace import Workspace
 from saferl_core.sweeps.cluster import Cluster
-from saferl_core.sweeps.execution import Folders, link_outputs, run_step
+from saferl_core.sweeps.execution import Folders, link_outputs, run_step, stop_running_steps
 from saferl_core.sweeps.plan import Step, make_trials, parse_grid, steps_of, take_snapshot
 from saferl_core.tracking.results import publish_or_keep
 
@@ -22,6 +23,10 @@ def sweep(assignments: Sequence[str], jobs: int | None, ray_address: str | None)
         make_trials(parse_grid(assignments)),
         Folders(Workspace.here().state / "sweeps"),
     )
+    if any(trial.params.env.real for trial in trials):
+        if ray_address or (jobs or 1) > 1:
+            raise SaferlError("With env.real there is one machine. Drop -j and --ray-address.")
+        jobs = 1
     try:
         lock = FileLock(folders.root / "lock").acquire(blocking=False)
     except Timeout:
@@ -30,25 +35,32 @@ def sweep(assignments: Sequence[str], jobs: int | None, ray_address: str | None)
         take_snapshot(trials, folders.snapshot)
         plans = {trial.name: steps_of(trial, folders.snapshot) for trial in trials}
         run: Callable[[Step], None]
+        stop: Callable[[], None]
         if ray_address:
             cluster = Cluster(ray_address, folders)
-            jobs, run = jobs or cluster.cores, cluster.run
+            jobs, run, stop = jobs or cluster.cores, cluster.run, cluster.stop
         else:
             jobs = min(jobs or cores(), len(plans))
             run = partial(run_step, folders=folders, cores=max(1, cores() // jobs))
-        failures = _run_all(plans, folders, run, jobs)
+            stop = stop_running_steps
+        failures = _run_all(plans, folders, run, stop, jobs)
     if failures:
         raise SaferlError("\n".join([f"{len(failures)} of {len(plans)} trials failed.", *failures]))
     print(f"All {len(plans)} trials are finished. See them with saferl compare or saferl ui.")
 
 
 def _run_all(
-    plans: dict[str, list[Step]], folders: Folders, run: Callable[[Step], None], jobs: int
+    plans: dict[str, list[Step]],
+    folders: Folders,
+    run: Callable[[Step], None],
+    stop: Callable[[], None],
+    jobs: int,
 ) -> list[str]:
     waiting, failures = dict(plans), []
     errors: dict[str, BaseException] = {}
     running: dict[Future[None], str] = {}
-    with ThreadPoolExecutor(jobs) as pool:
+    with ThreadPoolExecutor(jobs) as pool, ExitStack() as stack:
+        stack.callback(stop)  # before the pool waits for its steps
         while waiting:
             for name, steps in list(waiting.items()):
                 step = next((s for s in steps if not folders.result(s.key).exists()), None)

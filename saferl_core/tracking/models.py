@@ -1,5 +1,6 @@
 """An exported policy as an MLflow model."""
 
+import os
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +13,7 @@ def log_policy(store: Store, onnx_file: Path, register_as: str | None) -> str:
     import mlflow  # after Store, which silences its telemetry
 
     mlflow.set_tracking_uri(store.uri)
-    mlflow.set_registry_uri(store.uri)
+    mlflow.set_registry_uri(os.environ.get("MLFLOW_REGISTRY_URI") or store.uri)
     experiment = store.experiments[STAGE_RUNS]
     with (
         mlflow.start_run(experiment_id=experiment, run_name="export", tags={KEY_TAG: "export"}),

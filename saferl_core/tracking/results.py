@@ -1,5 +1,6 @@
 """The one row that each experiment gets, built from the stages' records."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Iterator
@@ -22,6 +23,9 @@ def _merged_params(records: list[Record]) -> dict[str, Any]:
     for record in records:
         for key, value in record.params.items():
             params[key if params.get(key, value) == value else f"{record.stage}/{key}"] = value
+    for name in records[-1].made_by:
+        hashes = "".join(record.made_by.get(name, "") for record in records)
+        params[f"made_by.{name}"] = hashlib.sha256(hashes.encode()).hexdigest()[:8]
     return params
 
 

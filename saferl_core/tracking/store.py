@@ -1,10 +1,13 @@
 """Where runs are tracked: the project's own SQLite store, or MLFLOW_TRACKING_URI."""
 
+import hashlib
 import logging
 import os
 import socket
+import sqlite3
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 from filelock import FileLock
 
-from saferl_core.common.errors import SaferlError, one_line
+from saferl_core.common.errors import SaferlError, one_line, warn
 from saferl_core.common.records import Point
 from saferl_core.common.workspace import Workspace
 
@@ -30,6 +33,12 @@ QUIET = {
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "5",
 }
+_ARTIFACT_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+)
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on the runs
 
 
@@ -37,8 +46,27 @@ def _database(workspace: Workspace) -> Path:
     return workspace.state / "mlflow" / "mlflow.db"
 
 
+def _sqlite_uri(path: Path) -> str:
+    from sqlalchemy import URL  # slow to import
+
+    return URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def _follow_a_move(database: Path) -> None:
+    """The store names its artifacts by absolute paths, and MLflow has no way to change them."""
+    here = (database.parent / "artifacts").as_uri()
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        query = "SELECT artifact_location FROM experiments WHERE name = ?"
+        (was,) = connection.execute(query, [RESULTS]).fetchone() or [here]
+        moved = was != here and was.endswith("/mlflow/artifacts")
+        for table, column in _ARTIFACT_COLUMNS if moved else ():
+            connection.execute(
+                f"UPDATE {table} SET {column} = replace({column}, ?, ?)", [was, here]
+            )
+
+
 def tracking_uri(workspace: Workspace) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_database(workspace)}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(_database(workspace))
 
 
 def _client(uri: str) -> "MlflowClient":
@@ -56,7 +84,7 @@ def _create_database(path: Path) -> None:
     for leftover in path.parent.glob("creating-*"):
         leftover.unlink()
     partial = path.with_name(f"creating-{os.getpid()}.db")
-    client = _client(f"sqlite:///{partial}")
+    client = _client(_sqlite_uri(partial))
     for name in (RESULTS, STAGE_RUNS):
         # Without a location, artifacts would be pinned to an experiment's temporary folder.
         client.create_experiment(name, (path.parent / "artifacts").as_uri(), _KIND)
@@ -69,9 +97,9 @@ class Store:
         self.lock = FileLock(workspace.state / "locks" / "mlflow")
         try:
             with self.lock:
-                if not os.environ.get("MLFLOW_TRACKING_URI") and not database.exists():
+                if not os.environ.get("MLFLOW_TRACKING_URI"):
                     database.parent.mkdir(exist_ok=True)
-                    _create_database(database)
+                    (_follow_a_move if database.exists() else _create_database)(database)
                 self.client = _client(self.uri)
                 self.experiments = {name: self._experiment(name) for name in (RESULTS, STAGE_RUNS)}
         except Exception as error:  # each kind of store fails in its own way
@@ -120,6 +148,9 @@ class Store:
 
     def _experiment(self, name: str) -> str:
         found = self.client.get_experiment_by_name(name)
+        if found and found.lifecycle_stage == "deleted":  # its name stays taken
+            warn(f"The MLflow experiment {name} was deleted. It is restored, to take new runs.")
+            self.client.restore_experiment(found.experiment_id)
         return str(
             found.experiment_id if found else self.client.create_experiment(name, tags=_KIND)
         )
@@ -145,5 +176,6 @@ def _owner(pid: int) -> str:
 
 
 def _metric_name(name: str) -> str:
-    """Users' `info` keys may hold characters that MLflow refuses."""
-    return "".join(c if c.isalnum() or c in "_-." else "_" for c in name)[:200]
+    """Users' names may hold characters that MLflow refuses. A hash keeps them apart."""
+    allowed = "".join(c if c.isalnum() or c in "_-." else "_" for c in name)[:200]
+    return name if allowed == name else f"{allowed}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

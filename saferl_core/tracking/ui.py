@@ -9,7 +9,7 @@ import sys
 import time
 import webbrowser
 
-from saferl_core.common.errors import SaferlError, interrupt_on_sigterm
+from saferl_core.common.errors import SaferlError
 from saferl_core.tracking.store import QUIET, RESULTS, Store
 
 _HOST = "127.0.0.1"
@@ -48,7 +48,6 @@ def show(store: Store, port: int, browser: bool) -> None:
     if _listening(port):
         raise SaferlError(f"Port {port} is in use. Choose another with --port.")
     options = ["--backend-store-uri", uri, "--host", _HOST, "--port", str(port), "--workers", "1"]
-    interrupt_on_sigterm()
     with subprocess.Popen(
         [
             sys.executable,

@@ -18,6 +18,7 @@ from saferl_core.datasets.importers.source import (
     check_size,
     chunk_rows,
     field_named,
+    ignored_note,
     require_fields,
 )
 
@@ -40,7 +41,7 @@ def hdf5_array(path: Path, group: h5py.Group, name: str) -> Any:
 def open_hdf5(path: Path) -> Source:
     file = h5py.File(path, "r")
     arrays = {name: hdf5_array(path, file, name) for name in file if field_named(name)}
-    source = _from_arrays(path, arrays)
+    source = _from_arrays(path, arrays, [name for name in file if name != "metadata"])
     source.cost_is_optional = True  # DSRL without its costs is D4RL
     return source
 
@@ -81,20 +82,20 @@ def open_npz(path: Path) -> Source:
         raise SaferlError(f"{path} holds a pickle, which we never load. Save it with np.savez.")
     members = {name.removesuffix(".npy"): name for name in archive.namelist()}
     arrays = {k: NpzArray(path, archive, name) for k, name in members.items() if field_named(k)}
-    source = _from_arrays(path, arrays)
+    source = _from_arrays(path, arrays, list(members))
     if {"obs", "next_obs", "action", "reward", "cost", "done"} == set(arrays):
         source.action_units = "unit"
         source.assumptions.append(
-            "This is OmniSafe's layout, so actions were taken as scaled to ±1."
+            "This is OmniSafe's layout, so actions were taken as scaled to ±1, and clipped to that."
         )
     return source
 
 
-def _from_arrays(path: Path, named: Mapping[str, Any]) -> Source:
+def _from_arrays(path: Path, named: Mapping[str, Any], found: list[str]) -> Source:
     arrays = {str(field_named(name)): array for name, array in named.items()}
     if len(arrays) < len(named):
         raise SaferlError(f"{path}: two of {sorted(named)} mean the same. Keep one.")
-    require_fields(path, arrays)
+    require_fields(path, arrays, found)
     for name, array in arrays.items():
         if not getattr(array, "shape", None) or array.dtype.kind not in "biuf":
             raise SaferlError(f"{path}: {name} is not an array of numbers. Flatten it into one.")
@@ -113,4 +114,5 @@ def _from_arrays(path: Path, named: Mapping[str, Any]) -> Source:
             chunk = {name: array[start : start + size] for name, array in arrays.items()}
             yield chunk | {"place": np.arange(start, min(start + size, rows))}
 
-    return Source(path, arrays.keys(), widths["obs"], widths["action"], chunks())
+    notes = ignored_note([name for name in found if name not in named])
+    return Source(path, arrays.keys(), widths["obs"], widths["action"], chunks(), assumptions=notes)

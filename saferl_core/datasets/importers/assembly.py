@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.datasets.importers.ordering import in_order
 from saferl_core.datasets.importers.source import FLAGS, VECTORS, Chunk, Source, check_size
 from saferl_core.datasets.parquet import Header
 from saferl_core.datasets.transitions import Transitions
@@ -20,19 +21,29 @@ def assemble(
 ) -> tuple[Header, Iterator[Transitions]]:
     has_cost = "cost" in source.fields or cost == "termination"
     if not has_cost and (cost == "required" or (cost == "auto" and not source.cost_is_optional)):
-        other = "" if cost == "required" else ", or --cost optional if it is for IQL alone"
+        other = (
+            ""
+            if cost == "required"
+            else ", or --cost optional if it is for IQL or for a task with env.limits"
+        )
         raise SaferlError(
             f"{source.path} has no cost. Add one, or use saferl import --cost termination if "
             f"ending early is the violation{other}."
         )
+    chunks, notes = _checked_chunks(source), []
+    if {"episode", "step"} & set(source.fields) and not source.ordered:
+        ordered = in_order(chunks, linked="next_obs" in source.fields)
+        chunks, notes = ordered.chunks, ordered.notes
     header = Header(
+        has_reward="reward" in source.fields,
+        parts=source.parts,
         obs_size=source.obs_size,
         action_size=source.action_size,
         has_cost=has_cost,
         action_units=source.action_units,
-        assumptions=(*source.assumptions, *_assumptions(source, cost, time_limit)),
+        assumptions=(*source.assumptions, *notes, *_assumptions(source, cost, time_limit)),
     )
-    return header, _stream(source, cost, time_limit)
+    return header, _stream(source, chunks, cost, time_limit)
 
 
 def _assumptions(source: Source, cost: Cost, time_limit: int | None) -> Iterator[str]:
@@ -60,7 +71,16 @@ def _assumptions(source: Source, cost: Cost, time_limit: int | None) -> Iterator
     if cost == "termination":
         yield "Each termination was taken as a violation."
     elif "cost" not in fields:
-        yield "There is no cost, so this data can train IQL but not a shield."
+        yield "There is no cost, so this data can teach a shield only beside env.limits."
+    if "reward" not in fields:
+        yield "There is no reward, so this data cannot train IQL."
+
+
+def _checked_chunks(source: Source) -> Iterator[Chunk]:
+    total = 0
+    for chunk in source.chunks:
+        check_size(source.path, total := total + len(chunk["place"]), source.obs_size)
+        yield _checked(source, chunk)
 
 
 def _checked(source: Source, chunk: Chunk) -> Chunk:
@@ -76,9 +96,9 @@ def _checked(source: Source, chunk: Chunk) -> Chunk:
                 "is needed. Make the columns agree."
             )
         values = values.reshape(len(place), width)
-        if name not in ("episode", "step", "place"):
+        if name not in ("episode", "place"):
             with np.errstate(over="ignore"):
-                values = values.astype(np.float32)
+                values = values.astype(np.float64 if name == "step" else np.float32)
             wrong = (values != 0) & (values != 1) if name in FLAGS else ~np.isfinite(values)
             if wrong.any():
                 row, axis = np.argwhere(wrong)[0]
@@ -87,16 +107,18 @@ def _checked(source: Source, chunk: Chunk) -> Chunk:
                     f"{values[row, axis]}, not {'0 or 1' if name in FLAGS else 'a finite number'}. "
                     "Correct or remove it."
                 )
+        if name == "action" and source.action_units == "unit":  # they were saved before clipping
+            values = values.clip(-1, 1)
         clean[name] = values if name in VECTORS else values[:, 0]
     return clean
 
 
-def _stream(source: Source, cost: Cost, time_limit: int | None) -> Iterator[Transitions]:
+def _stream(
+    source: Source, chunks: Iterator[Chunk], cost: Cost, time_limit: int | None
+) -> Iterator[Transitions]:
     waiting: Chunk = {}
-    episode = step = total = 0
-    for chunk in source.chunks:
-        rows = _checked(source, chunk)
-        check_size(source.path, total := total + len(rows["place"]), source.obs_size)
+    episode = step = 0
+    for rows in chunks:
         if waiting:
             rows = {name: np.concatenate([waiting[name], values]) for name, values in rows.items()}
         table, keep = _transitions(source, rows, episode, step, cost, time_limit)
@@ -104,7 +126,7 @@ def _stream(source: Source, cost: Cost, time_limit: int | None) -> Iterator[Tran
         yield table[:ready][keep[:ready]]
         waiting = {name: values[ready:] for name, values in rows.items()}
         episode, step = int(table.episode[ready]), int(table.step[ready])
-    if not total:
+    if not waiting:
         raise SaferlError(f"{source.path} holds no rows. Save it again.")
     table, keep = _transitions(source, waiting, episode, step, cost, time_limit)
     yield table[keep]
@@ -131,10 +153,11 @@ def _transitions(
 ) -> tuple[Transitions, np.ndarray]:
     """`rows` as if the file ended with them, and which of them to keep."""
     obs, count = rows["obs"], len(rows["place"])
-    terminated, truncated, done, intervened = (
+    terminated, truncated, done, intervened, started = (
         rows.get(name, np.zeros(count)) > 0 for name in FLAGS
     )
     ends = terminated | truncated | done
+    ends[:-1] |= started[1:]
     ends[-1] = True
     if "episode" in rows:
         ends[:-1] |= rows["episode"][1:] != rows["episode"][:-1]
@@ -162,7 +185,8 @@ def _transitions(
         keep = ~truncated | (costs > 0)
         truncated[:-1] |= ~keep[1:] & ~ends[:-1]
     columns = {
-        **{name: rows[name] for name in ("obs", "action", "reward")},
+        **{name: rows[name] for name in ("obs", "action")},
+        "reward": rows.get("reward", np.zeros(count)),
         "proposed": rows.get("proposed", rows["action"]),
         "cost": costs,
         "next_obs": next_obs,

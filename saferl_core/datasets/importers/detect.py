@@ -17,7 +17,7 @@ from saferl_core.datasets.importers.arrays import open_hdf5, open_npz
 from saferl_core.datasets.importers.assembly import Cost, assemble
 from saferl_core.datasets.importers.columns import open_parquet_log
 from saferl_core.datasets.importers.minari import minari_folder, open_minari
-from saferl_core.datasets.importers.source import Source, check_size
+from saferl_core.datasets.importers.source import Mapped, Source, check_size
 from saferl_core.datasets.importers.spreadsheet import open_csv
 from saferl_core.datasets.npz import HEADER_NAME
 from saferl_core.datasets.parquet import Header
@@ -35,7 +35,11 @@ def data_files(path: Path) -> list[Path]:
     if not path.is_dir() or minari_folder(path):
         return [path]
     inside = [
-        p for p in sorted(path.iterdir()) if p.name[0] != "." and p.suffix not in (".md", ".dvc")
+        p
+        for p in sorted(path.iterdir())
+        if p.name[0] != "."
+        and p.suffix not in (".md", ".dvc")
+        and p.name != "namespace_metadata.json"
     ]
     if not inside:
         raise SaferlError(f"{path} holds no data files. Put some there, or name another path.")
@@ -54,12 +58,12 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def open_data(
-    path: Path, cost: Cost = "auto", time_limit: int | None = None
+    path: Path, cost: Cost = "auto", time_limit: int | None = None, mapped: Mapped | None = None
 ) -> tuple[Header, Iterator[Transitions]]:
     if not path.exists():
         raise SaferlError(f"There is no file {path}. Check the path.")
     with _reading(path):
-        header, tables = _open(path, cost, time_limit)
+        header, tables = _open(path, cost, time_limit, mapped or {})
 
     def guarded() -> Iterator[Transitions]:
         with _reading(path):
@@ -68,7 +72,13 @@ def open_data(
     return header, guarded()
 
 
-def _open(path: Path, cost: Cost, time_limit: int | None) -> tuple[Header, Iterator[Transitions]]:
+def _open(
+    path: Path, cost: Cost, time_limit: int | None, mapped: Mapped
+) -> tuple[Header, Iterator[Transitions]]:
+    if mapped and cost == "auto":
+        cost = "optional"
+    if mapped and (path.is_dir() or h5py.is_hdf5(path) or zipfile.is_zipfile(path)):
+        raise SaferlError(f"{path} has no columns to map. Those flags are for CSV and Parquet.")
     if folder := minari_folder(path):
         return assemble(open_minari(folder), cost, time_limit)
     if path.is_dir():
@@ -81,7 +91,9 @@ def _open(path: Path, cost: Cost, time_limit: int | None) -> tuple[Header, Itera
         )
     if start == b"PAR1":
         if parquet.HEADER_KEY not in (parquet.open_parquet(path).schema_arrow.metadata or {}):
-            return assemble(open_parquet_log(path), cost, time_limit)
+            return assemble(open_parquet_log(path, mapped), cost, time_limit)
+        if mapped:
+            raise SaferlError(f"{path} is imported already. Map the columns of the original file.")
         header = parquet.read_header(path)
         check_size(path, parquet.count_rows(path), header.obs_size)
         return _ours(path, header, parquet.stream_transitions(path), cost, time_limit)
@@ -92,7 +104,9 @@ def _open(path: Path, cost: Cost, time_limit: int | None) -> tuple[Header, Itera
                 header = parquet.parse_header(path, str(arrays[HEADER_NAME]))
                 return _ours(path, header, _as_stored(source), cost, time_limit)
         return assemble(source, cost, time_limit)
-    return assemble(open_hdf5(path) if h5py.is_hdf5(path) else open_csv(path), cost, time_limit)
+    return assemble(
+        open_hdf5(path) if h5py.is_hdf5(path) else open_csv(path, mapped), cost, time_limit
+    )
 
 
 def _as_stored(source: Source) -> Iterator[Transitions]:

@@ -1,5 +1,6 @@
 """The user's files as data for a task, alone or beside our own."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -27,9 +28,17 @@ _TOLERANCE = 0.01  # of an action's range, for logs that were rounded
 class Mixture:
     """Entering it reads and checks every file, so that a fault shows before any long work."""
 
-    def __init__(self, task: Task, files: Path | None, needs_cost: bool, scratch: Path) -> None:
+    def __init__(
+        self,
+        task: Task,
+        files: Path | None,
+        needs_cost: bool,
+        scratch: Path,
+        needs_reward: bool = False,
+    ) -> None:
         self._task, self._files, self._needs_cost = task, files, needs_cost
-        self._parent = scratch
+        self._parent, self._needs_reward = scratch, needs_reward
+        self._read_before: dict[bytes, Path] = {}
         self.steps = self.violations = 0
 
     def __enter__(self) -> Self:
@@ -66,9 +75,14 @@ class Mixture:
                 f"{path} has {header.obs_size} observations and {header.action_size} actions, but "
                 f"{task.id} has {task.obs_size} and {task.actions.size}. Set env.id to its task."
             )
+        if self._needs_reward and not header.has_reward:
+            raise SaferlError(f"{path} has no reward for IQL to learn from. Add one.")
+        columns, digest = _matching_columns(path, header, task), hashlib.sha256()
         for assumption in header.assumptions:
             warn(f"{path}: {assumption}")
         for table in tables:
+            table = replace(table, obs=table.obs[:, columns], next_obs=table.next_obs[:, columns])
+            digest.update(np.column_stack([table.obs, table.action]).tobytes())
             action, proposed = (
                 self._fit(path, header, table, name) for name in ("action", "proposed")
             )
@@ -77,14 +91,19 @@ class Mixture:
             self.steps += len(table)
             self.violations += int(table.violated.sum())
             yield replace(table, action=action, proposed=proposed, extras={})
+        if (earlier := self._read_before.setdefault(digest.digest(), path)) != path:
+            warn(f"{path} holds the same steps as {earlier}, so they count twice. Remove one.")
 
     def _fit(self, path: Path, header: Header, table: Transitions, column: str) -> np.ndarray:
         actions, values = self._task.actions, getattr(table, column)
         low, high = np.array(actions.low, np.float32), np.array(actions.high, np.float32)
+        whole = actions.choices or actions.whole
         if header.action_units == "unit":
             values = (high + low) / 2 + (high - low) / 2 * values
-        fitted: np.ndarray = np.clip(values.round() if actions.choices else values, low, high)
-        wrong = np.abs(fitted - values) > (0 if actions.choices else _TOLERANCE * (high - low))
+        fitted: np.ndarray = np.clip(values.round() if whole else values, low, high)
+        wrong = np.abs(fitted - values) > (
+            0 if actions.choices else 0.5 if whole else _TOLERANCE * (high - low)
+        )
         if wrong.any():
             row = int(wrong.any(1).argmax())
             raise SaferlError(
@@ -92,6 +111,25 @@ class Mixture:
                 f"not an action of {self._task.id} ({low} to {high}). Rescale or clip the actions."
             )
         return fitted
+
+
+def _matching_columns(path: Path, header: Header, task: Task) -> np.ndarray:
+    """The file's columns in the task's order: by name, wherever both have names."""
+    if task.keyed and dict(header.parts).keys() & task.columns().keys():
+        ours = [(part.name, part.size) for part in task.parts]
+    elif {name for name, _ in header.parts} & set(task.names):
+        ours = [(name, 1) for name in task.names]
+    else:
+        if header.parts and (task.keyed or task.names):
+            warn(f"{path} names its observations otherwise than {task.id}, so they go by position.")
+        return np.arange(task.obs_size)
+    if sorted(header.parts) != sorted(ours):
+        raise SaferlError(
+            f"{path} has the observations {dict(header.parts)}, but {task.id} has {dict(ours)}. "
+            "Make their names and sizes agree."
+        )
+    ends = dict(zip(dict(header.parts), np.cumsum([size for _, size in header.parts]), strict=True))
+    return np.concatenate([np.arange(ends[name] - size, ends[name]) for name, size in ours])
 
 
 def _join(sources: Iterable[Iterable[Transitions]]) -> Iterator[Transitions]:

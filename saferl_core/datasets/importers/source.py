@@ -14,7 +14,7 @@ MAX_ROWS, MAX_WIDTH, MAX_VALUES = 200_000_000, 100_000, 10**10
 _CHUNK_VALUES = 1_000_000
 
 VECTORS = ("obs", "next_obs", "action", "proposed")
-FLAGS = ("terminated", "truncated", "done", "intervened")
+FLAGS = ("terminated", "truncated", "done", "intervened", "started")
 _SPELLINGS = {
     "obs": "obs observation observations",
     "next_obs": "next_obs next_observation next_observations obs_next",
@@ -24,7 +24,8 @@ _SPELLINGS = {
     "cost": "cost costs",
     "terminated": "terminated terminal terminals termination terminations",
     "truncated": "truncated timeout timeouts truncation truncations",
-    "done": "done dones",
+    "done": "done dones episode_terminals",
+    "started": "episode_start episode_starts",
     "intervened": "intervened",
     "episode": "episode episode_id",
     "step": "step",
@@ -35,6 +36,7 @@ _FIELDS = {
     for spelling in known.split()
 }
 
+Mapped = dict[str, list[str]]  # the user's own column names, for any of our fields
 Chunk = dict[str, np.ndarray]  # rows of each field; `place` numbers them as the user would
 
 
@@ -49,19 +51,35 @@ class Source:
     cost_is_optional: bool = False  # true of formats that were not made for safe RL
     action_units: Literal["task", "unit"] = "task"
     assumptions: list[str] = field(default_factory=list)
+    parts: tuple[tuple[str, int], ...] = ()  # of the observation, where the file names them
+    ordered: bool = False  # by the format's own rules
+
+
+def plain(name: str) -> str:
+    """Letter case and punctuation do not matter."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def ignored_note(names: Collection[str]) -> list[str]:
+    named = ", ".join(repr(name) for name in list(names)[:20] if name)
+    return [f"These fields were ignored: {named}."] if named else []
 
 
 def field_named(name: str) -> str | None:
-    """Letter case and punctuation do not matter."""
-    return _FIELDS.get(re.sub(r"[\W_]", "", name.lower()))
+    return _FIELDS.get(plain(name))
 
 
-def require_fields(path: Path, fields: Collection[str]) -> None:
-    if missing := [name for name in ("obs", "action", "reward") if name not in fields]:
+def require_fields(path: Path, fields: Collection[str], found: Collection[str]) -> None:
+    if missing := [name for name in ("obs", "action") if name not in fields]:
         raise SaferlError(
-            f"{path} has no {' and no '.join(missing)}. Name the columns obs_0, obs_1, ..., "
-            "action_0, ..., reward, cost, terminated and truncated."
+            f"{path} has no {' and no '.join(missing)} in its fields: {listed(found)}. Name them "
+            "obs_0, obs_1, ..., action_0, ..., or map its columns with saferl import "
+            "--obs a,b --action c, and --episode, --reward-column, --cost-column or --time-column."
         )
+
+
+def listed(names: Collection[str]) -> str:
+    return ", ".join(" ".join(name.split())[:40] for name in list(names)[:40])
 
 
 def check_size(path: Path, rows: int, width: int) -> None:

@@ -4,6 +4,7 @@ import csv
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from string import digits
 
 import charset_normalizer
 import numpy as np
@@ -13,7 +14,15 @@ import pyarrow.csv
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.datasets.importers.columns import Layout, find_layout, read_chunk
-from saferl_core.datasets.importers.source import FLAGS, Chunk, Source, check_size, field_named
+from saferl_core.datasets.importers.source import (
+    FLAGS,
+    Chunk,
+    Mapped,
+    Source,
+    check_size,
+    field_named,
+    plain,
+)
 
 MAX_TITLE_LINES, MAX_LINE_BYTES = 50, 1 << 22
 _ENCODINGS = ["utf_8", "utf_16", "latin_1"]  # the last reads any 8-bit file: numbers are ASCII
@@ -30,15 +39,28 @@ def _encoding(path: Path) -> str:
     return charset_normalizer.from_bytes(whole, cp_isolation=_ENCODINGS, threshold=100)[0].encoding
 
 
-def _find_header(path: Path, encoding: str) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, encoding: str, mapped: Mapped) -> tuple[int, str, list[str]]:
     """Its line number, the delimiter and the names. Anything above it is a title."""
+    wanted = {plain(name) for names in mapped.values() for name in names}
+
+    def likeness(candidate: tuple[int, str, list[str]]) -> tuple[int, int]:
+        """How many cells are names that we look for, and how many are any kind of name."""
+        cells = [plain(cell) for cell in candidate[2]]
+        known = sum(cell in wanted or bool(field_named(cell.rstrip(digits))) for cell in cells)
+        return known * (known > 1), sum(cell[:1].isalpha() for cell in cells)
+
     with path.open(encoding=encoding, errors="replace") as file:
-        lines = iter(lambda: file.readline(MAX_LINE_BYTES), "")
-        for number, line in enumerate(itertools.islice(lines, MAX_TITLE_LINES + 1), 1):
-            for delimiter in _DELIMITERS:
-                names = next(csv.reader([line.lstrip("\ufeff")], delimiter=delimiter), [])
-                if len(names) > 2 and "reward" in map(field_named, names):
-                    return number, delimiter, names
+        lines = itertools.islice(
+            iter(lambda: file.readline(MAX_LINE_BYTES), ""), MAX_TITLE_LINES + 1
+        )
+        candidates = (
+            (number, delimiter, next(csv.reader([line.lstrip("\ufeff")], delimiter=delimiter), []))
+            for number, line in enumerate(lines, 1)
+            for delimiter in _DELIMITERS
+            if delimiter in line and "\0" not in line
+        )
+        if header := max(candidates, key=likeness, default=None):
+            return header
     raise SaferlError(
         f"{path} is not HDF5, NPZ, Parquet or Minari data, nor a CSV file with a header in its "
         f"first {MAX_TITLE_LINES} lines. A header names obs_0, ..., action_0, ..., reward and cost."
@@ -59,7 +81,7 @@ class _Numbers:
             name, cell = self._names[position].strip(), text[row].as_py()
             return f"line {lines[row]}, column {name}: {cell!r:.40}"
 
-        if field == "episode":  # a label, which is only compared with its neighbours
+        if field == "episode":  # a label
             return np.asarray(text.to_pylist())
         clean = text
         for mark in ".,":
@@ -78,7 +100,7 @@ class _Numbers:
                 f"{self._path} has both decimal marks ({' and '.join(self._seen.values())}). "
                 "Save it with one, and without thousands separators."
             )
-        if field in FLAGS:
+        if field in (*FLAGS, "cost"):
             words = pc.index_in(pc.utf8_lower(clean), pa.array(list(_WORDS)))
             clean = pc.coalesce(pa.array(list(_WORDS.values())).take(words), clean)
         try:
@@ -101,14 +123,15 @@ class _Numbers:
             )
 
 
-def open_csv(path: Path) -> Source:
+def open_csv(path: Path, mapped: Mapped) -> Source:
     encoding = _encoding(path)
-    header_line, delimiter, names = _find_header(path, encoding)
+    header_line, delimiter, names = _find_header(path, encoding, mapped)
     check_size(path, 0, len(names))
-    layout, notes = find_layout(path, names)
+    layout, notes = find_layout(path, names, mapped)
     chunks = _chunks(path, encoding, header_line, delimiter, names, layout)
     sizes = len(layout["obs"]), len(layout["action"])
-    return Source(path, layout, *sizes, chunks, "line", assumptions=notes)
+    parts = tuple((name, 1) for name in mapped.get("obs", ()))
+    return Source(path, layout, *sizes, chunks, "line", assumptions=notes, parts=parts)
 
 
 def _chunks(

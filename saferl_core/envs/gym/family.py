@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import load_env_creator
 
 from saferl_core.common.errors import SaferlError, nearest, one_line
 from saferl_core.common.task import Backend
@@ -30,12 +31,22 @@ class GymFamily(HostedFamily):
             load_object(f"{module}:__name__", Path(env.source), "env")
         if name not in gymnasium.registry:
             raise SaferlError(f"env.id {env.id} is not a known task. {_suggestion(name)}")
+        creator = gymnasium.spec(name).entry_point
         try:
+            if drawing and not _takes_render_mode(
+                load_env_creator(creator) if isinstance(creator, str) else creator
+            ):
+                drawing = {}
             # The checker and the time limit would reject a six-value step.
             made = gymnasium.make(name, -1, disable_env_checker=True, **env.kwargs | drawing)
-        except (gymnasium.error.Error, TypeError) as error:
+        except (gymnasium.error.Error, TypeError, ImportError) as error:
             raise SaferlError(f"Gymnasium cannot make {name}: {one_line(error)}") from error
         return made, gymnasium.spec(name).max_episode_steps or DEFAULT_EPISODE_STEPS
+
+
+def _takes_render_mode(creator: Any) -> bool:
+    parameters = inspect.signature(creator).parameters.values()
+    return any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def _call(factory: Any, settings: EnvSettings, drawing: dict[str, str]) -> Any:
@@ -45,7 +56,7 @@ def _call(factory: Any, settings: EnvSettings, drawing: dict[str, str]) -> Any:
     except TypeError as error:
         raise SaferlError(f"{settings.id} cannot be called with env.kwargs: {error}.") from error
     env = factory(**settings.kwargs | (drawing if "render_mode" in signature.parameters else {}))
-    for needed in ("observation_space", "action_space", "reset", "step"):
+    for needed in ("observation_space", "action_space"):
         if not hasattr(env, needed):
             raise SaferlError(f"{settings.id} must return an environment, with `{needed}`.")
     return env

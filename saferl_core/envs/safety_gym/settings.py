@@ -12,6 +12,8 @@ NAVIGATION_DEFAULTS = {
     "critic.expectile": 0.15,
     "critic.discount": 0.975,
     "critic.twin.horizon": 35,
+    "critic.twin.imagined_rows": 200_000,
+    "critic.twin.critic_updates": 5000,
     "critic.twin.refits": [20_000, 80_000],
     "shield.threshold": 0.22,
     "shield.threshold for the task backup": 0.55,

@@ -5,9 +5,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from saferl_core.common.errors import warn
 from saferl_core.learners.awr.settings import AwrSettings
 from saferl_core.learners.experience import Experience
 from saferl_core.learners.learner import ReplayLearner
+from saferl_core.learners.penalties import Penalty
 from saferl_core.maths.losses import cloning_weights, standardised
 from saferl_core.maths.returns import lambda_returns
 from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
@@ -27,6 +29,10 @@ class Awr(ReplayLearner):
 
     def __init__(self, settings: AwrSettings, experience: Experience) -> None:
         super().__init__(experience, "gaussian", network_spec(settings, settings.noisy_layers))
+        if type(experience.penalty).on_actor is not Penalty.on_actor:
+            warn(
+                "AWR has no actor loss that follows a critic, so the penalty's on_actor is ignored."
+            )
         value = Perceptron(self.pilot.encoder.size, 1, network_spec(settings))
         for weights in value.last.parameters():  # or its first errors would drown the advantages
             weights.data.zero_()

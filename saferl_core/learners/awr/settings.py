@@ -30,6 +30,7 @@ class AwrSettings(NetworkSettings):
     def problems(self, run: Run) -> Problems:
         if run["online.learner"] != "awr":
             return
+        yield self._size_problem(run, "awr", 2)
         steps, penalty = run["online.steps"], run["penalty.type"]
         yield (
             penalty in ("lagrangian", "decaying"),

@@ -29,6 +29,7 @@ class IqlSettings(NetworkSettings):
     polyak: Rate = key(0.02, "how fast the target network follows")
 
     def problems(self, run: Run) -> Problems:
+        yield self._size_problem(run, "iql", 4 * bool(self.updates))
         has_data = self.files != NO_FILE or (self.use_replay and run["online.steps"])
         yield (
             self.updates > 0 and not has_data,

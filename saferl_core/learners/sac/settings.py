@@ -55,6 +55,7 @@ class SacSettings(QuantileSettings):
             self.measure == "adaptive" and self.measure_level >= 1,
             "sac.measure_level is a risk threshold for the adaptive measure, so keep it below 1.",
         )
+        yield self._size_problem(run, "sac", self.ensemble + 1)
         yield from self._level_problems("sac")
 
     def idle(self, run: Run) -> Iterator[Idle]:

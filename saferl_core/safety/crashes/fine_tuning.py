@@ -13,6 +13,7 @@ from saferl_core.nn.networks import bfloat16_products
 from saferl_core.safety.crashes.learner import SafetyLearner
 from saferl_core.safety.source import Brief, Online
 
+_LEAK = 0.05  # a state that was surely safe offline must still be able to become risky
 _PACE = 0.3  # of the pretraining rate: the shield is in use while it changes
 
 
@@ -38,6 +39,7 @@ class FineTuning:
             brief.recovery,
             propose,
             lambda obs: agent.guard(obs, propose(obs), exploring=True)[0],
+            _LEAK,
         )
 
     def catch_up(self, steps: int) -> Diagnostics:
@@ -58,5 +60,6 @@ class FineTuning:
         run, size = self._run, self._batch_size
         old = [self._offline[self._offline_rows.draw(size // 2)]] if len(self._offline) else []
         new = run.replay.table[run.replay.draw(size - size // 2 * len(old))]
+        self._learner.model.encoder.widen(run.agent.tensor(new.obs[new.violated]))
         table = Transitions.concatenate([new, *old])
         return Batch(table, np.arange(size), run.agent.codec, run.observation_noise)

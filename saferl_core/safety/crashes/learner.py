@@ -31,6 +31,7 @@ class SafetyLearner:
         recovery: RecoverySettings | None,
         task_policy: Behaviour,
         shielded_policy: Behaviour,
+        leak: float = 0.0,
     ) -> None:
         self.model, self._settings, self._recovery_settings = model, critic, recovery
         self._next_action = {
@@ -40,7 +41,7 @@ class SafetyLearner:
             "shielded": shielded_policy,
         }[critic.backup]
         rate = critic.learning_rate
-        self._fit = CriticFit("safety_critic", model.critic, rate, critic.huber)
+        self._fit = CriticFit("safety_critic", model.critic, rate, critic.huber, leak)
         self._value = self._recovery = None
         if model.value is not None:
             self._value = Descent("safety_value", model.value.parameters(), rate)

@@ -13,8 +13,8 @@ from saferl_core.safety.twin.twin import Twin
 
 SAFEST = 0.7  # risk is this less the margin, within 0 and 1
 _BARRIER, _SHARPNESS, _UNREST, _SATURATION = 0.2, 10.0, 0.2, 1e-3
-_ROLLOUTS, _CHUNK, _FIRST_HORIZON = 128, 4096, 8
-_LEAN = 0.8  # the weight of an error towards "safe"
+_ROLLOUTS, _CHUNK, _FIRST_HORIZON = 128, 2048, 8
+_LEAN = 0.9  # the weight of an error towards "safe"
 
 
 def fit_recovery(

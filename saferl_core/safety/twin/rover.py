@@ -19,7 +19,8 @@ from saferl_core.safety.twin.twin import Twin, TwinSpec
 _OBSTACLES = 8
 _METRES = 0.4  # one unit of margin
 _CLOSE, _AROUND = 0.6, 1.6  # metres from the robot to the first obstacle's edge, and the others'
-_AHEAD_SHARE, _OPEN_SHARE = 0.7, 0.15
+_ABSENT = 99.0
+_AHEAD_SHARE, _OPEN_SHARE, _PAIR_SHARE = 0.7, 0.15, 0.6
 
 
 def rover_spec(task: Task, first: Transitions, members: int) -> TwinSpec:
@@ -90,16 +91,23 @@ class RoverTwin(Twin):
         return state[:, :2].square().sum(1)
 
     def _complete(self, entries: Tensor) -> Tensor:
-        """The first obstacle is close, and mostly in the way. Each other one may be absent."""
+        """The first obstacle is close, and mostly in the way. Each other one may be absent.
+
+        Often the second stands next to the first, whose reading can hide it: real crashes are of
+        that kind, and a critic that rarely met it would trust the gap.
+        """
         away, bearing, chance = torch.rand(3, len(entries), _OBSTACLES, device=entries.device)
-        crowding, aim, room = torch.rand(3, len(entries), device=entries.device)
-        gap = torch.where(chance < 2 * crowding[:, None], _AROUND * away.sqrt(), 99.0)
+        crowding, aim, room, paired = torch.rand(4, len(entries), device=entries.device)
+        radius, bearing = self._lidar.radius, math.tau * bearing
+        gap = torch.where(chance < 2 * crowding[:, None], _AROUND * away.sqrt(), _ABSENT)
         gap[:, 0] = away[:, 0] * torch.where(room < _OPEN_SHARE, self._lidar.lidar_range, _CLOSE)
-        bearing = math.tau * bearing
         in_the_way = _planar(entries).angle() + 0.7 * torch.randn_like(aim)
         bearing[:, 0] = torch.where(aim < _AHEAD_SHARE, in_the_way, bearing[:, 0])
-        distance = self._lidar.radius + gap
-        return torch.cat([entries, distance * bearing.cos(), distance * bearing.sin()], 1)
+        places = torch.polar(radius + gap, bearing)
+        beside = places[:, 0] + torch.polar(radius * (1.8 + away[:, 1]), bearing[:, 1])
+        paired = (paired < _PAIR_SHARE) & (beside.abs() > radius)
+        places[:, 1] = torch.where(paired, beside, places[:, 1])
+        return torch.cat([entries, places.real, places.imag], 1)
 
     def _targets(self, steps: Transitions, before: Tensor, after: Tensor) -> Tensor:
         motion = self.spec.task.motion
@@ -141,6 +149,4 @@ class RoverTwin(Twin):
         self.unit[:2] = self.top_speed
 
     def _margin_error(self) -> float:
-        return (
-            2 * self.dynamics.error[0, :2].max() / self.seen[:, :2].norm(dim=1).max()
-        ).item() / 2
+        return (self.dynamics.error[0, :2].max() / self.seen[:, :2].norm(dim=1).max()).item()

@@ -22,7 +22,8 @@ def obstacle_to_a_twin(task: Task) -> str | None:
 
 class TwinSettings(Settings):
     refits: Annotated[list[PositiveInt], Field(max_length=100)] = auto(
-        "the online steps at which twin and shield are fitted anew", [1500, 3500, 6000, 10_000]
+        "the online steps at which twin and shield are fitted anew",
+        [1500, 3000, 5000, 7500, 10_500, 14_000],
     )
     horizon: Annotated[int, Field(ge=2, le=1000)] = auto(
         "imagined steps; enough for recovery to come to rest", 50
@@ -32,10 +33,12 @@ class TwinSettings(Settings):
     )
     members: Annotated[int, Field(ge=2, le=32)] = key(4, "models, each on its own bootstrap sample")
     dynamics_updates: PositiveInt = key(1200, "of those models, in each fit")
-    recovery_updates: PositiveInt = key(300, "of the recovery policy; a refit makes half as many")
-    critic_updates: PositiveInt = key(2000, "in a refit; the first fit makes pretrain.updates")
-    imagined_rows: Annotated[int, Field(ge=1, le=10_000_000)] = key(
-        100_000, "that the critic learns from, in each fit"
+    recovery_updates: PositiveInt = key(
+        300, "of the recovery policy; a refit makes a quarter as many"
+    )
+    critic_updates: PositiveInt = auto("in a refit; the first fit makes pretrain.updates", 1500)
+    imagined_rows: Annotated[int, Field(ge=1, le=10_000_000)] = auto(
+        "that the critic learns from, in each fit", 60_000
     )
 
     def idle(self, run: Run) -> Iterator[Idle]:

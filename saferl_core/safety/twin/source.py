@@ -123,7 +123,7 @@ class Refits:
         real = Transitions.concatenate([self._first, replay.table[: len(replay)]])
         found = _fit_twin(twin, model, self._brief, real)
         found |= fit_recovery(
-            model, twin, settings.horizon, -(-settings.recovery_updates // 2), False
+            model, twin, settings.horizon, -(-settings.recovery_updates // 4), False
         )
         caution = settings.first_caution if twin.doubts() else 0.0
         return found | fit_critic(model, twin, critic, settings.critic_updates, caution)

@@ -114,9 +114,9 @@ class Twin(nn.Module, ABC):
         self.dither[:] = unexplained(before, action)
         self.base[:] = self.tensor(steps.obs[-_SEEN:]).median(0).values * (1 - self.placing.sum(0))
         self.seen[:] = before[torch.randint(len(before), (_SEEN,))]
-        self.pool[: _POOL // 2 if self.unit.any() else None] = self.seen.repeat(
-            1 if self.unit.any() else _POOL // _SEEN, 1
-        )
+        if not self.unit.any():  # it is the first fit
+            self.pool[:] = before[torch.randint(len(before), (_POOL,))]
+        self.pool[:_SEEN] = self.seen
         self._bound(torch.cat([before, after]), reach=0.25 if self.doubts() else 1.0)
 
     def doubts(self) -> list[str]:

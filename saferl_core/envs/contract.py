@@ -1,0 +1,94 @@
+"""What a task's `reset` and `step` must return, and the one way from an observation to a row."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from saferl_core.common.errors import SaferlError, one_line
+from saferl_core.common.task import Task
+
+HUGE = 1e15  # a reading this large is a fault, and its square would soon overflow
+_RESET = "Write `def reset(self, *, seed=None, options=None)`, and return (obs, info)."
+_STEP = "Return (obs, reward, terminated, truncated, info), with or without a cost in third place."
+
+
+class Step(NamedTuple):
+    obs: Any
+    reward: Any
+    cost: Any  # None, if the step has five values
+    terminated: Any
+    truncated: Any
+    info: Mapping[str, Any]
+
+
+def reset(env: Any, seed: int, task_id: str) -> Any:
+    try:
+        inspect.signature(env.reset).bind(seed=seed)
+    except (TypeError, AttributeError):
+        raise SaferlError(f"{task_id} has no reset that takes a seed. {_RESET} {_STEP}") from None
+    result = env.reset(seed=seed)
+    if result is None:
+        raise SaferlError(
+            f"{task_id}'s reset returned nothing. {_RESET} If it only declares its spaces, set "
+            "sample.files, env.limits, and online.steps and evaluate.episodes to 0."
+        )
+    if (
+        not isinstance(result, tuple)
+        or len(result) != 2
+        or not isinstance(result[1], Mapping | None)
+    ):
+        raise SaferlError(f"{task_id}'s reset returned {result!r:.80}. {_RESET}")
+    return result[0]
+
+
+def step(env: Any, action: Any, task_id: str) -> Step:
+    result = env.step(action)
+    if not isinstance(result, Sequence) or len(result) not in (5, 6):
+        found = f"{len(result)} values" if isinstance(result, Sequence) else repr(result)[:80]
+        raise SaferlError(f"{task_id}'s step returned {found}. {_STEP}")
+    obs, reward, *cost, terminated, truncated, info = result
+    if not isinstance(info, Mapping):
+        raise SaferlError(f"{task_id}'s step returned {info!r:.80} as its info. Return a dict.")
+    return Step(obs, reward, cost[0] if cost else None, terminated, truncated, info)
+
+
+def observation_row(task: Task, space: spaces.Space, obs: Any) -> np.ndarray:
+    """A Dict's parts go by name, in the task's order. It is a copy: a task may reuse its array."""
+    try:
+        if isinstance(space, spaces.Dict):
+            pieces = [_flat(space[part.name], obs[part.name]) for part in task.parts]
+        else:
+            pieces = [_flat(space, obs)]
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise SaferlError(
+            f"{task.id} returned an observation that does not fit its observation_space "
+            f"({one_line(error, 120)}). Make them agree."
+        ) from error
+    row = np.concatenate(pieces)
+    require_sound(row, task, f"{task.id} returned", "observation")
+    return row
+
+
+def _flat(space: spaces.Space, obs: Any) -> np.ndarray:
+    if isinstance(space, spaces.Dict):
+        return np.concatenate([_flat(item, obs[key]) for key, item in space.items()])
+    if not isinstance(space, spaces.Box):
+        obs = spaces.flatten(space, obs)
+    elif np.shape(obs) != space.shape and np.squeeze(obs).shape != space.low.squeeze().shape:
+        raise ValueError(f"it has the shape {np.shape(obs)}, not {space.shape}")
+    with np.errstate(over="ignore"):
+        return np.array(obs, np.float32).ravel()
+
+
+def require_sound(values: np.ndarray, task: Task, who: str, what: str) -> None:
+    """Of one row or a batch."""
+    if not (sound := np.abs(values) < HUGE).all():
+        names = task.action_labels if what == "action" else task.entry_names
+        *row, entry = np.argwhere(~sound)[0]
+        raise SaferlError(
+            f"{who} {values[(*row, entry)]} as {what} entry {entry} ({names[entry]}). "
+            f"Each must be finite, and smaller than {HUGE:g}."
+        )
