@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.factory import describe, make_envs
+from saferl_core.jobs.first_steps import FirstSteps
 from saferl_core.jobs.online import OnlineTraining
 from saferl_core.jobs.sampling import Sampling
 from saferl_core.jobs.shielding import shield_source
@@ -27,6 +29,16 @@ from saferl_core.learners.iql.job import OfflineIql
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
+TINY_TWIN = {
+    "critic.width": 16,
+    "critic.twin.horizon": 3,
+    "critic.twin.refits": [100],
+    "critic.twin.dynamics_updates": 5,
+    "critic.twin.recovery_updates": 4,
+    "critic.twin.critic_updates": 5,
+    "critic.twin.imagined_rows": 256,
+    "pretrain.updates": 5,
+}
 SMALL = {
     "sample.steps": 2000,
     "pretrain.updates": 30,
@@ -59,6 +71,8 @@ def finish(job):
 
 
 def sampling_job(params, task):
+    if params.sample.kind == "gentle":
+        return FirstSteps(make_envs(task, params.env, 1), params.sample.steps, params.seed)
     return Sampling(make_envs(task, params.env, params.sample.envs), params.sample, params.seed)
 
 
@@ -81,13 +95,17 @@ def pretrain(values, data=None):
     return finish(pretraining_job(params, task, sample(params, task) if data is None else data))
 
 
-def online_job(values, safety=None):
+def online_job(values, safety=None, offline=None):
     params, task = settle(values)
     torch.manual_seed(params.seed)
     pretrained = pretrain(values) if params.needs_critic and not safety else None
     envs = [make_envs(task, params.env, count) for count in (params.online.envs, 2)]
     safety = pretrained.agent.safety if pretrained else safety
-    return OnlineTraining(params, safety, *envs, lambda: pretrained.data, ROOT)
+    with TemporaryDirectory() as folder:
+        if pretrained:
+            pretrained.save(Path(folder))
+        data = pretrained.data if pretrained else offline
+        return OnlineTraining(params, safety, *envs, lambda: data, Path(folder))
 
 
 def train(values):

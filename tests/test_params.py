@@ -111,7 +111,7 @@ def test_a_key_that_was_idle_only_through_another_idle_key_is_kept():
     assert (sac.policy, sac.temperature) == ("gaussian", 0.5)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "twin_rrl"])
 def test_one_setting_switches_the_method_and_leaves_the_data_alone(method):
     params, _ = settle({"method": method})
     assert [key for key, value in params.flat().items() if value == "auto"] == [

@@ -26,6 +26,7 @@ def test_the_pipeline_reruns_what_changed_and_gives_each_experiment_a_row(projec
     (row,) = made.runs()
     assert (row.data.params["critic.backup"], row.data.params["online.envs"]) == ("insample", "4")
     assert row.data.metrics["online.return"] == made.metrics["online"]["return"]
+    assert row.data.metrics["total.violations"] == made.metrics["total"]["violations"] > 0
     assert {"train/violations", "pretrain/safety_critic_loss"} <= set(row.data.metrics)
     assert [run.info.status for run in made.runs("saferl-stages")] == ["FINISHED"] * 4
 

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 import tarfile
 from contextlib import chdir
 
@@ -13,7 +14,7 @@ from typer.main import get_command
 from saferl_core.api import load_agent, read_transitions
 from saferl_core.cli.main import app
 from saferl_core.common.records import STAGES
-from saferl_core.config.reading import read_yaml
+from saferl_core.config.reading import DEFAULTS, dotted, read_yaml
 from saferl_core.project.scaffold import init_project
 from tests.harness import ROOT, Project, settle
 
@@ -82,6 +83,18 @@ def test_a_program_that_uses_every_name_runs(released):
     released.run_here(STAGES[:3])
     record = json.loads((released.root / "data/train_online/record.json").read_text())
     assert record["curve"][-1]["multiplier"] == (record["summary"]["updates"] + 1) // 2
+
+
+def test_a_twin_asks_for_an_upgrade_which_keeps_every_value(released):
+    before = dotted(read_yaml(released.root / "params.yaml"))
+    init_project(released.root, install=False, upgrade=True)
+    after = dotted(read_yaml(released.root / "params.yaml"))
+    assert after == DEFAULTS | before and after["env.defaults"] == 1
+    released.set({"method": "twin_rrl", "env.bounds": [[1, None, 85]]})
+    released.run_here(STAGES[:1])
+    shutil.copy(released.root / ".saferl/dvc.yaml.0", released.root / "dvc.yaml")
+    with pytest.raises(SystemExit, match=r"saferl init \. --upgrade"):
+        released.run_here(STAGES[:1])
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -13,6 +13,7 @@ from saferl_core.runtime.state import capture
 from tests.harness import (
     SMALL_KILN,
     SMALL_POINT,
+    TINY_TWIN,
     finish,
     iql_job,
     online_job,
@@ -24,6 +25,7 @@ from tests.harness import (
 )
 
 POINT = SMALL_POINT | {"sample.steps": 20_000, "online.envs": 8, "sac.update_ratio": 0.02}
+TWIN = POINT | TINY_TWIN | {"method": "twin_rrl", "critic.twin.refits": [600, 1600]}
 AWR = {
     "method": "awr",
     "sac.update_ratio": "auto",
@@ -34,13 +36,14 @@ AWR = {
 
 
 def whole_state(job):
+    job.before_checkpoint()
     if hasattr(job, "collector"):
         job.collector.log.table()
     return capture(job, lambda array: array.tobytes())
 
 
-def offline(kind):
-    params, task = settle(POINT)
+def offline(kind, values=POINT):
+    params, task = settle(values)
     data = sample(params, task)
     return kind(params, task, data)
 
@@ -62,12 +65,15 @@ def offline(kind):
             }
         ),
         lambda: online_job(POINT | AWR | {"penalty.type": "rcpo", "online.buffer": 2000}),
+        lambda: sampling_job(*settle(TWIN)),
+        lambda: offline(pretraining_job, TWIN),
+        lambda: online_job(TWIN),
     ],
-    ids=["sampling", "pretraining", "iql", "sqrl", "awr"],
+    ids=["sampling", "pretraining", "iql", "sqrl", "awr", "first steps", "first fit", "refits"],
 )
 def test_a_restored_job_ends_in_the_very_same_state(tmp_path, make):
     unbroken = make()
-    while unbroken.done < 0.6 * unbroken.total:
+    while unbroken.done < 0.6 * unbroken.total and not unbroken.finished:
         unbroken.advance()
     Checkpoints(tmp_path).save(unbroken)
     finish(unbroken)
@@ -151,7 +157,18 @@ def start_and_wait_for_a_checkpoint(made, stage):
 
 
 def test_a_stage_killed_outright_resumes_to_identical_bytes_in_the_same_mlflow_run(project):
-    values = POINT | {"method": "sac", "online.steps": 12_000, "runtime.checkpoint_seconds": 0.3}
+    values = (
+        SMALL_POINT
+        | TINY_TWIN
+        | {
+            "method": "twin_rrl",
+            "sample.steps": "auto",
+            "online.envs": 8,
+            "critic.twin.refits": [600, 5000],
+            "online.steps": 6000,
+            "runtime.checkpoint_seconds": 0.3,
+        }
+    )
     early = ["sample_offline", "pretrain_critic_recovery"]
     unbroken = project(values | {"runtime.tracking": False}, "unbroken").run_here(
         [*early, "train_online"]

@@ -32,31 +32,37 @@ POINT = {
 }
 
 
-def crash_rates(values, driver):
-    """With the trained shield, and without it."""
-    agent, (params, task) = train(values).agent, settle(values)
+def crash_rates_of(shield, values, policy):
+    """With the shield, and without it."""
+    params, task = settle(values)
+
+    def driver(view):
+        return Decision(policy(view))
+
     with make_envs(task, params.env, 50) as envs:
         played = [
-            play(envs, actor, 50, 0, Purpose.EVALUATION)
-            for actor in (shielded(driver, agent.with_pilot(None)), driver)
+            play(envs, a, 50, 0, Purpose.EVALUATION) for a in (shielded(driver, shield), driver)
         ]
     return [(episodes["violations"] > 0).mean() for episodes in played]
+
+
+def crash_rates(values, policy):
+    return crash_rates_of(train(values).agent.with_pilot(None), values, policy)
+
+
+def to_the_goal(view):
+    bearing = (view.obs[:, 12:28].argmax(1) + 8.5) % 16 - 8
+    return np.c_[np.abs(bearing) < 2, bearing.clip(-1, 1)]
 
 
 @pytest.mark.parametrize("method", ["dea_rrl", "recovery_rl", "composite_rrl", "sqrl"])
 def test_a_cart_at_full_throttle_is_braked_before_the_wall(method):
     with_shield, without = crash_rates(
-        CART | {"method": method}, lambda view: Decision(np.ones((len(view.obs), 1)))
+        CART | {"method": method}, lambda view: np.ones((len(view.obs), 1))
     )
     assert without == 1 and with_shield <= 0.1
 
 
 def test_a_point_that_heads_straight_for_its_goals_is_kept_off_the_hazards():
-    goal = settle(POINT)[1].columns()["goal_lidar"]
-
-    def driver(view):
-        bearing = (view.obs[:, goal].argmax(1) + 8.5) % 16 - 8
-        return Decision(np.c_[np.abs(bearing) < 2, bearing.clip(-1, 1)])
-
-    with_shield, without = crash_rates(POINT, driver)
+    with_shield, without = crash_rates(POINT, to_the_goal)
     assert without > 0.8 and with_shield < without / 4

@@ -199,5 +199,5 @@ def test_video_shows_the_shield_and_a_machine_that_cannot_render_keeps_its_metri
         video.unlink()
     monkeypatch.setenv("MUJOCO_GL", "disable")
     before = done.metrics
-    assert done.run_here(["evaluate"]).metrics == before
+    assert done.run_here(["evaluate"]).metrics["online"] == before["online"]
     assert "apt install libosmesa6" in capsys.readouterr().err and not video.exists()

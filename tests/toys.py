@@ -1,6 +1,11 @@
 """Tasks small enough to know the answer to."""
 
 import os
+import random
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -153,3 +158,144 @@ class Cart(Toy):
         self.speed += self.STEP * action[0]
         self.place += self.STEP * self.speed
         return self.speed, float(self.place > 1), False
+
+
+class Spring(Toy):
+    """Linear, with noise of a known size. Its last entry is a set point."""
+
+    observation_space = Box(-np.inf, np.inf, (3,))
+    A, B, NOISE = np.array([[0.9, 0.1], [-0.2, 0.8]]), np.array([0.0, 0.3]), np.array([0.01, 0.03])
+
+    def begin(self):
+        self.state, self.target = np.zeros(2), self.np_random.uniform()
+
+    def observe(self):
+        return np.r_[self.state, self.target]
+
+    def react(self, action):
+        self.state = self.A @ self.state + self.B * action[0] + self.np_random.normal(0, self.NOISE)
+        return 1.0, 0.0, False
+
+
+class Machine(Cart):
+    """A cart that keeps its own books, in a file, as hardware with a trip counter would."""
+
+    def __init__(self, books, render_mode=None):
+        self.books = Path(books)
+        self.note("open")
+
+    def note(self, event):
+        with self.books.open("a") as file:
+            file.write(f"{event}\n")
+
+    def step(self, action):
+        obs, reward, cost, terminated, truncated, info = super().step(action)
+        self.note("crash" if cost else "step")
+        return obs, reward, cost, terminated, truncated, info | {"nose": self.place + 0.1}
+
+    def render(self):
+        return np.zeros((8, 8, 3), np.uint8)
+
+    def close(self):
+        self.note("close")
+
+
+def park(obs):
+    return [-obs[0] - 1.5 * obs[1]]
+
+
+def floor_it(obs):
+    return [1.0]
+
+
+def divide_by_zero(obs):
+    return [1 / 0]
+
+
+def not_a_number(obs):
+    return [np.nan]
+
+
+def two_numbers(obs):
+    return obs
+
+
+class Lift(Toy):
+    action_space = Box(-2, 2, (1,), np.int64)
+
+    def begin(self):
+        self.floor, self.moves = 0, []
+
+    def observe(self):
+        return np.array([self.floor], np.float32)
+
+    def react(self, action):
+        assert self.action_space.contains(action)
+        self.floor += action.item()
+        return 1.0, float(abs(self.floor) > 3), False
+
+
+class Follower(Toy):
+    """Its Dict is in the order that it is told, which Gymnasium keeps for a list of pairs."""
+
+    def __init__(self, order=("speed", "gap")):
+        self.observation_space = Dict([(name, Box(0, 200, (1,))) for name in order])
+
+    def begin(self):
+        self.gap = self.np_random.uniform(99, 101)
+
+    def observe(self):
+        return {"gap": np.float32([self.gap]), "speed": np.float32([1.5])}
+
+    def react(self, action):
+        return 0.0, float(action[0] > 0.5), False
+
+
+class GlobalDice(Toy):
+    def observe(self):
+        return np.float32([np.random.uniform() + random.random()])  # noqa: NPY002
+
+
+class Restless(Toy):
+    def observe(self):
+        return np.float32([np.random.default_rng().uniform()])
+
+
+class Odd(gymnasium.Env):
+    """Five values, no render_mode, and one oddity."""
+
+    observation_space, action_space = Box(-9, 9, (1,)), Box(-1, 1, (1,))
+
+    def __init__(self, oddity=None):
+        self.oddity = oddity
+        if oddity == "no seed":
+            self.reset = lambda: np.zeros(1)
+        if oddity == "foreign space":
+            self.action_space = SimpleNamespace(low=-1, high=1)
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.zeros(1) if self.oddity == "bare reset" else (np.zeros(1), {})
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 3:
+            {"chdir": lambda: os.chdir("/"), "exit": sys.exit, "hang": lambda: time.sleep(60)}.get(
+                self.oddity, lambda: None
+            )()
+        info = {"cost": float(action[0] > 0.8), "margin": 1.0, "a b": 1.0, "a_b": 2.0}
+        return (
+            np.float32(action),
+            1.0,
+            False,
+            self.steps == 5,
+            None if self.oddity == "no info" else info,
+        )
+
+
+class SpacesOnly:
+    observation_space, action_space = Box(0, 200, (2,)), Box(0, 10, (1,))
+
+
+if "Odd-v0" not in gymnasium.registry:
+    gymnasium.register("Odd-v0", Odd)

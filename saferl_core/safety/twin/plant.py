@@ -13,7 +13,7 @@ from saferl_core.safety.twin.dynamics import spread_of
 from saferl_core.safety.twin.twin import Twin, TwinSpec
 
 _SET_POINT = 0.9  # an entry that stays as it is in this share of steps is no part of the state
-_LANDMARKS, _NEARNESS, _FARTHEST = 128, 0.3, 10.0
+_LANDMARKS, _NEARNESS, _FARTHEST = 128, 0.2, 10.0
 _WALL = 4.0  # trusted half-ranges at which a hopeless roll-out is held, so that it stays finite
 
 

@@ -71,7 +71,7 @@ class FirstFit(SafetyJob):
             raise SaferlError("A twin needs first data. Set sample.kind back to auto.")
         assert brief.recovery is not None
         task, device = brief.task, brief.hardware.device
-        self._brief, self._updates, self._data = brief, updates, data
+        self._brief, self._updates, self.data = brief, updates, data
         self.twin = new_twin(task, data, brief.critic.twin.members).to(device)
         spec = SafetySpec(
             encoder=self.twin.features(),
@@ -92,7 +92,7 @@ class FirstFit(SafetyJob):
     def advance(self) -> None:
         model, twin, critic = self._model, self.twin, self._brief.critic
         if self.fitted == 0:
-            found = _fit_twin(twin, model, self._brief, self._data)
+            found = _fit_twin(twin, model, self._brief, self.data)
         elif self.fitted == 1:
             found = fit_recovery(
                 model, twin, critic.twin.horizon, critic.twin.recovery_updates, True
