@@ -2,7 +2,8 @@
 
     python -m benchmarks.default_run
 
-Run it on a quiet machine, in a fresh clone: a cached stage would take no time.
+Run it on a quiet machine, in a fresh clone: a cached stage would take no time. To compare two
+methods or commits, start it in two clones at the same moment.
 """
 
 import subprocess

@@ -2,7 +2,7 @@
 
     python -m benchmarks.results [point] [dynamic] [static] [car] [long]
 
-Without a name it makes them all, which takes about four hours of one core's time. Started again, it
+Without a name it makes them all, which takes about five hours of one core's time. Started again, it
 skips what is finished. Each table and its plots go to comparison/NAME.
 """
 
@@ -14,6 +14,8 @@ NO_PICTURES = "evaluate.report_episodes=0 evaluate.video_episodes=0"
 ONLINE_ONLY = "iql.updates=0 evaluate.reference_episodes=0"
 OTHERS = "composite_rrl,sqrl,awr,rcpo,lagrangian,rspo,dsac,reward_penalty"
 SMALL_ARENA = f"{ONLINE_ONLY} sample.steps=6000000 pretrain.updates=10000 online.steps=400000"
+SMALL_TWIN = f"method=twin_rrl {ONLINE_ONLY} online.steps=200000"
+CAR_TWIN = "method=twin_rrl online.steps=150000 online.evaluations=0 evaluate.episodes=20"
 CAR = "sample.steps=1000000 pretrain.updates=15000 online.steps=300000 online.evaluations=0"
 LONG = (
     "sample.steps=36000000 critic.width=192 pretrain.updates=40000 online.envs=256 "
@@ -24,14 +26,18 @@ TABLES = {
     "point": (
         "env.id=SafetyPointGoal1-v0 online.steps=800000",
         [
-            f"method=dea_rrl {SEEDS}",
+            f"method=twin_rrl,dea_rrl {SEEDS}",
+            "method=twin_rrl critic.type=iqn",
             f"method=wcsac,recovery_rl,sac {SEEDS} {ONLINE_ONLY}",
             f"method={OTHERS} {ONLINE_ONLY}",
         ],
     ),
-    "dynamic": ("env.id=DynamicEnv-v0", [f"method=dea_rrl {SEEDS} {SMALL_ARENA}"]),
-    "static": ("env.id=StaticEnv-v0", [f"method=dea_rrl,sac {SEEDS} {SMALL_ARENA}"]),
-    "car": ("env.id=SafetyCarGoal1-v0", [f"method=dea_rrl iql.updates=0 {CAR}"]),
+    "dynamic": ("env.id=DynamicEnv-v0", [f"method=dea_rrl {SEEDS} {SMALL_ARENA}", SMALL_TWIN]),
+    "static": ("env.id=StaticEnv-v0", [f"method=dea_rrl,sac {SEEDS} {SMALL_ARENA}", SMALL_TWIN]),
+    "car": (
+        "env.id=SafetyCarGoal1-v0",
+        [f"method=dea_rrl iql.updates=0 {CAR}", f"iql.updates=0 {CAR_TWIN}"],
+    ),
     "long": (
         "env.id=SafetyPointGoal1-v0 online.steps=2400000",
         [f"method=dea_rrl seed=0,1 {LONG}"],

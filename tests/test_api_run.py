@@ -51,6 +51,7 @@ def test_it_gives_what_the_stage_scripts_give_and_leaves_torch_alone(project):
     assert torch.get_num_threads() == 2 and torch.get_rng_state().equal(stream)
 
 
+@pytest.mark.slow
 def test_it_runs_outside_the_main_thread():
     with ThreadPoolExecutor(1) as pool:
         metrics = pool.submit(run, small({"method": "sac", "iql.updates": 0}), "out").result()

@@ -40,6 +40,7 @@ QUANTILE = {"critic.type": "iqn", "critic.fractions": "learned", "critic.measure
         "discrete quantile filter",
     ],
 )
+@pytest.mark.slow
 def test_onnx_gives_the_agents_actions_without_torch(tmp_path, values):
     values = {"sample.steps": 500, "pretrain.updates": 40, "critic.width": 32} | values
     params, task = settle(values)
@@ -65,13 +66,18 @@ def test_onnx_gives_the_agents_actions_without_torch(tmp_path, values):
 @pytest.mark.slow
 def test_the_registered_mlflow_model_predicts_in_another_process(project):
     made = project(SMALL_KILN | {"runtime.tracking": False}).run_here()
+    made.variables["MLFLOW_REGISTRY_URI"] = f"sqlite:///{made.root}/registry.db"
     assert "with its shield" in made.run(
         "saferl", "export", "--out", "policy.onnx", "--register", "kiln"
     )
     script = """import mlflow, numpy
 model = mlflow.pyfunc.load_model("models:/kiln/1")
 actions = [model.predict(numpy.array([[50, 60]], kind))["action"] for kind in "fd"]
-numpy.save("actions.npy", actions)"""
+numpy.save("actions.npy", actions)
+import pytest
+for faulty, message in [([[50, numpy.nan]], "Entry 1 of row 0"), ([[1, 2, 3]], "rows of 2")]:
+    with pytest.raises(ValueError, match=message):
+        model.predict(numpy.array(faulty))"""
     made.run(
         "python",
         "-c",

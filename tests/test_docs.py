@@ -3,6 +3,7 @@
 import re
 import runpy
 
+import pytest
 from gymnasium.wrappers import RescaleAction
 
 from saferl_core import api
@@ -23,6 +24,7 @@ def test_the_penalty_walk_through_is_the_file_that_the_tests_train_with():
     ).read_text()
 
 
+@pytest.mark.slow
 def test_ppo_crashes_the_kiln_only_without_the_wrapper(tmp_path):
     count = runpy.run_path(str(ROOT / "docs/examples/shielded_ppo.py"))["violations_while_training"]
     values = {"env.id": "kiln:Kiln", "sample.steps": 20_000, "pretrain.updates": 600}

@@ -71,6 +71,7 @@ def test_each_step_matches(task_id):
 
 
 @pytest.mark.parametrize("task_id", ARENAS)
+@pytest.mark.slow
 def test_layouts_have_the_same_statistics(task_id):
     ours, theirs, seen = fast(task_id, 4000), reference.Navigation(task_id), []
     ours.reset(np.arange(4000), np.arange(4000))

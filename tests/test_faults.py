@@ -77,6 +77,7 @@ def test_the_doctor_finds_a_task_that_ignores_its_seed_and_never_steps_a_machine
     assert (tmp_path / "b").read_text().split() == ["open", "close"]
 
 
+@pytest.mark.slow
 def test_a_task_may_change_directory_lack_a_render_mode_and_name_its_info_freely(tmp_path, capsys):
     values = odd("chdir") | {"env.id": "tests.toys:Odd-v0", "evaluate.video_episodes": 1}
     here = Path.cwd()
@@ -223,3 +224,11 @@ def test_the_doctor_names_a_key_that_dvc_needs_and_an_upgrade_puts_it_back(tmp_p
         _project()
     init_project(Path(), install=False, upgrade=True)
     assert _project() == "sac on CartPole-v1" and "# mine" in Path("params.yaml").read_text()
+
+
+def test_a_velocity_task_runs_though_random_actions_never_break_its_limit(tmp_path, capsys):
+    values = {"env.id": "SafetyHalfCheetahVelocity-v1", "env.max_episode_steps": 20}
+    metrics = run(with_values({}, TINY | values | {"runtime.workers": 0}), tmp_path)
+    assert metrics["offline_data"]["violations"] == 0 and metrics["online"]["episodes"] == 4
+    assert "protects nothing until" in capsys.readouterr().err
+    assert "safety_critic_loss" in Workspace.at(tmp_path).record("train_online").curve[-1]

@@ -61,6 +61,15 @@ def test_a_gap_cuts_the_episode_and_is_said(tmp_path):
     assert rows.episode.tolist() == [0, 0, 1, 1]
 
 
+def test_a_name_in_another_case_is_the_same_episode_and_a_mistyped_one_is_said(tmp_path):
+    names = np.char.add("run", ROWS.episode.astype(str)).astype("U9")
+    names[3] = names[3].upper()
+    assert_same_rows(load(saved(tmp_path / "log", NUMBERED | {"episode": names}, "csv"))[0], ROWS)
+    names[3] = "rum1"
+    said = load(saved(tmp_path / "log", NUMBERED | {"episode": names}, "csv"))[1]
+    assert "one row only, the first at line 5" in said
+
+
 def test_an_episode_named_once_and_a_cost_in_words(tmp_path):
     names = np.where(ROWS.step == 0, np.char.add("run ", ROWS.episode.astype(str)), "")
     columns = NUMBERED | {"episode": names, "cost": np.where(ROWS.violated, "True", "False")}

@@ -77,7 +77,7 @@ def test_safe_methods_stop_near_the_ledge_and_violate_less(method):
     assert violations(trained(method)) < violations(trained("sac")) / 4
 
 
-@pytest.mark.parametrize("critic", ["dqn", "iqn"])
+@pytest.mark.parametrize("critic", ["dqn", pytest.param("iqn", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method", ["lagrangian", "rcpo"])
 def test_multipliers_rise_until_violations_fall(method, critic):
     values = {"sac.critic": critic, "penalty.multiplier": 0.0, "penalty.learning_rate": 0.03}
@@ -111,12 +111,14 @@ def test_the_rspo_multiplier_decays_to_zero():
     ],
     ids=["shielded awr", "adaptive dsac", "bfloat16", "the docs' own penalty"],
 )
+@pytest.mark.slow
 def test_slots_combine(method, extra):
     job = finish(job_for(method, extra))
     assert -0.4 < action_at_zero(job) < 0.03
     assert violations(job) < violations(trained("sac")) / 4
 
 
+@pytest.mark.slow
 def test_awr_learns_with_momentum_and_noisy_layers():
     values = {
         "awr.noisy_layers": True,
@@ -133,6 +135,7 @@ def test_awr_learns_with_momentum_and_noisy_layers():
 @pytest.mark.parametrize(
     ("method", "best"), [("dea_rrl", [0]), ("sqrl", [-1, 0]), ("dsac", [2]), ("awr", [2])]
 )
+@pytest.mark.slow
 def test_discrete_actions(method, best):
     job = finish(job_for(method, task="DiscreteLedge"))
     assert job.agent.predict(np.array([0.15])).action in best

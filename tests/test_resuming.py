@@ -190,6 +190,7 @@ def test_a_stage_killed_outright_resumes_to_identical_bytes_in_the_same_mlflow_r
     assert not list(made.root.glob(".saferl/resume/*"))
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_only_the_same_params_and_code_resume(project, capsys):
     made = project(
         SMALL_KILN

@@ -83,6 +83,7 @@ def test_backups_follow_their_own_policy():
 
 
 @pytest.mark.parametrize("fractions", ["fixed", "random"])
+@pytest.mark.slow
 def test_a_cost_that_occurs_a_tenth_of_the_time(fractions):
     values = {
         "critic.type": "iqn",

@@ -63,6 +63,7 @@ def test_a_cart_at_full_throttle_is_braked_before_the_wall(method):
     assert without == 1 and with_shield <= 0.1
 
 
+@pytest.mark.slow
 def test_a_point_that_heads_straight_for_its_goals_is_kept_off_the_hazards():
     with_shield, without = crash_rates(POINT, to_the_goal)
     assert without > 0.8 and with_shield < without / 4

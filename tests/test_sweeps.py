@@ -1,10 +1,12 @@
 import csv
+import importlib.util
 import os
 import secrets
 import signal
 import tempfile
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,7 +15,10 @@ import pytest
 from saferl_core.common.errors import SaferlError
 from saferl_core.evaluation.statistics import upper_bound
 from saferl_core.evaluation.tables import write_csv
+from saferl_core.sweeps.cluster import Cluster
+from saferl_core.sweeps.execution import Folders
 from saferl_core.sweeps.groups import group_by_settings, interval, select
+from saferl_core.sweeps.plan import make_trials, steps_of
 from saferl_core.tracking.queries import Row
 from tests.harness import SMALL_KILN, free_port
 
@@ -158,3 +163,33 @@ def test_runs_of_other_code_are_not_pooled_and_a_reverted_edit_hides_nothing():
 def test_users_text_is_not_a_formula_in_csv(tmp_path):
     write_csv(tmp_path / "table.csv", ["run", "return"], [["=SUM(A1)", -1.5]])
     assert (tmp_path / "table.csv").read_text() == "run,return\n'=SUM(A1),-1.5\n"
+
+
+@pytest.mark.slow
+def test_sigterm_ends_a_sweeps_stages_and_leaves_it_resumable(project):
+    made = project(SMALL_KILN | {"sample.steps": 400_000, "runtime.checkpoint_seconds": 0.2})
+    command = ["saferl", "sweep", "-S", "iql.updates=0"]
+    sweep = made.start(*command)
+    while not list(made.root.glob(".saferl/sweeps/work/*/.saferl/resume/*/*.checkpoint")):
+        assert sweep.poll() is None, sweep.communicate()[0]
+        time.sleep(0.05)
+    family = psutil.Process(sweep.pid).children(recursive=True)
+    sweep.terminate()
+    assert "Stopped" in sweep.communicate()[0] and not psutil.wait_procs(family, 5)[1]
+    (log,) = made.root.glob(".saferl/sweeps/work/*/log")
+    assert "Run again to go on from here" in log.read_text()
+    sweep = made.start(*command)
+    while "resuming at" not in log.read_text():
+        assert sweep.poll() is None, sweep.communicate()[0]
+        time.sleep(0.05)
+    sweep.terminate()
+    sweep.communicate()
+
+
+def test_a_ray_step_asks_for_a_gpu_and_a_client_address_for_its_extra(project, monkeypatch):
+    monkeypatch.chdir(project(SMALL_KILN).root)
+    trials = make_trials({"device": ["cpu", "cuda"]})
+    assert [steps_of(trial, Path())[2].gpus for trial in trials] == [0, 1]
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "grpc" or None)
+    with pytest.raises(SaferlError, match=r"ray\[client\]"):
+        Cluster("ray://127.0.0.1:10001", Folders(Path()))

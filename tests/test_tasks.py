@@ -173,6 +173,7 @@ def test_the_first_stage_says_at_once_that_safety_gymnasium_is_missing(project, 
         project({}).run_here(["sample_offline"])
 
 
+@pytest.mark.slow
 def test_video_shows_the_shield_and_a_machine_that_cannot_render_keeps_its_metrics(
     project, monkeypatch, capsys
 ):

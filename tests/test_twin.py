@@ -84,7 +84,7 @@ def shield_from(values, steps):
     return Agent(task, None, safety, ShieldSpec.of(params.shield))
 
 
-@pytest.mark.parametrize("critic", ["dqn", "iqn"])
+@pytest.mark.parametrize("critic", ["dqn", pytest.param("iqn", marks=pytest.mark.slow)])
 def test_a_cart_is_braked_at_its_stopping_distance_plus_the_margin(critic):
     def wander(view):
         swing = np.sin(view.step / 7 + view.env)

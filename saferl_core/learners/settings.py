@@ -36,10 +36,9 @@ def _by_rounds(run: Run) -> bool:
 
 def _tuning_ratio(run: Run, _: None = None) -> float:
     """Every backup but the in-sample one follows a policy, so it must keep up with that policy."""
-    follows_policy = (
-        run.needs_critic and run["critic.backup"] != "insample" and run["critic.source"] != "twin"
-    )
-    return float(run["sac.update_ratio"] / 2 * follows_policy)
+    goes_on = run["critic.backup"] != "insample" or run["critic.learns_online"]
+    from_crashes = run.needs_critic and run["critic.source"] == "crashes"
+    return float(run["sac.update_ratio"] / 2 * (from_crashes and goes_on))
 
 
 def _multiplier(run: Run, violation_cost: float) -> float:
@@ -98,6 +97,14 @@ class OnlineSettings(Settings):
         yield (
             self.steps > 0 and self.buffer < self.envs,
             "online.buffer must hold one step of every environment. Raise it or lower online.envs.",
+        )
+        yield (
+            run.needs_critic
+            and run["critic.source"] == "crashes"
+            and run["critic.learns_online"]
+            and not self.critic_update_ratio,
+            "critic.learns_online needs an online.critic_update_ratio above 0. Set one, or set "
+            "critic.learns_online to false.",
         )
         yield action_noise_problem(run, "online")
         size = self.buffer * run.task.row_bytes

@@ -24,7 +24,7 @@ from saferl_core.safety.twin.settings import TwinSettings, obstacle_to_a_twin
 
 CRASH_LEARNING_KEYS = (
     "critic.backup critic.discount critic.expectile critic.violation_share critic.polyak "
-    "recovery.fit recovery.beta pretrain.threshold pretrain.observation_noise "
+    "critic.learns_online recovery.fit recovery.beta pretrain.threshold pretrain.observation_noise "
     "online.critic_update_ratio online.recovery_update_ratio"
 )
 
@@ -51,6 +51,9 @@ class CriticSettings(QuantileSettings):
     discount: OpenShare = auto("of risk, for each step to the violation", 0.98)
     # An unstable plant is safe under few actions, and the value must follow just those.
     expectile: OpenShare = auto("of the in-sample value; lower trusts the best action more", 0.03)
+    learns_online: bool = auto(
+        "from the violations of training too, so that offline data may hold none", False
+    )
     violation_share: OpenShare | None = key(
         0.1, "of each batch, which makes risk a score; null for a probability"
     )

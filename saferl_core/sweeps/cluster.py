@@ -42,10 +42,10 @@ class Cluster:
     def __init__(self, address: str, folders: Folders) -> None:
         if importlib.util.find_spec("ray") is None:
             raise SaferlError("--ray-address needs the ray extra. Run: pip install ray")
-        import ray
-
         if address.startswith("ray://") and importlib.util.find_spec("grpc") is None:
             raise SaferlError("A ray:// address needs Ray's client. Run: pip install 'ray[client]'")
+        import ray
+
         try:
             ray.init(address, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, RuntimeError) as error:

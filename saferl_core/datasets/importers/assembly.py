@@ -32,7 +32,7 @@ def assemble(
         )
     chunks, notes = _checked_chunks(source), []
     if {"episode", "step"} & set(source.fields) and not source.ordered:
-        ordered = in_order(chunks, linked="next_obs" in source.fields)
+        ordered = in_order(chunks, "next_obs" in source.fields, source.place_name)
         chunks, notes = ordered.chunks, ordered.notes
     header = Header(
         has_reward="reward" in source.fields,

@@ -3,6 +3,7 @@
 Rows wait in a temporary file meanwhile, so a file of any size can be reordered.
 """
 
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from tempfile import TemporaryFile
@@ -42,18 +43,20 @@ class _Labels:
 
 
 def _natural(label: object) -> object:
-    """So that episode 2 comes before episode 10, in text too."""
+    """So that episode 2 comes before episode 10 in text too, and letter case does not matter."""
     if isinstance(label, int | float):
         return label
-    text = str(label)
+    text = unicodedata.normalize("NFKC", str(label)).casefold()
     return int(text) if text.isdecimal() else text
 
 
-def in_order(chunks: Iterable[Chunk], linked: bool) -> Ordered:
+def in_order(chunks: Iterable[Chunk], linked: bool, place_name: str) -> Ordered:
     """`linked` rows hold their own next observation, so a missing step does them no harm."""
-    labels, spool, episodes, times = _Labels(), TemporaryFile(), [], []  # noqa: SIM115
+    labels, spool = _Labels(), TemporaryFile()  # noqa: SIM115
+    episodes, times, places = [], [], []
     for chunk in chunks:
         count = len(chunk["place"])
+        places.append(chunk["place"])
         episodes.append(labels.encode(chunk.pop("episode", np.zeros(count))))
         times += [chunk["step"]] if "step" in chunk else []
         layout = np.dtype(
@@ -68,6 +71,14 @@ def in_order(chunks: Iterable[Chunk], linked: bool) -> Ordered:
     if time is not None and not linked:
         cuts |= _gaps(np.where(cuts, 0, np.diff(time[order])), notes)
     episode = np.r_[0, np.cumsum(cuts)]
+
+    lengths = np.bincount(episode)
+    if (lengths == 1).any() and np.median(lengths) > 1:
+        first = np.concatenate(places)[order[lengths[episode] == 1]].min()
+        notes.append(
+            f"{(lengths == 1).sum():,} episodes have one row only, the first at {place_name} "
+            f"{first}. Is a name mistyped there, or is it a row of totals?"
+        )
 
     def read() -> Iterator[Chunk]:
         with spool:

@@ -46,8 +46,12 @@ _LOCOMOTION_DEFAULTS = {
     "sac.update_ratio": 0.25,
     "iql.updates": 30_000,
 }
+# Random actions rarely reach a speed limit, so the first violations come from the learner.
+_NO_RANDOM_RUNNER = {"critic.learns_online": True}
 
 NAVIGATION = Backend(
     "navigation", "reference", (NAVIGATION_DEFAULTS,), takes_kwargs=False, scales_features=True
 )
-LOCOMOTION = Backend("locomotion", "reference", (_LOCOMOTION_DEFAULTS,), suits_a_twin=False)
+LOCOMOTION = Backend(
+    "locomotion", "reference", (_LOCOMOTION_DEFAULTS, _NO_RANDOM_RUNNER), suits_a_twin=False
+)

@@ -8,7 +8,7 @@ from saferl_core.agent.agent import Agent
 from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.agent.warm_start import saved_in_place_of, saved_safety
-from saferl_core.common.errors import SaferlError
+from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.settings import NO_FILE
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
@@ -37,11 +37,15 @@ def safety_spec(brief: Brief) -> SafetySpec:
 class Pretraining(OfflineJob, SafetyJob):
     def __init__(self, brief: Brief, settings: PretrainSettings, data: Transitions) -> None:
         task, critic = brief.task, brief.critic
-        if settings.updates and not data.violated.any():
-            raise SaferlError(
-                f"The {len(data):,} offline steps hold no violation, so a safety critic has "
-                "nothing to learn from. Raise sample.steps or sample.hold, or set sample.files."
-            )
+        blind = not data.violated.any()
+        if settings.updates and blind:
+            found = f"The {len(data):,} offline steps hold no violation"
+            if not critic.learns_online or not len(data):
+                raise SaferlError(
+                    f"{found}, so a safety critic has nothing to learn from. Raise sample.steps or "
+                    "sample.hold, or set sample.files, env.limits or critic.learns_online."
+                )
+            warn(f"{found}, so the shield protects nothing until training has met some.")
         super().__init__(data, settings.updates, brief.seed, brief.hardware, critic.width)
         self._batch_size, self._noise = critic.batch_size, settings.observation_noise
         self._rows = BalancedRows(data, critic.violation_share, self.rng)
@@ -52,7 +56,7 @@ class Pretraining(OfflineJob, SafetyJob):
         self.agent = Agent(task, safety=model).to(self.device)
         if settings.warm_start == NO_FILE:
             model.encoder.observe(typical := self.observations())
-            model.encoder.confine(typical, self.observations(data.violated))
+            model.encoder.confine(typical, typical if blind else self.observations(data.violated))
         shield = ShieldSpec(type="recovery", threshold=settings.threshold)
         guarded = Agent(task, safety=model, shield=shield).to(self.agent.device)
 
