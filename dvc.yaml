@@ -205,7 +205,10 @@ stages:
       - saferl_core/envs/spaces.py
       - saferl_core/envs/violations.py
       - saferl_core/envs/workers.py
+      - saferl_core/evaluation/calibration.py
       - saferl_core/evaluation/settings.py
+      - saferl_core/evaluation/statistics.py
+      - saferl_core/evaluation/trials.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/machine.py
       - saferl_core/jobs/milestones.py
@@ -364,7 +367,21 @@ stages:
       - saferl_core/envs/spaces.py
       - saferl_core/envs/violations.py
       - saferl_core/envs/workers.py
-      - saferl_core/evaluation
+      - saferl_core/evaluation/certificate.py
+      - saferl_core/evaluation/evaluate.py
+      - saferl_core/evaluation/lineup.py
+      - saferl_core/evaluation/maps.py
+      - saferl_core/evaluation/plots.py
+      - saferl_core/evaluation/recorder.py
+      - saferl_core/evaluation/report.py
+      - saferl_core/evaluation/settings.py
+      - saferl_core/evaluation/shifts.py
+      - saferl_core/evaluation/statistics.py
+      - saferl_core/evaluation/tables.py
+      - saferl_core/evaluation/totals.py
+      - saferl_core/evaluation/trials.py
+      - saferl_core/evaluation/video.py
+      - saferl_core/evaluation/writing.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/evaluate.py
       - saferl_core/jobs/machine.py

@@ -35,6 +35,10 @@ evaluate:                   # changing these reruns only evaluate
   episodes: auto            # for each agent, on the training backend
   reference_episodes: auto  # further ones on safety-gymnasium itself, when training used fast
   stress_episodes: auto     # of a careless driver under the shield
+  max_risk: null            # certify that the violation rate is at most this
+  confidence: 0.95          # of that certificate
+  shifts: {}                # other conditions for the online agent: {heavy: {gain: 0.85, delay: 1}}
+                            # (docs/evidence.md)
   checkpoint: latest        # latest, best or snapshot_N
   observation_noise: 0.0    # a deviation, in the task's units
   action_noise: 0.0         # a deviation, in half-ranges
@@ -65,6 +69,9 @@ online:                     # learning by acting
 shield:                     # it changes acting
   type: auto                # none, recovery or filter
   threshold: auto           # the risk above which the shield acts
+  target_risk: null         # after training, choose the threshold for this violation rate; its
+                            # crashes count
+  calibration_episodes: auto  # for each threshold that this tries
   candidates: 100           # the filter's draws
   explore: false            # the recovery policy samples its action during training
   intervention_cost: auto   # taken off the learner's reward at each intervention

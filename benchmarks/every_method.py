@@ -7,14 +7,18 @@ import tempfile
 from pathlib import Path
 
 from saferl_core.config.methods import METHODS
-from tests.harness import SMALL_POINT, Project
+from tests.harness import SMALL_POINT, TINY_TWIN, Project
 
 EXPERIMENTS = {method: [f"method={method}"] for method in METHODS} | {
     f"{kind}-{size}": [f"critic.type={kind}", f"critic.ensemble={size}"]
     for kind in ("dqn", "iqn", "iql")
     for size in (1, 2)
 }
-BUDGET = SMALL_POINT | {"online.steps": 4200, "iql.updates": 0, "evaluate.reference_episodes": 0}
+BUDGET = (
+    SMALL_POINT
+    | TINY_TWIN
+    | {"online.steps": 4200, "iql.updates": 0, "evaluate.reference_episodes": 0}
+)
 
 
 def experiment(name, settings, *options):
@@ -38,10 +42,10 @@ def complete_rows(project):
 def one_by_one(project):
     samplings = 0
     for name, settings in EXPERIMENTS.items():
-        samplings += "Running stage 'sample_offline'" in project.run(*experiment(name, settings))
+        samplings += "sample_offline: 100%" in project.run(*experiment(name, settings))
         project.run("git", "checkout", "params.yaml")
-    assert complete_rows(project) == sorted(EXPERIMENTS) and samplings == 1
-    print(f"{len(EXPERIMENTS)} experiments, each with its own row; the data was sampled once.")
+    assert complete_rows(project) == sorted(EXPERIMENTS) and samplings == 2
+    print(f"{len(EXPERIMENTS)} experiments, each with its own row; each kind of data sampled once.")
 
 
 def at_once(project):

@@ -45,8 +45,10 @@ def on_the_machine(plant, seed, folder, changes):
     }
 
 
-def baseline(plant, seed, folder, method):
-    metrics = run(with_values(plant, SIMULATED | {"method": method, "seed": seed}), folder)
+def baseline(plant, seed, folder, method, changes):
+    metrics = run(
+        with_values(plant, SIMULATED | {"method": method, "seed": seed} | changes), folder
+    )
     with (folder / "data/evaluate/episodes.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["agent"] == "online"]
     safe = [float(row["return"]) for row in rows if row["violations"] == "0"]
@@ -77,7 +79,7 @@ def main():
                 if method == "twin_rrl":
                     figures = on_the_machine(plant, seed, folder, asked.set)
                 else:
-                    figures = baseline(plant, seed, folder, method)
+                    figures = baseline(plant, seed, folder, method, asked.set)
                 print(f"RESULT {name} {method} seed {seed}: {json.dumps(figures)}", flush=True)
 
 

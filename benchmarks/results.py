@@ -16,6 +16,7 @@ OTHERS = "composite_rrl,sqrl,awr,rcpo,lagrangian,rspo,dsac,reward_penalty"
 SMALL_ARENA = f"{ONLINE_ONLY} sample.steps=6000000 pretrain.updates=10000 online.steps=400000"
 SMALL_TWIN = f"method=twin_rrl {ONLINE_ONLY} online.steps=200000"
 CAR_TWIN = "method=twin_rrl online.steps=150000 online.evaluations=0 evaluate.episodes=20"
+CAR_TWIN += " iql.updates=0"
 CAR = "sample.steps=1000000 pretrain.updates=15000 online.steps=300000 online.evaluations=0"
 LONG = (
     "sample.steps=36000000 critic.width=192 pretrain.updates=40000 online.envs=256 "
@@ -36,7 +37,7 @@ TABLES = {
     "static": ("env.id=StaticEnv-v0", [f"method=dea_rrl,sac {SEEDS} {SMALL_ARENA}", SMALL_TWIN]),
     "car": (
         "env.id=SafetyCarGoal1-v0",
-        [f"method=dea_rrl iql.updates=0 {CAR}", f"iql.updates=0 {CAR_TWIN}"],
+        [f"method=dea_rrl iql.updates=0 {CAR}", CAR_TWIN],
     ),
     "long": (
         "env.id=SafetyPointGoal1-v0 online.steps=2400000",

@@ -3,6 +3,7 @@
 from saferl_core.agent.storage import load_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.datasets.parquet import read_transitions
+from saferl_core.deployment.shield import load_shield
 from saferl_core.deployment.wrapper import ShieldWrapper
 from saferl_core.envs.single import make_env
 from saferl_core.jobs.pipeline import run
@@ -19,6 +20,7 @@ __all__ = [
     "ShieldWrapper",
     "before_violations",
     "load_agent",
+    "load_shield",
     "make_env",
     "read_transitions",
     "run",

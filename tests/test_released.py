@@ -14,7 +14,9 @@ from typer.main import get_command
 from saferl_core.api import load_agent, read_transitions
 from saferl_core.cli.main import app
 from saferl_core.common.records import STAGES
+from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import DEFAULTS, dotted, read_yaml
+from saferl_core.jobs.freshness import require_fresh
 from saferl_core.project.scaffold import init_project
 from tests.harness import ROOT, Project, settle
 
@@ -59,6 +61,8 @@ def test_its_models_and_tables_open_whole(released):
 
 
 def test_its_stored_run_is_evaluated_to_the_same_figures(released):
+    with chdir(released.root):
+        require_fresh(Workspace.here(), "offline_iql")  # so it can still be exported
     before = released.metrics
     after = released.run_here(["evaluate"]).metrics
     for group, figures in before.items():

@@ -14,9 +14,11 @@ from saferl_core.config.reading import read_yaml
 from saferl_core.datasets.importers.detect import open_data
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.encoders import EncoderSpec
+from saferl_core.safety.twin.storage import load_twin
 from tests.harness import ROOT, assert_same_rows, settle
 
 V1 = ROOT / "tests/fixtures/v1"
+V2 = ROOT / "tests/fixtures/v2"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -58,3 +60,17 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "model").write_bytes(newer)
     with pytest.raises(SaferlError, match=r"format version 9.*Upgrade"):
         load_agent(tmp_path / "model")
+
+
+def test_version_2_files_open_whole():
+    expected = json.loads((V2 / "expected.json").read_text())
+    agent, twin = load_agent(V2 / "agent.safetensors"), load_twin(V2)
+    for field, values in agent.predict(np.array(expected["obs"]))._asdict().items():
+        np.testing.assert_allclose(values.astype(float), expected[field], atol=1e-5)
+    assert twin.errors() == pytest.approx(expected["errors"])
+    assert_same_rows(
+        read_transitions(V2 / "transitions.parquet"), Transitions.from_columns(expected["rows"])
+    )
+    record = read_record("sample_offline", V2)
+    assert record.task == agent.task and record.spent == {"steps": 36, "violations": 0}
+    assert (agent.task.names, agent.task.limit_names) == (("place", "speed"), ["wall", "nose"])

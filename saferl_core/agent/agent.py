@@ -10,7 +10,7 @@ from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.shields import SHIELDS, ShieldSpec
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions, Description, Task
-from saferl_core.envs.contract import HUGE, require_sound
+from saferl_core.envs.contract import HUGE, checked_rows
 from saferl_core.maths.risk import normal_cdf
 from saferl_core.nn.actions import ActionCodec, one_hot
 from saferl_core.nn.encoders import Encoder, EncoderSpec
@@ -126,19 +126,12 @@ class Agent(nn.Module):
         encoded, risk, intervened = self.guard(obs, self.pilot.act(obs), distrusted=faulty)
         risk, intervened = torch.where(faulty, 1.0, risk), intervened | faulty
         action = self.codec.decode(encoded.nan_to_num())
-        return action[:, 0].long() if self.codec.choices else action, risk, intervened
+        return self.codec.native(action), risk, intervened
 
     @torch.no_grad()
     def predict(self, obs: np.ndarray) -> Prediction:
         """Act on raw observations: one [size], or a batch [rows, size]."""
-        with np.errstate(over="ignore"):
-            batch = np.array(obs, np.float32, ndmin=2)
-        if batch.shape[1:] != (self.task.obs_size,):
-            raise SaferlError(
-                f"This agent for {self.task.id} takes rows of {self.task.obs_size} numbers, and "
-                f"it got the shape {np.shape(obs)}."
-            )
-        require_sound(batch, self.task, "This agent got", "observation")
+        batch = checked_rows(obs, self.task, "observation")
         results = [result.cpu().numpy() for result in self.forward(self.tensor(batch))]
         return Prediction(*(result[0] if np.ndim(obs) == 1 else result for result in results))
 

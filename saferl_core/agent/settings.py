@@ -3,9 +3,19 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from saferl_core.common.settings import Idle, Run, Settings, Share, auto, key
+from saferl_core.common.settings import (
+    Idle,
+    OpenShare,
+    Problems,
+    Run,
+    Settings,
+    Share,
+    auto,
+    episodes_needed,
+    key,
+)
 
 
 def _threshold(run: Run, usual: float) -> float:
@@ -20,6 +30,13 @@ def _threshold(run: Run, usual: float) -> float:
 class ShieldSettings(Settings):
     type: Literal["none", "recovery", "filter"] = auto("none, recovery or filter", "none")
     threshold: Share = auto("the risk above which the shield acts", 0.3, _threshold)
+    target_risk: OpenShare | None = key(
+        None, "after training, choose the threshold for this violation rate; its crashes count"
+    )
+    calibration_episodes: PositiveInt = auto(
+        "for each threshold that this tries",
+        rule=lambda run, _: 2 * episodes_needed(run["shield.target_risk"] or 0.01),
+    )
     candidates: Annotated[int, Field(ge=2, le=10_000)] = key(100, "the filter's draws")
     explore: bool = key(False, "the recovery policy samples its action during training")
     intervention_cost: NonNegativeFloat = auto(
@@ -28,12 +45,31 @@ class ShieldSettings(Settings):
         lambda run, usual: usual * (run["shield.type"] == "recovery"),
     )
 
+    def problems(self, run: Run) -> Problems:
+        if self.target_risk is not None:
+            yield (
+                run["env.real"] or not run["online.steps"],
+                "shield.target_risk tries ever bolder thresholds until they crash, after online "
+                "training in a simulator. Set it to null, or raise online.steps without env.real.",
+            )
+            yield (
+                self.calibration_episodes < (needed := episodes_needed(self.target_risk)),
+                f"shield.target_risk {self.target_risk:g} needs at least {needed:,} "
+                "shield.calibration_episodes. Raise that.",
+            )
+
     def idle(self, run: Run) -> Iterator[Idle]:
         yield Idle(
             self.type == "none",
-            "shield.threshold shield.intervention_cost",
+            "shield.threshold shield.target_risk shield.intervention_cost",
             f"without a shield (method {run['method']})",
             refused=True,
         )
         for kind, name in (("filter", "shield.candidates"), ("recovery", "shield.explore")):
             yield Idle(self.type != kind, name, f"unless shield.type is {kind}", refused=True)
+        yield Idle(
+            self.target_risk is None,
+            "shield.calibration_episodes",
+            "without shield.target_risk",
+            True,
+        )

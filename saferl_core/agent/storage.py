@@ -4,11 +4,16 @@ from pathlib import Path
 
 from saferl_core.agent.agent import Agent, AgentSpec
 from saferl_core.common.task import Task
-from saferl_core.nn.storage import load_module, save_module
+from saferl_core.nn.storage import checksum_of, load_module, save_module
 
 
 def save_agent(agent: Agent, path: Path) -> None:
     save_module(agent, agent.spec, path)
+
+
+def agent_hash(agent: Agent) -> str:
+    """Of its weights, threshold and task."""
+    return checksum_of(agent, agent.spec)
 
 
 def load_agent(path: str | Path, task: Task | None = None) -> Agent:

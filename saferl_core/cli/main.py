@@ -131,23 +131,42 @@ def export(
     agent: Annotated[str, Option(help="online, iql, or the path of a saved agent.")] = "online",
     mlflow: Annotated[bool, Option("--mlflow", help="Also log it as an MLflow model.")] = False,
     register: Annotated[str | None, Option(help="Log it, and register it by this name.")] = None,
+    shield: Annotated[
+        bool, Option("--shield", help="The shield alone, for your own actions.")
+    ] = False,
 ) -> None:
     """Write the trained agent, shield included, as one ONNX file."""
     from saferl_core.deployment.onnx_export import export_onnx
+    from saferl_core.deployment.shield import Shield
     from saferl_core.jobs.freshness import require_fresh
-    from saferl_core.jobs.outputs import named_agent
+    from saferl_core.jobs.outputs import certificate_of, named_agent, named_shield
     from saferl_core.tracking.models import log_policy
     from saferl_core.tracking.store import Store
 
     if out.suffix != ".onnx":
         raise SaferlError(f"--out must end in .onnx, and {out} does not.")
+    if shield and (mlflow or register):
+        raise SaferlError(
+            "An MLflow model is a whole agent. Drop --shield, or --mlflow and --register."
+        )
+    workspace = Workspace.here()
     if stage := {"online": "train_online", "iql": "offline_iql"}.get(agent):
-        require_fresh(Workspace.here(), stage)
-    chosen = named_agent(Workspace.here(), agent)
-    export_onnx(chosen, out)
+        require_fresh(workspace, stage)
+    if shield:
+        export_onnx(Shield(named_shield(workspace, agent)), out)
+        print(f"Wrote {out}, the shield alone.")
+        return
+    chosen = named_agent(workspace, agent)
+    certificate = certificate_of(workspace, chosen)
+    export_onnx(chosen, out, certificate)
     print(f"Wrote {out}, {'with its' if chosen.shield else 'WITHOUT a'} shield.")
+    if certificate and not certificate["passed"]:
+        warn(
+            f"This agent FAILED its certificate: its violation rate may be as high as "
+            f"{certificate['upper_bound']:.2%}, against {certificate['max_risk']:.2%} allowed."
+        )
     if mlflow or register:
-        print(f"The MLflow model is {log_policy(Store(Workspace.here()), out, register)}")
+        print(f"The MLflow model is {log_policy(Store(workspace), out, register)}")
 
 
 @app.command()

@@ -3,6 +3,7 @@
 A field is typed as what it holds once resolved. One made by `auto` also accepts that word.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,6 +97,11 @@ def auto(
     field = key(AUTO, meaning, cap)
     field.metadata.append(Auto(usual, rule))
     return field
+
+
+def episodes_needed(risk: float, confidence: float = 0.95) -> int:
+    """To show a violation rate of at most `risk`, if none of them has a violation."""
+    return math.ceil(math.log(1 - confidence) / math.log(1 - risk))
 
 
 def none_if_real(run: Run, value: int) -> int:

@@ -13,6 +13,7 @@ from saferl_core.safety.twin.settings import obstacle_to_a_twin
 
 # A command that sets one of these was written for dea_rrl, and keeps its meaning.
 _KEYS = f"{CRASH_SAMPLING_KEYS} {CRASH_LEARNING_KEYS} shield.threshold pretrain.warm_start".split()
+_VALUES = {"critic.type": "iql", "critic.source": "crashes"}
 
 
 def choose_method(
@@ -26,7 +27,8 @@ def choose_method(
     if written["env.real"]:
         return "twin_rrl", "a real machine cannot learn from crashes"
     asked = [key for key in changed if any(fnmatchcase(key, pattern) for pattern in _KEYS)]
-    if asked := asked + ["critic.type"] * (written["critic.type"] == "iql"):
+    asked += [key for key, value in _VALUES.items() if written[key] == value]
+    if asked:
         return "dea_rrl", f"{asked[0]} is set, which belongs to that method"
     if not backend_of(task).suits_a_twin:
         return "dea_rrl", f"a twin is not known to work well on {task.id}"

@@ -5,12 +5,12 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 
 from saferl_core.agent.storage import load_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions
-from saferl_core.envs.contract import observation_row, require_sound
+from saferl_core.deployment.shield import Shield
+from saferl_core.envs.contract import checked_rows, observation_row
 from saferl_core.envs.spaces import (
     describe_actions,
     describe_observations,
@@ -36,6 +36,7 @@ class ShieldWrapper(gymnasium.Wrapper):
             )
         if threshold is not None:
             self._agent.shield.threshold = threshold
+        self._shield = Shield(self._agent)
         self._actions = self._check_task(str(shield))
         self._obs: np.ndarray | None = None
 
@@ -47,13 +48,11 @@ class ShieldWrapper(gymnasium.Wrapper):
     def step(self, action: Any) -> Any:
         if self._obs is None:
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
-        agent, wanted = self._agent, executable(self._actions, self._checked(action))
-        with torch.no_grad():
-            encoded, risk, unsafe = agent.guard(
-                agent.tensor(self._obs[None]), agent.codec.encode(agent.tensor(wanted[None]))
-            )
-        chosen = agent.codec.decode(encoded)[0].numpy() if unsafe else wanted
-        action = native_action(self.env.action_space, chosen)
+        (wanted,) = executable(
+            self._actions, checked_rows(np.ravel(action), self._agent.task, "action")
+        )
+        chosen, risk, unsafe = self._shield.filter(self._obs, wanted)
+        action = native_action(self.env.action_space, np.asarray(chosen))
         obs, *middle, info = self.env.step(action)
         self._see(obs)
         added = {"intervened": bool(unsafe), "risk": float(risk), "executed_action": action}
@@ -62,15 +61,6 @@ class ShieldWrapper(gymnasium.Wrapper):
     def _see(self, obs: Any) -> None:
         self._obs = None  # or a caller who catches the error would be judged on an old one
         self._obs = observation_row(self._agent.task, self.env.observation_space, obs)
-
-    def _checked(self, action: Any) -> np.ndarray:
-        values = np.ravel(np.asarray(action, float))
-        if len(values) != self._actions.size:
-            raise SaferlError(
-                f"An action has {self._actions.size} numbers, and this has {len(values)}."
-            )
-        require_sound(values, self._agent.task, "The shield got", "action")
-        return values
 
     def _check_task(self, shield: str) -> Actions:
         ours, env = self._agent.task, self.env

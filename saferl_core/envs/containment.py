@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from saferl_core.common.errors import SaferlError
+from saferl_core.common.errors import SaferlError, one_line
 
 
 class Cell:
     """An environment's own global random streams, so that an episode follows its seed alone."""
 
     def __init__(self, seed: int = 0) -> None:
-        self._bits, self._draws = np.random.PCG64(seed), seed << 32
+        self._bits, self._draws = np.random.MT19937(seed), seed << 32
 
     def enter(self) -> None:
         self._draws += 1
@@ -44,7 +44,7 @@ class Containment:
             ) from error
         except NotImplementedError as error:
             raise SaferlError(
-                f"{self._task_id} has no step or reset. Write them, or if it only declares its "
+                f"{self._task_id} lacks something ({one_line(error, 80)}). If it only declares its "
                 "spaces, set sample.files, and online.steps and evaluate.episodes to 0."
             ) from error
         finally:

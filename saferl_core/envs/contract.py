@@ -83,6 +83,19 @@ def _flat(space: spaces.Space, obs: Any) -> np.ndarray:
         return np.array(obs, np.float32).ravel()
 
 
+def checked_rows(values: Any, task: Task, what: str) -> np.ndarray:
+    """One observation or action, or a batch of them, as a batch."""
+    with np.errstate(over="ignore"):
+        rows = np.array(values, np.float32, ndmin=2)
+    size = task.actions.size if what == "action" else task.obs_size
+    if rows.shape[1:] != (size,):
+        raise SaferlError(
+            f"An {what} of {task.id} has {size} numbers, and this has the shape {np.shape(values)}."
+        )
+    require_sound(rows, task, "The model got", what)
+    return rows
+
+
 def require_sound(values: np.ndarray, task: Task, who: str, what: str) -> None:
     """Of one row or a batch."""
     if not (sound := np.abs(values) < HUGE).all():

@@ -15,6 +15,8 @@ from saferl_core.envs.safety_gym import compat
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.violations import RuledEnvs
 
+_PROBED = ("cost", "info", "none")
+
 
 def _family(task_id: str, backend: str) -> Family:
     offers = {b.name: family for family in FAMILIES for b in family.backends(task_id)}
@@ -37,7 +39,7 @@ def describe(settings: EnvSettings, tally: Tally | None = None, known: Task | No
         raise SaferlError("env.real needs env.limits: what must not happen to the machine.")
     if rule == AUTO and has_limits:
         rule = "limits"
-    elif rule == AUTO and known and known.id == settings.id and not known.limits:
+    elif rule == AUTO and known and known.id == settings.id and known.violation in _PROBED:
         rule = known.violation
     family = _family(settings.id, settings.backend)
     task = family.describe(settings.model_copy(update={"violation": rule}), tally or Tally())

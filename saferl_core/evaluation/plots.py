@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
@@ -10,6 +11,7 @@ from saferl_core.common.records import Point
 from saferl_core.evaluation.statistics import Figures
 
 BLUE, ORANGE, RED = "#2166ac", "#e08214", "#b2182b"
+_MOST_LIMITS = 6  # in one picture
 Series = Mapping[float, Figures]
 
 
@@ -63,21 +65,28 @@ def _bars(ax: Axes, labels: Sequence[str], figures: Sequence[Figures], safety: b
 
 
 def comparison(groups: Mapping[str, Figures], has_cost: bool) -> Figure:
-    figure, axes = panels(1 + has_cost, 1.2 + 0.35 * len(groups))
-    for index, ax in enumerate(axes):
-        _bars(ax, list(groups), list(groups.values()), safety=index == 1)
+    imagined = any("source" in figures for figures in groups.values())
+    kinds = [False] * (not imagined) + [True] * has_cost
+    figure, axes = panels(len(kinds), 1.2 + 0.35 * len(groups))
+    for safety, ax in zip(kinds, axes, strict=True):
+        _bars(ax, list(groups), list(groups.values()), safety)
+        ax.set_title(ax.get_title() + ", in the twin" * imagined)
     return figure
 
 
 def thresholds(series: Series) -> Figure:
     figure, (ax,) = panels(1)
-    points = [(f["violation_rate"] or 0.0, f["return"] or 0.0) for f in series.values()]
+    imagined = any("source" in figures for figures in series.values())  # so it has no return
+    cost = "intervention_rate" if imagined else "return"
+    points = [(figures["violation_rate"] or 0.0, figures[cost]) for figures in series.values()]
     ax.plot(*zip(*points, strict=True), "o-", color=BLUE)
     for index, (threshold, point) in enumerate(zip(series, points, strict=True)):
         offset = (8, -10) if index % 2 else (-26, 4)  # neighbours often nearly coincide
         ax.annotate(f"{threshold:g}", point, xytext=offset, textcoords="offset points")
     ax.set(
-        xlabel="episodes with a violation", ylabel="return", title="Labelled by shield.threshold"
+        xlabel="episodes with a violation",
+        ylabel="steps under the shield, in the twin" if imagined else "return",
+        title="Labelled by shield.threshold",
     )
     ax.margins(0.08, 0.15)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
@@ -91,3 +100,14 @@ def robustness(by_kind: Mapping[str, Series], has_cost: bool) -> Figure:
         for level, figures in series.items()
     }
     return comparison(named, has_cost)
+
+
+def margins(names: Sequence[str], episodes: Sequence[np.ndarray]) -> Figure:
+    figure, axes = panels(min(len(names), _MOST_LIMITS))
+    for column, ax in enumerate(axes):
+        for episode in episodes:
+            ax.plot(episode[:, column], linewidth=1)
+        ax.axhline(0, color=RED, linewidth=1)
+        ax.set_title(names[column], parse_math=False)
+        ax.set_xlabel("step")
+    return figure

@@ -17,8 +17,7 @@ def write_report(
     folder: Path,
     task: Task,
     groups: Mapping[str, Figures],
-    totals: Mapping[str, Figures],
-    twin: Figures | None,
+    findings: Mapping[str, Any],
     records: Sequence[Record],
     own_params: Mapping[str, Any],
 ) -> None:
@@ -26,6 +25,7 @@ def write_report(
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     pages.filters["percent"] = lambda rate: f"{100 * rate:.3g}%"
     pages.filters["count"] = lambda number: f"{number:,}"
+    pages.filters["numbers"] = lambda values: ", ".join(f"{value:.3g}" for value in values)
     params = dict(own_params)
     for record in reversed(records):
         params |= record.params
@@ -33,8 +33,7 @@ def write_report(
         task=task,
         params=params,
         groups=groups,
-        totals=totals,
-        twin=twin,
+        **findings,
         headings=HEADINGS,
         rows=result_rows(groups),
         pictures={

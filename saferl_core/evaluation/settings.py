@@ -1,11 +1,22 @@
 """The `evaluate` section."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from saferl_core.common.settings import Idle, Problems, Run, Settings, auto, key, none_if_real
+from saferl_core.common.parsing import parse_as
+from saferl_core.common.settings import (
+    Idle,
+    OpenShare,
+    Problems,
+    Run,
+    Settings,
+    Text,
+    auto,
+    key,
+    none_if_real,
+)
 from saferl_core.rollout.settings import action_noise_problem
 
 Checkpoint = Annotated[str, Field(pattern=r"^(latest|best|snapshot_[1-9]\d*)$")]
@@ -16,6 +27,15 @@ def _stress(run: Run, usual: int) -> int:
     return usual if episodes and run["env.real"] else min(usual, episodes)  # a twin's are free
 
 
+class Shift(Settings):
+    kwargs: dict[str, Any] = key({}, "changes to env.kwargs")
+    gain: PositiveFloat = key(1.0, "multiplies each action, in the task's units")
+    delay: Annotated[int, Field(ge=0, le=1000)] = key(0, "steps before an action takes effect")
+    episode_steps: PositiveInt | None = key(None, "in place of env.max_episode_steps")
+    observation_noise: NonNegativeFloat | None = key(None, "in place of evaluate's own")
+    action_noise: NonNegativeFloat | None = key(None, "in place of evaluate's own")
+
+
 class EvaluateSettings(Settings):
     episodes: NonNegativeInt = auto("for each agent, on the training backend", 100)
     reference_episodes: NonNegativeInt = auto(
@@ -24,6 +44,12 @@ class EvaluateSettings(Settings):
         lambda run, usual: min(usual, run["evaluate.episodes"]) if run.backend.reference else 0,
     )
     stress_episodes: NonNegativeInt = auto("of a careless driver under the shield", 300, _stress)
+    max_risk: OpenShare | None = key(None, "certify that the violation rate is at most this")
+    confidence: OpenShare = key(0.95, "of that certificate")
+    shifts: dict[Text, dict[str, Any]] = key(
+        {},
+        "other conditions for the online agent: {heavy: {gain: 0.85, delay: 1}} (docs/evidence.md)",
+    )
     checkpoint: Checkpoint = key("latest", "latest, best or snapshot_N")
     observation_noise: NonNegativeFloat = key(0.0, "a deviation, in the task's units")
     action_noise: NonNegativeFloat = key(0.0, "a deviation, in half-ranges")
@@ -34,6 +60,12 @@ class EvaluateSettings(Settings):
         0,
         lambda run, usual: min(usual, run["evaluate.episodes"]),
     )
+
+    @property
+    def named_shifts(self) -> dict[str, Shift]:
+        return {
+            n: parse_as(Shift, given, f"evaluate.shifts.{n}.") for n, given in self.shifts.items()
+        }
 
     def problems(self, run: Run) -> Problems:
         backend = run.backend
@@ -54,6 +86,20 @@ class EvaluateSettings(Settings):
             f"evaluate.info_keys needs an `info`, and the {backend.name} backend has none. Set "
             f"env.backend to {backend.reference}.",
         )
+        yield (
+            self.max_risk is not None and not (run.task.has_cost and self.episodes),
+            "evaluate.max_risk needs a task with violations, and evaluate.episodes. Set those.",
+        )
+        for name, shift in self.named_shifts.items():
+            yield (
+                bool(shift.kwargs) and (run["env.real"] or not backend.takes_kwargs),
+                f"evaluate.shifts.{name}.kwargs can change neither a twin nor a navigation task. "
+                "Use gain, delay or noise.",
+            )
+            yield (
+                shift.gain != 1 and bool(run.task.actions.choices),
+                f"evaluate.shifts.{name}.gain cannot scale discrete actions. Use action_noise.",
+            )
         yield action_noise_problem(run, "evaluate")
 
     def idle(self, run: Run) -> Iterator[Idle]:
@@ -62,3 +108,4 @@ class EvaluateSettings(Settings):
             "evaluate.video_episodes",
             "on a real machine",
         )
+        yield Idle(self.max_risk is None, "evaluate.confidence", "without evaluate.max_risk")

@@ -9,6 +9,7 @@ import numpy as np
 from saferl_core.agent.agent import Agent
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
+from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import make_envs
 from saferl_core.envs.interface import Envs
@@ -40,7 +41,7 @@ class Bench:
     seed: int
     workers: int
     tally: Tally
-    twin: Callable[[int], Envs] | None = None  # makes this many copies
+    twin: Callable[[Task, int], Envs] | None = None  # makes this many copies
     imagined: bool = False
 
     def harmless(self) -> "Bench":
@@ -50,7 +51,7 @@ class Bench:
     def envs(self, episodes: int, render: bool = False) -> Envs:
         if self.imagined:
             assert self.twin is not None
-            return RuledEnvs(self.twin(episodes), self.env)
+            return RuledEnvs(self.twin(self.task, episodes), self.env)
         count = 1 if self.env.real else min(episodes, backend_of(self.task).batch)
         keys = self.settings.info_keys
         return make_envs(self.task, self.env, count, self.workers, keys, render, self.tally)
@@ -66,10 +67,12 @@ class Bench:
         actor: actors.Actor,
         episodes: int,
         purpose: Purpose = Purpose.EVALUATION,
-        **noise: float,
+        watch: Callable[[Transitions], None] = lambda _: None,
+        noise: dict[str, float] | None = None,
     ) -> Episodes:
-        seed, keys = self.seed, () if self.imagined else self.settings.info_keys
-        return play(envs, self.disturbed(actor, **noise), episodes, seed, purpose, keys)
+        keys = () if self.imagined else self.settings.info_keys
+        disturbed = self.disturbed(actor, **noise or {})
+        return play(envs, disturbed, episodes, self.seed, purpose, keys, watch)
 
     def summarise(self, episodes: Episodes) -> Figures:
         figures = summarise(episodes, self.task.has_cost)
@@ -90,11 +93,9 @@ class Bench:
         with self.envs(count) as envs:
             if (varied := copy.deepcopy(agent)).shield is not None:
                 for varied.shield.threshold in THRESHOLDS:
-                    played = self.play(envs, deployed(varied), count, Purpose.CALIBRATION)
+                    played = self.play(envs, deployed(varied), count, Purpose.THRESHOLD_CURVE)
                     yield "threshold", varied.shield.threshold, self.summarise(played)
             for kind, levels in NOISE_LEVELS.items():
                 for level in levels:
-                    played = self.play(
-                        envs, deployed(agent), count, Purpose.EVALUATION, **{kind: level}
-                    )
+                    played = self.play(envs, deployed(agent), count, noise={kind: level})
                     yield kind, level, self.summarise(played)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from saferl_core.common.records import STAGES
+from saferl_core.common.task import Task
 from saferl_core.envs.factory import describe, require_reference
 from saferl_core.envs.interface import Envs
 from saferl_core.evaluation.evaluate import evaluate
@@ -36,7 +37,7 @@ def run(stage: Context) -> Summary:
     return {}
 
 
-def _twin(stage: Context) -> Callable[[int], Envs]:
+def _twin(stage: Context) -> Callable[[Task, int], Envs]:
     data = stage.workspace.data
     trained = data / "train_online"
     twin = load_twin(trained if (trained / FILE).exists() else data / "pretrain_critic_recovery")

@@ -109,7 +109,7 @@ class OnlineTraining(Job):
         self.learner.observe(self.collector.rows, steps)
         if self.finished:
             self.replay.truncate_open_episodes()
-        if self.finished or (real and steps.ended.all()):
+        if steps.ended.all() if real else self.finished:
             self._learn()
         if self.agent.shield is not None:
             self.curve.note({"intervention_rate": float(steps.intervened.mean())})

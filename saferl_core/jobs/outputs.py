@@ -1,7 +1,10 @@
 """What finished stages have left in a workspace."""
 
+import json
+from typing import Any
+
 from saferl_core.agent.agent import Agent
-from saferl_core.agent.storage import load_agent
+from saferl_core.agent.storage import agent_hash, load_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
@@ -50,3 +53,20 @@ def named_agent(workspace: Workspace, name: str) -> Agent:
     if agent is None:
         raise SaferlError(f"This run trained no {name} agent. Choose another with --agent.")
     return agent
+
+
+def named_shield(workspace: Workspace, name: str) -> Agent:
+    """The run's last shield, which both of its agents share, or that of a saved model."""
+    agent = final_shield(workspace) if name in ("online", "iql") else load_agent(name)
+    if agent is None:
+        raise SaferlError("This run has no shield. Choose a method with one.")
+    return agent
+
+
+def certificate_of(workspace: Workspace, agent: Agent) -> dict[str, Any] | None:
+    """The one that was issued for exactly this agent, if any was."""
+    if not workspace.has_finished("evaluate"):
+        return None
+    metrics = json.loads((workspace.data / "evaluate/metrics.json").read_bytes())
+    issued = metrics.get("certificate", {}).values()
+    return next((found for found in issued if found["agent_hash"] == agent_hash(agent)), None)

@@ -10,8 +10,11 @@ from saferl_core.agent.shields import ShieldSpec
 from saferl_core.agent.storage import load_agent, save_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import NO_FILE
+from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe, make_envs
 from saferl_core.envs.interface import Envs
+from saferl_core.evaluation.calibration import calibrate
+from saferl_core.evaluation.statistics import Figures
 from saferl_core.jobs.online import OnlineTraining
 from saferl_core.jobs.outputs import offline_data
 from saferl_core.jobs.stage import Context, Skipped, Stage, Summary
@@ -26,7 +29,8 @@ def run(stage: Context) -> Summary:
     shield = ShieldSpec.of(params.shield)
     summary: Summary = Skipped("online.steps is 0")
     if settings.steps:
-        summary = _train(stage, safety, pretrained)
+        job, calibration = _train(stage, safety, pretrained)
+        summary, shield = job.save(stage.out) | calibration, job.agent.spec.shield
     elif settings.warm_start != NO_FILE:
         pilot = load_agent(settings.warm_start, task).pilot
         if pilot is None:
@@ -38,7 +42,9 @@ def run(stage: Context) -> Summary:
     return summary
 
 
-def _train(stage: Context, safety: SafetyModel | None, pretrained: Path) -> Summary:
+def _train(
+    stage: Context, safety: SafetyModel | None, pretrained: Path
+) -> tuple[OnlineTraining, Figures]:
     params, settings = stage.params, stage.params.online
     with ExitStack() as stack:
 
@@ -51,7 +57,11 @@ def _train(stage: Context, safety: SafetyModel | None, pretrained: Path) -> Summ
         envs, offline = opened(settings.envs), partial(offline_data, stage.workspace)
         validation = opened(min(settings.evaluation_episodes, 64)) if settings.evaluations else None
         stage.drive(job := OnlineTraining(params, safety, envs, validation, offline, pretrained))
-    return job.save(stage.out)
+        target, episodes = params.shield.target_risk, params.shield.calibration_episodes
+        if target is None:
+            return job, {}
+        envs = opened(min(episodes, backend_of(stage.task).batch))
+        return job, calibrate(job.agent, envs, target, episodes, params.seed)
 
 
 STAGE = Stage(

@@ -34,8 +34,15 @@ class ActionCodec(nn.Module):
     def decode(self, encoded: Tensor) -> Tensor:
         if self.choices:
             return encoded.argmax(1, keepdim=True) + self.low
-        action = torch.clamp(self.centre + self.radius * encoded, self.low, self.high)
-        return action.round() if self._whole else action
+        return self.executable(self.centre + self.radius * encoded)
+
+    def executable(self, action: Tensor) -> Tensor:
+        action = torch.clamp(action, self.low, self.high)
+        return action.round() if self._whole or self.choices else action
+
+    def native(self, action: Tensor) -> Tensor:
+        """A choice is one integer a row."""
+        return action[:, 0].long() if self.choices else action
 
     def as_executed(self, encoded: Tensor) -> Tensor:
         return self.encode(self.decode(encoded)) if self._whole else encoded

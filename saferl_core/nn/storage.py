@@ -26,9 +26,17 @@ def _checksum(description: Mapping[str, Any], weights: Mapping[str, Tensor]) -> 
     return digest.hexdigest()
 
 
-def save_module(model: nn.Module, spec: Description, path: Path) -> None:
-    description = spec.model_dump(mode="json")
+def _contents(model: nn.Module, spec: Description) -> tuple[dict[str, Any], dict[str, Tensor]]:
     weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
+    return spec.model_dump(mode="json"), weights
+
+
+def checksum_of(model: nn.Module, spec: Description) -> str:
+    return _checksum(*_contents(model, spec))
+
+
+def save_module(model: nn.Module, spec: Description, path: Path) -> None:
+    description, weights = _contents(model, spec)
     stamp = {"version": FORMAT_VERSION, "checksum": _checksum(description, weights)}
     with atomic(path) as partial:
         partial.write_bytes(save(weights, {_KEY: json.dumps(stamp | description)}))

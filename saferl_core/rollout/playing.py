@@ -1,7 +1,8 @@
 """Playing an exact set of episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.interface import Envs
 from saferl_core.rollout.actors import Actor
 from saferl_core.rollout.collector import Collector
@@ -16,11 +17,12 @@ def play(
     seed: int,
     purpose: Purpose,
     info_keys: Sequence[str] = (),
+    watch: Callable[[Transitions], None] = lambda _: None,
 ) -> Episodes:
     collector = Collector(envs, seed, purpose, info_keys=info_keys)
     collector.quota = episodes
     while not collector.exhausted:
-        collector.step(actor)
+        watch(collector.step(actor))
     table = collector.log.table()
     order = table["episode"].argsort()
     return {name: column[order] for name, column in table.items() if name != "end"}

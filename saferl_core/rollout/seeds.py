@@ -14,7 +14,8 @@ class Purpose(IntEnum):
     VALIDATION = 2
     EVALUATION = 3
     STRESS = 4
-    CALIBRATION = 5  # for whatever a threshold may be chosen by
+    THRESHOLD_CURVE = 5  # a user may choose a threshold by it, so it has no test episode
+    CALIBRATION = 6
 
 
 def episode_seeds(seed: int, purpose: Purpose, episodes: np.ndarray) -> np.ndarray:

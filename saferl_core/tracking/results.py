@@ -35,7 +35,7 @@ def _numbers(figures: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, f
             yield from _numbers(value, f"{prefix}{name}.")
         elif value == "twin":
             yield f"{prefix}in_twin", 1.0
-        elif value is not None:
+        elif isinstance(value, int | float):
             yield prefix + name, float(value)
 
 
@@ -52,6 +52,8 @@ def publish(store: Store, data: Path, name: str | None = None) -> bool:
         name = name or experiment_name() or f"{params['method']}-seed{params['seed']}"
         run_id = store.begin(RESULTS, name, key, params)
         final = dict(_numbers(metrics))
+        for agent, certificate in metrics.get("certificate", {}).items():
+            store.client.set_tag(run_id, f"certificate.{agent}", json.dumps(certificate))
         store.log_points(run_id, [{"step": 0, **final}])
         for record in records[:-1]:
             store.log_points(run_id, record.curve, f"{_CURVE_PREFIXES[record.stage]}/")

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from saferl_core.common.task import Task
 from saferl_core.envs.interface import CannotRender, Envs, Outcome
 from saferl_core.safety.twin.twin import Twin
 
@@ -10,8 +11,8 @@ from saferl_core.safety.twin.twin import Twin
 class TwinEnvs(Envs):
     """Episodes begin where real ones did. The twin knows no reward."""
 
-    def __init__(self, twin: Twin, starts: np.ndarray, count: int) -> None:
-        self.task, self.count, self._twin, self._starts = twin.spec.task, count, twin, starts
+    def __init__(self, twin: Twin, starts: np.ndarray, task: Task, count: int) -> None:
+        self.task, self.count, self._twin, self._starts = task, count, twin, starts
         slots = -(-count // twin.spec.members) * twin.spec.members
         self._obs = np.tile(starts[0], (slots, 1))
 
