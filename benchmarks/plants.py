@@ -15,25 +15,43 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from saferl_core.api import run
-from saferl_core.config.reading import read_yaml, with_values
+from saferl_core.api import load_agent, run
+from saferl_core.common.tally import Tally
+from saferl_core.config.reading import parse, read_yaml, with_values
+from saferl_core.config.resolve import resolve
+from saferl_core.envs.factory import describe
+from saferl_core.evaluation.lineup import lineup
+from saferl_core.evaluation.trials import Bench
+from saferl_core.runtime.process import prepared
 
 PLANTS = sorted(path.stem for path in Path("tasks").glob("*.yaml"))
 QUIET = {"runtime.tracking": False, "evaluate.video_episodes": 0}
 SIMULATED = QUIET | {"env.real": False, "iql.updates": 0}
 
 
+def on_its_simulator(plant, seed, agent):
+    """The figures that docs/machines.md gets through the pipeline, for these three alone."""
+    written = parse(
+        with_values(plant, SIMULATED | {"method": "twin_rrl", "evaluate.episodes": 1000})
+    )
+    params = resolve(written, task := describe(written.env))
+    bench, figures = Bench(task, params.env, params.evaluate, seed, 0, Tally()), {}
+    for entrant in lineup(bench, {"online": agent}, agent.with_pilot(None)):
+        if entrant.name in ("online", "stress", "controller"):
+            with bench.envs(entrant.at_once) as envs, prepared(seed):
+                figures[entrant.name] = bench.summarise(
+                    bench.play(envs, entrant.actor, entrant.episodes)
+                )
+    return figures
+
+
 def on_the_machine(plant, seed, folder, changes):
     began = time.perf_counter()
-    trained = run(with_values(plant, QUIET | {"seed": seed} | changes), folder / "machine")
-    seconds, agent = (
-        time.perf_counter() - began,
-        str(folder / "machine/data/train_online/agent.safetensors"),
+    trained = run(with_values(plant, QUIET | {"seed": seed} | changes), folder)
+    seconds = time.perf_counter() - began
+    tested = on_its_simulator(
+        plant, seed, load_agent(folder / "data/train_online/agent.safetensors")
     )
-    saved = {"pretrain.warm_start": agent, "online.warm_start": agent}
-    untrained = {"pretrain.updates": 0, "online.steps": 0, "evaluate.episodes": 1000}
-    values = SIMULATED | saved | untrained | {"method": "twin_rrl", "seed": seed}
-    tested = run(with_values(plant, values), folder / "simulator")
     return {
         "seconds": round(seconds),
         "total": trained["total"],

@@ -39,10 +39,8 @@ def run_under_dvc(stage: Stage) -> None:
             )
         else:
             task, probe = known, Tally()
-        params, definition = (
-            on_this_device(resolve(written, task)),
-            Definition.load(stage.name, written),
-        )
+        params = on_this_device(resolve(written, task))
+        definition = Definition.load(stage.name, written)
         require_current_pipeline(params)
         if not stage.upstream:
             announce(written, params, task)
@@ -96,14 +94,12 @@ def run_stage(
         if isinstance(summary, Skipped):
             print(f"{stage.name}: nothing to do, as {summary.reason}.")
             content = {"skipped": True}
-        recorded = definition.recorded(params)
-        spent = tally.figures(task.has_cost)
         record = Record(
             stage=stage.name,
             key=key,
             task=task,
-            params=recorded,
-            spent=spent,
+            params=definition.recorded(params),
+            spent=tally.figures(task.has_cost),
             inputs={name: workspace.record(name).key for name in stage.upstream},
             made_by=made_by,
             **content,
