@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,10 +13,13 @@ from gymnasium.utils.env_checker import check_env
 
 from saferl_core.api import SaferlError, Sampler, load_agent, make_env, run
 from saferl_core.common import machine
+from saferl_core.common.tally import Tally
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import parse, with_values
+from saferl_core.evaluation.trials import Bench, deployed
 from saferl_core.jobs import definition
 from saferl_core.jobs.freshness import require_fresh
+from saferl_core.jobs.running import announce, on_this_device
 from saferl_core.project.doctor import _project
 from saferl_core.project.scaffold import init_project
 from saferl_core.project.task_check import check_task
@@ -232,3 +236,44 @@ def test_a_velocity_task_runs_though_random_actions_never_break_its_limit(tmp_pa
     assert metrics["offline_data"]["violations"] == 0 and metrics["online"]["episodes"] == 4
     assert "protects nothing until" in capsys.readouterr().err
     assert "safety_critic_loss" in Workspace.at(tmp_path).record("train_online").curve[-1]
+
+
+def test_an_edited_task_or_library_leaves_another_fingerprint(project, monkeypatch):
+    monkeypatch.chdir((made := project(SMALL_KILN)).root)
+    params = settle(SMALL_KILN)[0]
+    stage = definition.Definition.load("train_online", params)
+    for name, file in [("files", "tasks/kiln.py"), ("code", "saferl_core/maths/losses.py")]:
+        before = stage.made_by(params)
+        with (made.root / file).open("a") as code:
+            code.write("# edited\n")
+        assert [key for key, value in stage.made_by(params).items() if value != before[key]] == [
+            name
+        ]
+
+
+def test_device_auto_says_when_it_picks_an_untested_one(monkeypatch, capsys):
+    params, task = settle({})
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    announce(params, on_this_device(params), task)
+    assert "device auto is cuda, which is untested" in capsys.readouterr().err
+
+
+def test_the_threshold_curve_meets_no_test_episode():
+    values = toy("Ledge") | TINY | {"evaluate.report_episodes": 3}
+    (params, task), seen = settle(values), []
+
+    class Watching(Tally):
+        def witness(self, table):
+            seen.append(set(table.obs[:, 0].tolist()))
+
+    bench = Bench(task, params.env, params.evaluate, 0, 0, Watching())
+    next(bench.sensitivity(agent := online_job(values).agent))
+    bench.play(bench.envs(3), deployed(agent), 3)
+    assert len(seen[0] | seen[1]) == 6
+
+
+def test_make_refuses_an_old_python(tmp_path):
+    old = f"{sys.executable} -c 'import sys; sys.version_info = (3, 10); exec(sys.argv[2])'"
+    command = ["make", "install", f"PYTHON={old}", f"VENV={tmp_path}/venv"]
+    made = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert made.returncode and "needs Python 3.11" in made.stderr
