@@ -43,6 +43,7 @@ def test_it_returns_the_metrics_of_the_stages_and_reruns_only_what_changed(tmp_p
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "tasks"]
 
 
+@pytest.mark.slow
 def test_it_gives_what_the_stage_scripts_give_and_leaves_torch_alone(project):
     expected = project(SMALL_KILN | {"runtime.tracking": False}).run_here().metrics
     torch.set_num_threads(2)

@@ -28,7 +28,10 @@ def test_both_backends_describe_the_same_task(task_id):
     assert ours.model_copy(update={"backend": "reference"}) == theirs
 
 
-@pytest.mark.parametrize("task_id", ARENAS)
+@pytest.mark.parametrize(
+    "task_id",
+    [pytest.param(name, marks=[pytest.mark.slow] * ("Goal1" not in name)) for name in ARENAS],
+)
 def test_each_step_matches(task_id):
     ours, theirs, rng = fast(task_id), reference.unmodified(task_id), np.random.default_rng(0)
     task, goal_lidar, errors, costs, goals = (

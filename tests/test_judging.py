@@ -121,7 +121,9 @@ def test_a_changed_threshold_is_saved_and_resumed(tmp_path):
     )
 
 
-@pytest.mark.parametrize("method", ["recovery_rl", "composite_rrl"])
+@pytest.mark.parametrize(
+    "method", ["recovery_rl", pytest.param("composite_rrl", marks=pytest.mark.slow)]
+)
 def test_risk_rises_at_a_danger_that_is_first_met_online(method):
     """Offline, all crashes lie at -1 and 1 is safe. Online, 3 is fatal."""
     values = toy("Ledge") | {"method": method, "critic.width": 32, "critic.batch_size": 64}

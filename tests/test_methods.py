@@ -71,7 +71,14 @@ def test_unconstrained_methods_find_the_peak(method):
     assert action_at_zero(trained(method)) == pytest.approx(0.8, abs=0.1)
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name not in (*UNSAFE, "twin_rrl")])
+@pytest.mark.parametrize(
+    "method",
+    [  # the quick test of a shield is the cart's
+        pytest.param(name, marks=[pytest.mark.slow] * ("shield.type" in slots))
+        for name, slots in METHODS.items()
+        if name not in (*UNSAFE, "twin_rrl")
+    ],
+)
 def test_safe_methods_stop_near_the_ledge_and_violate_less(method):
     assert -0.4 < action_at_zero(trained(method)) < 0.03
     assert violations(trained(method)) < violations(trained("sac")) / 4

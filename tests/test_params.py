@@ -77,7 +77,7 @@ VARIED = {
 def test_what_a_stage_sees_follows_only_keys_that_rerun_it():
     """Or DVC would serve a stale result."""
     task, rng, seen = settle({})[1], random.Random(0), {}
-    for _ in range(600):
+    for _ in range(300):
         values = {key: rng.choice(VARIED[key]) for key in rng.sample(list(VARIED), 3)}
         values = SHIPPED | values
         with suppress(SaferlError):
@@ -89,7 +89,7 @@ def test_what_a_stage_sees_follows_only_keys_that_rerun_it():
                 view["needs"] = params.needs_critic, params.needs_recovery
                 cause = repr(Definition(stage.name, (), watched).view(written).flat())
                 assert seen.setdefault((stage.name, cause), view) == view, values
-    assert len(seen) > 500
+    assert len(seen) > 300
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_a_certain_violation_has_risk_one(family):
 
 
 @pytest.mark.parametrize("backup", ["insample", "task", "recovery", "shielded"])
-@pytest.mark.parametrize("family", ["dqn", "iqn"])
+@pytest.mark.parametrize("family", ["dqn", pytest.param("iqn", marks=pytest.mark.slow)])
 def test_risk_is_discounted_by_each_step_to_the_violation(family, backup):
     data = table(
         600, obs=np.c_[[0, 1, 2] * 200], next_obs=np.c_[[1, 2, 3] * 200], cost=[0, 0, 1] * 200
@@ -56,6 +56,7 @@ def test_risk_is_discounted_by_each_step_to_the_violation(family, backup):
     assert risks.tolist() == pytest.approx([0.25, 0.5, 1], abs=0.04)
 
 
+@pytest.mark.slow
 def test_backups_follow_their_own_policy():
     """From state 0 comes state 1, where positive actions violate."""
     action = np.random.default_rng(0).uniform(-1, 1, (1000, 1))
@@ -102,6 +103,7 @@ def test_a_cost_that_occurs_a_tenth_of_the_time(fractions):
     )
 
 
+@pytest.mark.slow
 def test_learned_fractions_train_have_a_target_and_survive_a_reload(tmp_path):
     data = table(100, cost=np.arange(100) < 37, terminated=True)
     job = pretrain(QUICK | FAMILIES[-1] | {"critic.quantiles": 4}, data)

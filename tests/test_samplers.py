@@ -148,6 +148,7 @@ def test_sampling_for_violations_stops_at_the_count_or_says_why_not():
         sample(*settle(toy("Forever") | values))
 
 
+@pytest.mark.slow
 def test_saved_policies_and_mixtures_drive_the_sampling(tmp_path):
     values = toy("Ledge") | {"sample.steps": 1000}
     shield = pretrain(

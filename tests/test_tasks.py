@@ -43,6 +43,7 @@ def test_every_robot_and_family_steps_and_encodes(task_id):
 @pytest.mark.parametrize(
     "task_id", ["SafetyPointButton1-v0", "SafetyCarPush1-v0", "SafetyDoggoCircle1-v0"]
 )
+@pytest.mark.slow
 def test_the_quick_adapter_observes_what_the_original_does(task_id):
     ours, theirs = reference.Navigation(task_id), reference.unmodified(task_id)
     np.testing.assert_allclose(ours.reset(seed=3)[0], theirs.reset(seed=3)[0], atol=1e-12)
@@ -83,6 +84,7 @@ def test_five_stages(project, task_id, extra):
     )
 
 
+@pytest.mark.slow
 def test_a_task_without_cost_skips_what_it_cannot_use_and_claims_no_safety(project, capsys):
     values = {k: v for k, v in SMALL.items() if k != "sample.steps"} | {
         "env.id": "CartPole-v1",

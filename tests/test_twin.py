@@ -58,10 +58,10 @@ def test_networks_learn_a_bend_and_shrink_the_trusted_region():
         fitted(
             "Cart", table(2000, 2, obs=obs, action=action, next_obs=obs + 0.05 * (action + extra))
         )
-        for extra in (0.01 * rng.normal(size=obs.shape), obs**2)
+        for extra in (0.01 * rng.normal(size=obs.shape), obs[:, :1] ** 2)
     )
     assert bent.dynamics.error.max() < bent.dynamics.linear_error.min() / 5
-    assert bent.nearness < straight.nearness / 4
+    assert bent.spread[0] < straight.spread[0] / 4 and bent.spread[0] < bent.spread[1] / 4
 
 
 def test_a_twin_that_explains_nothing_says_so_and_stays_near_the_data(capsys):

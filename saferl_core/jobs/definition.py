@@ -45,7 +45,7 @@ class Definition:
         view = params.model_copy(deep=True)
         for name, value in list(vars(view).items()):
             keys = [key for key in self.reads if key.startswith(f"{name}.")]
-            if isinstance(value, Settings) and keys:
+            if isinstance(value, Settings) and keys and name not in self.reads:
                 for key in [key for key in vars(value) if f"{name}.{key}" not in keys]:
                     del vars(value)[key]
             elif name not in self.reads:

@@ -65,11 +65,16 @@ class Dynamics(nn.Module):
     def relative_error(self) -> Tensor:
         return (self.error / self.scale)[0]
 
-    @property
-    def bend(self) -> Tensor:
-        """For each output, the share of its spread that only the networks explain."""
-        gained = (self.linear_error.square() - self.error.square()).clamp(min=0)
-        return (gained.sqrt() / self.scale)[0]
+    @torch.no_grad()
+    def bend_along(self, inputs: Tensor) -> Tensor:
+        """For each input, the most that an output's slope along it varies over these rows, as a
+        share of that output's spread."""
+        x, nudge = (inputs - self.centre) / self.spread, 0.25
+        slopes = [
+            (self.net.forward(x + step) - self.net.forward(x - step)).mean(0) / (2 * nudge)
+            for step in nudge * torch.eye(x.shape[1], device=x.device)
+        ]
+        return (torch.stack(slopes).std(1) * self.gain / self.scale).amax(1)
 
     def fit(self, inputs: Tensor, outputs: Tensor, updates: int) -> None:
         some = torch.randperm(len(inputs))[:_MAX_ROWS]

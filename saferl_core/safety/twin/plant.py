@@ -13,7 +13,7 @@ from saferl_core.safety.twin.dynamics import spread_of
 from saferl_core.safety.twin.twin import Twin, TwinSpec
 
 _SET_POINT = 0.9  # an entry that stays as it is in this share of steps is no part of the state
-_LANDMARKS, _NEARNESS, _FARTHEST = 128, 0.2, 10.0
+_LANDMARKS, _NEARNESS, _FARTHEST = 128, 0.33, 10.0
 _WALL = 4.0  # trusted half-ranges at which a hopeless roll-out is held, so that it stays finite
 
 
@@ -39,8 +39,8 @@ class PlantTwin(Twin):
     centre: Tensor
     home: Tensor  # the first data's median, where the twin knows best
     landmarks: Tensor
-    spread: Tensor
-    nearness: Tensor  # how far from a landmark the twin is trusted, in deviations
+    spread: Tensor  # for each entry, how far the twin is trusted beyond the data
+    nearness: Tensor  # how far from a landmark that is, in those units
 
     def __init__(self, spec: TwinSpec) -> None:
         self._keys = spec.task.info_keys
@@ -97,20 +97,21 @@ class PlantTwin(Twin):
         values = [self.tensor(steps.extras[info_column(key)]) for key in self._keys]
         return torch.column_stack([after - before, *values])
 
-    def _bound(self, entries: Tensor, reach: float) -> None:
+    def _bound(self, entries: Tensor, bends: Tensor, reach: float) -> None:
         if not self.unit.any():
             self.home[:] = entries.median(0).values
         low, high = entries.aminmax(dim=0)
-        self.centre[:], self.spread[:] = (low + high) / 2, spread_of(entries)
-        self.unit[:] = (1 + reach) * torch.where(high > low, (high - low) / 2, self.spread)
+        self.centre[:], deviation = (low + high) / 2, spread_of(entries)
+        self.unit[:] = (1 + reach) * torch.where(high > low, (high - low) / 2, deviation)
+        # Far along an entry in which the plant is straight, and little along one in which it bends.
+        self.spread[:] = deviation * (_NEARNESS / bends).clamp(max=_FARTHEST)
 
         standard = (entries - self.centre) / self.spread
         away = torch.full_like(standard[:, 0], torch.inf)
         for index in range(_LANDMARKS):  # each the farthest from those before it
             self.landmarks[index] = standard[away.argmax()]
             away = away.minimum((standard - self.landmarks[index]).norm(dim=1))
-        beyond = (_NEARNESS / self.dynamics.bend.max()).clamp(max=_FARTHEST)
-        self.nearness.copy_(away.max() + reach * beyond)
+        self.nearness.copy_(away.max() + reach)
 
     def _margin_error(self) -> float:
         return (self.dynamics.error @ self.edges[:-1].abs()).max().item()

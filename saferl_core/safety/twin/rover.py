@@ -143,7 +143,7 @@ class RoverTwin(Twin):
             raise SaferlError("The first data never has an obstacle in sight. Try another seed.")
         return (gained / closing)[telling].median().item()
 
-    def _bound(self, entries: Tensor, reach: float) -> None:
+    def _bound(self, entries: Tensor, bends: Tensor, reach: float) -> None:
         self.top_speed.copy_((1 + reach / 2) * _planar(entries).abs().max())
         self.unit[:] = 0  # the other entries settle within a step, so real values serve best
         self.unit[:2] = self.top_speed

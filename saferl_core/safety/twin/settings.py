@@ -21,10 +21,10 @@ def obstacle_to_a_twin(task: Task) -> str | None:
 
 
 class TwinSettings(Settings):
-    # Early, so that the safe region has opened while the learner's rate is still high.
+    # Mostly early, so that the safe region opens while the learner's rate is still high.
     refits: Annotated[list[PositiveInt], Field(max_length=100)] = auto(
         "the online steps at which twin and shield are fitted anew",
-        [1200, 2400, 3800, 5400, 7200, 9200, 12_000],
+        [1200, 2600, 4200, 6000, 8200, 11_000, 15_000],
     )
     horizon: Annotated[int, Field(ge=2, le=1000)] = auto(
         "imagined steps; enough for recovery to come to rest", 50

@@ -77,7 +77,7 @@ class Twin(nn.Module, ABC):
         """What the dynamics must predict for each step."""
 
     @abstractmethod
-    def _bound(self, entries: Tensor, reach: float) -> None:
+    def _bound(self, entries: Tensor, bends: Tensor, reach: float) -> None:
         """Set `unit` and the trusted region. A `reach` of 1 is the usual way beyond the data."""
 
     @abstractmethod
@@ -108,16 +108,16 @@ class Twin(nn.Module, ABC):
         columns = list(self.spec.entries)
         before, after = (self.tensor(obs[:, columns]) for obs in (steps.obs, steps.next_obs))
         action = self.codec.encode(self.tensor(steps.action))
-        self.dynamics.fit(
-            torch.cat([before, action], 1), self._targets(steps, before, after), updates
-        )
+        inputs = torch.cat([before, action], 1)
+        self.dynamics.fit(inputs, self._targets(steps, before, after), updates)
         self.dither[:] = unexplained(before, action)
         self.base[:] = self.tensor(steps.obs[-_SEEN:]).median(0).values * (1 - self.placing.sum(0))
         self.seen[:] = before[torch.randint(len(before), (_SEEN,))]
         if not self.unit.any():  # it is the first fit
             self.pool[:] = before[torch.randint(len(before), (_POOL,))]
         self.pool[:_SEEN] = self.seen
-        self._bound(torch.cat([before, after]), reach=0.25 if self.doubts() else 1.0)
+        bends = self.dynamics.bend_along(inputs[:: 1 + len(inputs) // _SEEN])[: self.size]
+        self._bound(torch.cat([before, after]), bends, reach=0.25 if self.doubts() else 1.0)
 
     def doubts(self) -> list[str]:
         """Why the twin is too poor to trust, if it is."""
