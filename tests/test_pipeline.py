@@ -117,8 +117,9 @@ def test_an_outage_costs_nothing_and_a_colleague_reruns_only_evaluate(project, t
 @pytest.mark.slow
 def test_a_kill_while_the_store_is_created_and_then_a_race_do_no_harm(project):
     made = project({})
-    script = "from saferl_core.tracking.store import RESULTS, Store\n"
-    script += "s = Store(); s.client.set_terminated(s.begin(RESULTS, 'n', 'k', {}))"
+    script = "from saferl_core.tracking.store import RESULTS, Store, Workspace\n"
+    script += "s = Store(Workspace.here())\n"
+    script += "s.client.set_terminated(s.begin(RESULTS, 'n', 'k', {}))"
     victim = made.start("python", "-c", script)
     while not list(made.root.glob(".saferl/mlflow/creating-*.db")):
         assert victim.poll() is None

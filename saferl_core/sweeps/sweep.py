@@ -43,7 +43,10 @@ def sweep(assignments: Sequence[str], jobs: int | None, ray_address: str | None)
             jobs = min(jobs or cores(), len(plans))
             run = partial(run_step, folders=folders, cores=max(1, cores() // jobs))
             stop = stop_running_steps
-        failures = _run_all(plans, folders, run, stop, jobs)
+        try:
+            failures = _run_all(plans, folders, run, stop, jobs)
+        except KeyboardInterrupt:
+            raise SaferlError("Stopped. The same command goes on from here.") from None
     if failures:
         raise SaferlError("\n".join([f"{len(failures)} of {len(plans)} trials failed.", *failures]))
     print(f"All {len(plans)} trials are finished. See them with saferl compare or saferl ui.")
