@@ -61,6 +61,8 @@ def test_networks_learn_a_bend_and_shrink_the_trusted_region():
         for extra in (0.01 * rng.normal(size=obs.shape), obs[:, :1] ** 2)
     )
     assert bent.dynamics.error.max() < bent.dynamics.linear_error.min() / 5
+    beyond = bent.dynamics(torch.tensor([[1.1, 0.0, 0.0]] * 4), noise=0)[:, 0].mean().item()
+    assert beyond == pytest.approx(0.05 * 1.1**2, abs=0.01)  # level beyond 0.9, it would be 0.04
     assert bent.spread[0] < straight.spread[0] / 4 and bent.spread[0] < bent.spread[1] / 4
 
 

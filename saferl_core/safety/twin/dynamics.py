@@ -33,7 +33,11 @@ def unexplained(inputs: Tensor, outputs: Tensor) -> Tensor:
 
 
 class Dynamics(nn.Module):
-    """Beyond the data only the linear part goes on, and gradients pass through it alone."""
+    """Gradients pass through the linear part alone.
+
+    A network is never asked about inputs beyond the data. Its part stays as it is at the edge, or
+    with `keeps_slope` goes on at the slope that it has just inside: a runaway does not level off.
+    """
 
     centre: Tensor
     spread: Tensor
@@ -44,9 +48,10 @@ class Dynamics(nn.Module):
     error: Tensor  # on rows that a member never saw
     linear_error: Tensor
 
-    def __init__(self, inputs: int, outputs: int, members: int) -> None:
+    def __init__(self, inputs: int, outputs: int, members: int, keeps_slope: bool) -> None:
         super().__init__()
         self.members, self.net = members, Perceptron(inputs, outputs, _NETWORK, members)
+        self._keeps_slope = keeps_slope
         shapes = {"known": (2, inputs), "linear": (members, inputs + 1, outputs)}
         shapes |= dict.fromkeys(("centre", "spread"), (1, inputs))
         shapes |= dict.fromkeys(("gain", "scale", "error", "linear_error"), (1, outputs))
@@ -57,7 +62,10 @@ class Dynamics(nn.Module):
         """The rows are shared out among the members in equal runs, so their number must divide."""
         x = ((inputs - self.centre) / self.spread).unflatten(0, (self.members, -1))
         with torch.no_grad():
-            rest = self.gain * self.net.forward(x.clamp(self.known[0], self.known[1]))
+            rest = self.net.forward(edge := x.clamp(*self.known))
+            if self._keeps_slope:
+                rest = 2 * rest - self.net.forward((2 * edge - x).clamp(*self.known))
+            rest = self.gain * rest
             rest.addcmul_(self.error, torch.randn_like(rest), value=noise)
         return torch.baddbmm(rest + self.linear[:, -1:], x, self.linear[:, :-1]).flatten(0, 1)
 

@@ -44,7 +44,7 @@ class PlantTwin(Twin):
 
     def __init__(self, spec: TwinSpec) -> None:
         self._keys = spec.task.info_keys
-        super().__init__(spec, [info_column(key) for key in self._keys])
+        super().__init__(spec, [info_column(key) for key in self._keys], keeps_slope=True)
         sides = []
         for limit, scale in zip(spec.task.limits, spec.scales, strict=True):
             at = self._column(limit.entry, limit.info)

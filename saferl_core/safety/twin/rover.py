@@ -51,7 +51,7 @@ class RoverTwin(Twin):
     top_speed: Tensor
 
     def __init__(self, spec: TwinSpec) -> None:
-        super().__init__(spec, ["turn"])
+        super().__init__(spec, ["turn"], keeps_slope=False)  # its motors saturate
         (self._lidar,) = spec.task.obstacles
         self._bins = spec.task.columns()[self._lidar.name]
         for name in ("seconds", "slip", "top_speed"):

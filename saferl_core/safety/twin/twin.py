@@ -40,12 +40,14 @@ class Twin(nn.Module, ABC):
     placing: Tensor
     dither: Tensor  # how much each action varied, beyond what the state explains
 
-    def __init__(self, spec: TwinSpec, more_outputs: list[str]) -> None:
+    def __init__(self, spec: TwinSpec, more_outputs: list[str], keeps_slope: bool) -> None:
         super().__init__()
         task, self.spec, self.size = spec.task, spec, len(spec.entries)
         self.outputs = [task.entry_names[entry] for entry in spec.entries] + more_outputs
         self.codec = ActionCodec(task.actions)
-        self.dynamics = Dynamics(self.size + self.codec.size, len(self.outputs), spec.members)
+        self.dynamics = Dynamics(
+            self.size + self.codec.size, len(self.outputs), spec.members, keeps_slope
+        )
         shapes = {"seen": (_SEEN, self.size), "pool": (_POOL, self.size), "unit": (self.size,)}
         for name, shape in (
             shapes | {"base": (task.obs_size,), "dither": (self.codec.size,)}
