@@ -213,6 +213,7 @@ def test_a_containers_quota_limits_the_workers(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a machine without a GPU")
+@pytest.mark.slow
 def test_evaluation_needs_no_gpu(project):
     made = project(SMALL_KILN | TINY).run_here()
     before = made.metrics

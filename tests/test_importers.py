@@ -270,6 +270,7 @@ def test_inspect_counts_and_doubts(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_files_feed_the_pipeline_alone_or_mixed(project):
     made = project(
         SMALL_KILN | {"runtime.tracking": False, "sample.files": "logs", "sample.steps": "auto"}

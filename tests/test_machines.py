@@ -139,6 +139,7 @@ def test_a_real_run_stops_at_the_stated_violations_and_stays_stopped(tmp_path):
         assert books(tmp_path).count("crash") == 2 and books(tmp_path)[-1] == "close"
 
 
+@pytest.mark.slow
 def test_a_limit_on_info_is_counted_and_learned():
     nose = {"env.limits": {"nose": {"info": "nose", "high": 1}}, "critic.twin.dynamics_updates": 50}
     metrics = go(REAL | nose)

@@ -10,6 +10,7 @@ from saferl_core.config.methods import METHODS
 from tests.harness import ROOT, finish, online_job, settle, toy
 
 UNSAFE = ("sac", "dsac", "awr")
+QUICK = ("reward_penalty", "lagrangian", "rspo")  # the quick test of a shield is the cart's
 BUDGET = {
     "sample.steps": 2000,
     "sample.feedback_share": 0.0,
@@ -73,9 +74,9 @@ def test_unconstrained_methods_find_the_peak(method):
 
 @pytest.mark.parametrize(
     "method",
-    [  # the quick test of a shield is the cart's
-        pytest.param(name, marks=[pytest.mark.slow] * ("shield.type" in slots))
-        for name, slots in METHODS.items()
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK))
+        for name in METHODS
         if name not in (*UNSAFE, "twin_rrl")
     ],
 )
@@ -85,7 +86,7 @@ def test_safe_methods_stop_near_the_ledge_and_violate_less(method):
 
 
 @pytest.mark.parametrize("critic", ["dqn", pytest.param("iqn", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("method", ["lagrangian", "rcpo"])
+@pytest.mark.parametrize("method", [pytest.param("lagrangian", marks=pytest.mark.slow), "rcpo"])
 def test_multipliers_rise_until_violations_fall(method, critic):
     values = {"sac.critic": critic, "penalty.multiplier": 0.0, "penalty.learning_rate": 0.03}
     job = finish(job_for(method, values))

@@ -126,6 +126,7 @@ class Braking(Toy):
     observation_space, action_space = Box(0, 20, (2,)), Discrete(3)
 
 
+@pytest.mark.slow
 def test_the_in_sample_critic_finds_the_dead_ends_and_the_task_backup_forbids_more():
     wall, cases = 10, np.array(list(itertools.product(range(10), range(4), range(3))))
     speed = np.clip(cases[:, 1] + cases[:, 2] - 1, 0, 3)
@@ -169,6 +170,7 @@ def test_the_in_sample_critic_finds_the_dead_ends_and_the_task_backup_forbids_mo
 
 @pytest.mark.parametrize("policy", ["deterministic", "gaussian"])
 @pytest.mark.parametrize("fit", ["gradient", "clone"])
+@pytest.mark.slow
 def test_recovery_goes_to_the_safe_end_of_a_gentle_slope(policy, fit):
     action = np.repeat(np.linspace(-1, 1, 21), 200)
     cost = np.tile(np.arange(200), 21) < 10 * (action + 1)  # from 0 to 10%

@@ -55,7 +55,10 @@ def to_the_goal(view):
     return np.c_[np.abs(bearing) < 2, bearing.clip(-1, 1)]
 
 
-@pytest.mark.parametrize("method", ["dea_rrl", "recovery_rl", "composite_rrl", "sqrl"])
+@pytest.mark.parametrize(
+    "method",
+    ["dea_rrl", "recovery_rl", pytest.param("composite_rrl", marks=pytest.mark.slow), "sqrl"],
+)
 def test_a_cart_at_full_throttle_is_braked_before_the_wall(method):
     with_shield, without = crash_rates(
         CART | {"method": method}, lambda view: np.ones((len(view.obs), 1))
