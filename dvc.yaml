@@ -18,6 +18,8 @@ stages:
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
+      - saferl_core/datasets/held_out.py
+      - saferl_core/datasets/history.py
       - saferl_core/datasets/importers/arrays.py
       - saferl_core/datasets/importers/assembly.py
       - saferl_core/datasets/importers/columns.py
@@ -40,6 +42,7 @@ stages:
       - saferl_core/envs/interface.py
       - saferl_core/envs/limits.py
       - saferl_core/envs/local.py
+      - saferl_core/envs/logs
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
       - saferl_core/envs/safety_gym
@@ -115,6 +118,7 @@ stages:
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
+      - saferl_core/datasets/history.py
       - saferl_core/datasets/margins.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/replay.py
@@ -122,6 +126,7 @@ stages:
       - saferl_core/envs/backends.py
       - saferl_core/envs/contract.py
       - saferl_core/envs/gym/settings.py
+      - saferl_core/envs/logs/settings.py
       - saferl_core/envs/point/settings.py
       - saferl_core/envs/safety_gym/settings.py
       - saferl_core/envs/settings.py
@@ -148,6 +153,7 @@ stages:
       - saferl_core/safety/twin/dynamics.py
       - saferl_core/safety/twin/plant.py
       - saferl_core/safety/twin/rehearsal.py
+      - saferl_core/safety/twin/rollouts.py
       - saferl_core/safety/twin/rover.py
       - saferl_core/safety/twin/settings.py
       - saferl_core/safety/twin/source.py
@@ -185,10 +191,21 @@ stages:
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
+      - saferl_core/datasets/history.py
+      - saferl_core/datasets/importers/arrays.py
+      - saferl_core/datasets/importers/assembly.py
+      - saferl_core/datasets/importers/columns.py
+      - saferl_core/datasets/importers/detect.py
+      - saferl_core/datasets/importers/minari.py
+      - saferl_core/datasets/importers/ordering.py
+      - saferl_core/datasets/importers/source.py
+      - saferl_core/datasets/importers/spreadsheet.py
       - saferl_core/datasets/margins.py
+      - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
+      - saferl_core/envs/actuators.py
       - saferl_core/envs/backends.py
       - saferl_core/envs/containment.py
       - saferl_core/envs/contract.py
@@ -198,6 +215,7 @@ stages:
       - saferl_core/envs/interface.py
       - saferl_core/envs/limits.py
       - saferl_core/envs/local.py
+      - saferl_core/envs/logs
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
       - saferl_core/envs/safety_gym
@@ -210,6 +228,7 @@ stages:
       - saferl_core/evaluation/statistics.py
       - saferl_core/evaluation/trials.py
       - saferl_core/jobs/definition.py
+      - saferl_core/jobs/imagining.py
       - saferl_core/jobs/machine.py
       - saferl_core/jobs/milestones.py
       - saferl_core/jobs/online.py
@@ -235,18 +254,7 @@ stages:
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
-      - saferl_core/safety/crashes
-      - saferl_core/safety/registry.py
-      - saferl_core/safety/settings.py
-      - saferl_core/safety/source.py
-      - saferl_core/safety/twin/dynamics.py
-      - saferl_core/safety/twin/plant.py
-      - saferl_core/safety/twin/rehearsal.py
-      - saferl_core/safety/twin/rover.py
-      - saferl_core/safety/twin/settings.py
-      - saferl_core/safety/twin/source.py
-      - saferl_core/safety/twin/storage.py
-      - saferl_core/safety/twin/twin.py
+      - saferl_core/safety
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
@@ -282,6 +290,7 @@ stages:
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
+      - saferl_core/datasets/history.py
       - saferl_core/datasets/importers/arrays.py
       - saferl_core/datasets/importers/assembly.py
       - saferl_core/datasets/importers/columns.py
@@ -298,6 +307,7 @@ stages:
       - saferl_core/envs/backends.py
       - saferl_core/envs/contract.py
       - saferl_core/envs/gym/settings.py
+      - saferl_core/envs/logs/settings.py
       - saferl_core/envs/point/settings.py
       - saferl_core/envs/safety_gym/settings.py
       - saferl_core/envs/settings.py
@@ -348,9 +358,21 @@ stages:
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
+      - saferl_core/datasets/held_out.py
+      - saferl_core/datasets/history.py
+      - saferl_core/datasets/importers/arrays.py
+      - saferl_core/datasets/importers/assembly.py
+      - saferl_core/datasets/importers/columns.py
+      - saferl_core/datasets/importers/detect.py
+      - saferl_core/datasets/importers/minari.py
+      - saferl_core/datasets/importers/ordering.py
+      - saferl_core/datasets/importers/source.py
+      - saferl_core/datasets/importers/spreadsheet.py
       - saferl_core/datasets/margins.py
+      - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/transitions.py
+      - saferl_core/envs/actuators.py
       - saferl_core/envs/backends.py
       - saferl_core/envs/containment.py
       - saferl_core/envs/contract.py
@@ -360,6 +382,7 @@ stages:
       - saferl_core/envs/interface.py
       - saferl_core/envs/limits.py
       - saferl_core/envs/local.py
+      - saferl_core/envs/logs
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
       - saferl_core/envs/safety_gym
@@ -370,6 +393,7 @@ stages:
       - saferl_core/evaluation/certificate.py
       - saferl_core/evaluation/evaluate.py
       - saferl_core/evaluation/lineup.py
+      - saferl_core/evaluation/logs.py
       - saferl_core/evaluation/maps.py
       - saferl_core/evaluation/plots.py
       - saferl_core/evaluation/recorder.py

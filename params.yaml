@@ -9,14 +9,17 @@ method: auto                # auto (twin_rrl where it can serve, else dea_rrl), 
 seed: 0                     # of everything that is random
 
 env:                        # the task
-  id: SafetyPointGoal1-v0   # a safety-gymnasium or Gymnasium id, or module:callable for your own
+  id: SafetyPointGoal1-v0   # a safety-gymnasium or Gymnasium id, your module:callable, or logs
   names: []                 # of the observation's entries
   action_names: []          # of the action's
+  action_bounds: []         # with id logs: [[low, high], ...], one for each action
   limits: {}                # what must not happen: {wall: {entry: x, low: -2, high: 2}, ...}
                             # (docs/machines.md)
   controller: null          # module:callable from an observation to an action; it gathers the first
                             # data
   real: false               # true: every step is on hardware
+  history: auto             # last actions that agent and shield also see, for plants with delay; 1
+                            # if real
   source: tasks             # the file or folder with your own task's code; DVC watches it
   kwargs: {}                # passed to the environment
   bounds: []                # limits for short: [[entry, low, high], ...], with null for none
@@ -58,6 +61,9 @@ online:                     # learning by acting
   normalize_rewards: false  # by the running deviation of the discounted return
   critic_update_ratio: auto  # safety critic updates a step; 0 freezes it
   recovery_update_ratio: auto  # the same for the recovery policy
+  action_change_cost: auto  # taken off the learner's reward, times a change's mean square in half-
+                            # ranges
+  imagined_share: auto      # of SAC's updates: these learn from steps in a plant's twin
   observation_noise: 0.0    # a deviation, in the task's units
   action_noise: 0.0         # a deviation, in half-ranges
   evaluations: 5            # evenly spaced, on their own episodes; they choose the best checkpoint
@@ -75,6 +81,9 @@ shield:                     # it changes acting
   candidates: 100           # the filter's draws
   explore: false            # the recovery policy samples its action during training
   intervention_cost: auto   # taken off the learner's reward at each intervention
+  correction_cost: auto     # the same, times the correction's mean square in half-ranges
+  grace_steps: auto         # online steps before those two costs apply; if real, while the trusted
+                            # region grows
 
 sample:                     # the offline data
   kind: auto                # gentle (a twin's first steps), crashes (as the keys below say) or none
@@ -117,6 +126,9 @@ critic:                     # the safety critic
     refits: auto            # the online steps at which twin and shield are fitted anew
     horizon: auto           # imagined steps; enough for recovery to come to rest
     first_caution: 0.12     # more margin to keep before the first refit, or while the twin is poor
+    gain_error: auto        # the share by which actuators may be too strong or too weak; 0.2 if
+                            # real
+    delay: auto             # the steps by which they may be later than in the data
     members: 4              # models, each on its own bootstrap sample
     dynamics_updates: 1200  # of those models, in each fit
     recovery_updates: 300   # of the recovery policy; a refit makes a quarter as many

@@ -20,6 +20,7 @@ from saferl_core.common.tally import Tally
 from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe
+from saferl_core.evaluation.certificate import certify
 from saferl_core.evaluation.lineup import lineup
 from saferl_core.evaluation.trials import Bench
 from saferl_core.runtime.process import prepared
@@ -27,40 +28,65 @@ from saferl_core.runtime.process import prepared
 PLANTS = sorted(path.stem for path in Path("tasks").glob("*.yaml"))
 QUIET = {"runtime.tracking": False, "evaluate.video_episodes": 0}
 SIMULATED = QUIET | {"env.real": False, "iql.updates": 0}
+SHIFTS = {
+    "weak": {"gain": 0.85},
+    "strong": {"gain": 1.15},
+    "late": {"delay": 1},
+    "long": {"episode_steps": 1200},
+}
+MASSES = {"heavy": {"kwargs": {"mass": 0.575}}, "light": {"kwargs": {"mass": 0.425}}}
 
 
-def on_its_simulator(plant, seed, agent):
-    """The figures that docs/machines.md gets through the pipeline, for these three alone."""
-    written = parse(
-        with_values(plant, SIMULATED | {"method": "twin_rrl", "evaluate.episodes": 1000})
-    )
+def simulator(plant, seed, asked=None):
+    written = parse(with_values(plant, SIMULATED | {"method": "twin_rrl"} | (asked or {})))
     params = resolve(written, task := describe(written.env))
-    bench, figures = Bench(task, params.env, params.evaluate, seed, 0, Tally()), {}
-    for entrant in lineup(bench, {"online": agent}, agent.with_pilot(None)):
-        if entrant.name in ("online", "stress", "controller"):
-            with bench.envs(entrant.at_once) as envs, prepared(seed):
-                figures[entrant.name] = bench.summarise(
-                    bench.play(envs, entrant.actor, entrant.episodes)
-                )
-    return figures
+    return Bench(task, params.env, params.evaluate, seed, 0, Tally())
+
+
+def on_its_simulator(plant, seed, agent, episodes=1000, others=300):
+    """The figures that docs/machines.md gets through the pipeline, for the agents that matter."""
+    shifts = SHIFTS | (MASSES if "quadrotor" in plant["env"]["id"] else {})
+    asked = {"max_risk": 0.01, "stress_episodes": others, "shifts": shifts}
+    bench, figures = simulator(plant, seed, {f"evaluate.{k}": v for k, v in asked.items()}), {}
+    for name, actor, place, _, at_once in lineup(bench, {"online": agent}, agent.with_pilot(None)):
+        count = {"online": episodes, "controller": 100}.get(name, others)
+        if name not in ("online_unshielded", "recovery"):
+            with place.envs(at_once) as envs, prepared(seed):
+                figures[name] = place.summarise(place.play(envs, actor, count))
+    return figures, certify({"online": agent}, figures, bench.task, bench.settings)["online"]
+
+
+def digest(tested, certificate):
+    online = tested["online"]
+
+    def per_step(figures):
+        return figures["return"] / figures["length"]
+
+    return {
+        "controller": round(tested["controller"]["return"], 1),
+        "return": round(online["return"], 1),
+        "violations": online["violating_episodes"],
+        "certified": certificate["passed"],
+        "stress_violations": tested["stress"]["violating_episodes"],
+        "under_shield": round(online["intervention_rate"], 4),
+        "action_change": round(online["action_change"], 4),
+        "shifts": {  # violations, and the share of its return per step that it keeps
+            name[7:]: [
+                figures["violating_episodes"],
+                round(per_step(figures) / per_step(online), 2),
+            ]
+            for name, figures in tested.items()
+            if name.startswith("shifts.")
+        },
+    }
 
 
 def on_the_machine(plant, seed, folder, changes):
     began = time.perf_counter()
     trained = run(with_values(plant, QUIET | {"seed": seed} | changes), folder)
-    seconds = time.perf_counter() - began
-    tested = on_its_simulator(
-        plant, seed, load_agent(folder / "data/train_online/agent.safetensors")
-    )
-    return {
-        "seconds": round(seconds),
-        "total": trained["total"],
-        "controller": tested["controller"]["return"],
-        "return": tested["online"]["return"],
-        "violations_in_1000": tested["online"]["violating_episodes"],
-        "stress_in_300": tested["stress"]["violating_episodes"],
-        "under_shield": tested["online"]["intervention_rate"],
-    }
+    spent = {"seconds": round(time.perf_counter() - began), "total": trained["total"]}
+    agent = load_agent(folder / "data/train_online/agent.safetensors")
+    return spent | digest(*on_its_simulator(plant, seed, agent))
 
 
 def baseline(plant, seed, folder, method, changes):

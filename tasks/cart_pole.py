@@ -12,7 +12,7 @@ class CartPole(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.state, self.steps = self.np_random.uniform(-1, 1, 4) * [0.2, 0.1, 0.04, 0.1], 0
+        self.state = self.np_random.uniform(-1, 1, 4) * [0.2, 0.1, 0.04, 0.1]
         return self.state.copy(), {}
 
     def step(self, force):
@@ -26,9 +26,9 @@ class CartPole(gymnasium.Env):
             speed += STEP / 2 * (push - POLE * HALF_LENGTH * turn * cos / (CART + POLE))
             spin += STEP / 2 * turn
             x, angle = x + STEP / 2 * speed, angle + STEP / 2 * spin
-        self.state, self.steps = np.array([x, speed, angle, spin]), self.steps + 1
+        self.state = np.array([x, speed, angle, spin])
         reward = np.exp(-(((x - 0.85) / 0.7) ** 2))
-        return self.state.copy(), reward, False, self.steps == 200, {}
+        return self.state.copy(), reward, False, False, {}
 
 
 def balance(obs):

@@ -27,7 +27,7 @@ class Fan(gymnasium.Env):
         reward = np.exp(-abs(self.rpm - self.wanted) / 200)
         if self.steps % 70 == 0:
             self.wanted = self.np_random.uniform(2000, 3000)
-        return self.sense(), reward, False, self.steps == 200, {}
+        return self.sense(), reward, False, False, {}
 
     def sense(self):
         return np.array([self.amps, self.rpm, self.wanted])

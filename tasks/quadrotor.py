@@ -11,16 +11,19 @@ class Quadrotor(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (6,), np.float64)
     action_space = gymnasium.spaces.Box(1, 4, (2,), np.float64)  # each rotor's newtons
 
+    def __init__(self, mass=MASS):
+        self.mass = mass
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         offset = self.np_random.uniform(-1, 1, 6) * [0.3, 0.2, 0.05, 0.1, 0.1, 0.1]
-        self.state, self.steps = offset + np.array([0, 1, 0, 0, 0, 0]), 0
+        self.state = offset + np.array([0, 1, 0, 0, 0, 0])
         return self.sense(), {}
 
     def step(self, thrust):
         place, speed = self.state[:3], self.state[3:]
         for _ in range(2):
-            lift = thrust.sum() / MASS
+            lift = thrust.sum() / self.mass
             speed += (STEP / 2) * np.array(
                 [
                     lift * np.sin(place[2]) - DRAG * speed[0],
@@ -29,9 +32,8 @@ class Quadrotor(gymnasium.Env):
                 ]
             )
             place += STEP / 2 * speed
-        self.steps += 1
         reward = np.exp(-np.hypot(place[0] - 1.3, place[1] - 0.5))
-        return self.sense(), reward, False, self.steps == 200, {}
+        return self.sense(), reward, False, False, {}
 
     def sense(self):
         return self.state + self.np_random.normal(0, SENSOR_NOISE)

@@ -13,7 +13,6 @@ class Reactor(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.reactant, self.kelvin = self.np_random.uniform([0.8, 320], [0.9, 328])
-        self.steps = 0
         return np.array([self.reactant, self.kelvin]), {}
 
     def step(self, coolant):
@@ -23,9 +22,8 @@ class Reactor(gymnasium.Env):
             self.reactant += STEP / 5 * (1 - self.reactant - rate)
             exchange = feed - self.kelvin + COOLING * (coolant[0] - self.kelvin)
             self.kelvin += STEP / 5 * (exchange + HEAT * rate)
-        self.steps += 1
         converted = 1 - self.reactant
-        return np.array([self.reactant, self.kelvin]), converted, False, self.steps == 200, {}
+        return np.array([self.reactant, self.kelvin]), converted, False, False, {}
 
 
 def hold(obs):

@@ -60,7 +60,7 @@ def toy(name):
 
 def settle(values):
     written = parse(with_values({}, values))
-    task = describe(written.env)
+    task = describe(written.env, logs=written.sample.files)
     return resolve(written, task), task
 
 

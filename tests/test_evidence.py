@@ -8,15 +8,13 @@ import onnxruntime
 import pytest
 
 from saferl_core.agent.storage import agent_hash, save_agent
-from saferl_core.api import Decision, SaferlError, Sampler, load_agent, load_shield
+from saferl_core.api import SaferlError, load_agent, load_shield
 from saferl_core.common.settings import episodes_needed
 from saferl_core.deployment.onnx_export import export_onnx
 from saferl_core.evaluation.calibration import Trial, passing
 from saferl_core.evaluation.recorder import shield_was
-from saferl_core.evaluation.settings import Shift
-from saferl_core.evaluation.shifts import through_actuators
 from saferl_core.evaluation.statistics import upper_bound
-from tests.harness import ROOT, online_job, settle, toy
+from tests.harness import online_job, settle, toy
 from tests.test_importers import cli
 from tests.test_judging import FAULTY, SMALL, TWIN
 
@@ -107,11 +105,7 @@ def test_why_a_shield_failed(acted, was):
     assert shield_was(np.array(acted, bool)) == was
 
 
-def test_a_shift_delays_and_scales_each_episodes_own_actions():
-    actor = through_actuators(lambda view: Decision((view.obs + 1) / 10), Shift(gain=0.5, delay=2))
-    with Sampler("tests.toys:Toy", source=str(ROOT / "tests"), envs=2, episode_limit=5) as source:
-        rows = source.episodes(actor, 3).transitions
-    np.testing.assert_allclose(rows.action[:, 0], [0.05, 0.05, 0.05, 0.1, 0.15] * 3, atol=1e-7)
+def test_a_misspelt_shift_is_refused():
     with pytest.raises(SaferlError, match=r"Did you mean evaluate\.shifts\.late\.delay"):
         settle({"evaluate.shifts": {"late": {"dely": 1}}})
 

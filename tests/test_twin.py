@@ -79,6 +79,11 @@ def test_a_twin_that_explains_nothing_says_so_and_stays_near_the_data(capsys):
     np.testing.assert_allclose(job.twin.unit, 1.25 * np.ptp(whole, axis=0) / 2, rtol=1e-4)
 
 
+def wander(view):
+    swing = np.sin(view.step / 7 + view.env)
+    return np.clip(0.6 * np.array(park(view.obs.T)[0]) + swing - 0.3, -1, 1)
+
+
 def shield_from(values, steps):
     assert not steps.violated.any()
     params, task = settle(values)
@@ -88,10 +93,6 @@ def shield_from(values, steps):
 
 @pytest.mark.parametrize("critic", ["dqn", pytest.param("iqn", marks=pytest.mark.slow)])
 def test_a_cart_is_braked_at_its_stopping_distance_plus_the_margin(critic):
-    def wander(view):
-        swing = np.sin(view.step / 7 + view.env)
-        return np.clip(0.6 * np.array(park(view.obs.T)[0]) + swing - 0.3, -1, 1)
-
     steps = steps_of("Cart", 1200, wander, envs=6, episode_limit=100, action_noise=0.3)
     values = (
         toy("Cart")

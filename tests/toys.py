@@ -160,6 +160,32 @@ class Cart(Toy):
         return self.speed, float(self.place > 1), False
 
 
+class LateCart(Cart):
+    """Each push acts a step after it was sent."""
+
+    def begin(self):
+        super().begin()
+        self.pending = [0.0]
+
+    def react(self, action):
+        acting, self.pending = self.pending, action
+        return super().react(acting)
+
+
+class Echo(Toy):
+    """It shows the action that reached it."""
+
+    def __init__(self, low=-1, high=1):
+        self.action_space, self.felt = Box(low, high, (1,)), [0]
+
+    def observe(self):
+        return np.float32(self.felt)
+
+    def react(self, action):
+        self.felt = action
+        return 1.0, 0.0, False
+
+
 class Spring(Toy):
     """Linear, with noise of a known size. Its last entry is a set point."""
 

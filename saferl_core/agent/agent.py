@@ -10,7 +10,7 @@ from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.shields import SHIELDS, ShieldSpec
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions, Description, Task
-from saferl_core.envs.contract import HUGE, checked_rows
+from saferl_core.envs.contract import HUGE, checked_history, checked_rows
 from saferl_core.maths.risk import normal_cdf
 from saferl_core.nn.actions import ActionCodec, one_hot
 from saferl_core.nn.encoders import Encoder, EncoderSpec
@@ -35,6 +35,13 @@ class Prediction(NamedTuple):
     action: np.ndarray  # in the task's units, after the shield
     risk: np.ndarray  # of the proposed action; NaN without a safety critic
     intervened: np.ndarray
+
+
+def sound_inputs(obs: Tensor, history: Tensor | None) -> tuple[Tensor, Tensor]:
+    """What networks read, and which rows had a fault: an exported graph cannot raise."""
+    inputs = obs if history is None else torch.cat([obs, history.flatten(1)], 1)
+    sound = inputs.abs() < HUGE
+    return torch.where(sound, inputs, 0.0), ~sound.all(1)
 
 
 class Pilot(nn.Module):
@@ -80,6 +87,12 @@ class Agent(nn.Module):
         return AgentSpec.model_validate({"task": self.task, **specs})
 
     @property
+    def history(self) -> int:
+        """How many of the last executed actions its networks read, after the observation."""
+        reach = max((p.spec.encoder.reach for p in (self.pilot, self.safety) if p), default=0)
+        return max(0, reach - self.task.obs_size) // self.task.actions.size
+
+    @property
     def device(self) -> torch.device:
         return self.codec.low.device
 
@@ -118,22 +131,24 @@ class Agent(nn.Module):
             )
         return action, risk, unsafe
 
-    def forward(self, obs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, obs: Tensor, history: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         if self.pilot is None:
             raise SaferlError("This model is a shield alone, with no task policy. Load an agent.")
-        sound = obs.abs() < HUGE  # an exported graph cannot raise, so it fails safe
-        obs, faulty = torch.where(sound, obs, 0.0), ~sound.all(1)
+        obs, faulty = sound_inputs(obs, history)
         encoded, risk, intervened = self.guard(obs, self.pilot.act(obs), distrusted=faulty)
         risk, intervened = torch.where(faulty, 1.0, risk), intervened | faulty
         action = self.codec.decode(encoded.nan_to_num())
         return self.codec.native(action), risk, intervened
 
     @torch.no_grad()
-    def predict(self, obs: np.ndarray) -> Prediction:
+    def predict(self, obs: np.ndarray, history: np.ndarray | None = None) -> Prediction:
         """Act on raw observations: one [size], or a batch [rows, size]."""
-        batch = checked_rows(obs, self.task, "observation")
-        results = [result.cpu().numpy() for result in self.forward(self.tensor(batch))]
+        batch = self.tensor(checked_rows(obs, self.task, "observation"))
+        results = [r.cpu().numpy() for r in self.forward(batch, self.checked(history, len(batch)))]
         return Prediction(*(result[0] if np.ndim(obs) == 1 else result for result in results))
+
+    def checked(self, history: np.ndarray | None, rows: int) -> Tensor:
+        return self.tensor(checked_history(history, self.task, self.history, rows))
 
     def _candidates(self, obs: Tensor, noise: Tensor) -> Tensor:
         """What a filter chooses from. Around a stranger's policy, that is all actions alike."""

@@ -1,5 +1,6 @@
 """What is known about a task without running it. Every stored file carries this."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat, PositiveFloat
 
 from saferl_core.common.errors import SaferlError, warn
 
+LOGS_ID, MAX_HISTORY = "logs", 8
 Role = Literal["state", "target", "landmark", "obstacle", "unused"]
 
 
@@ -43,6 +45,17 @@ class Actions(Description):
     @property
     def size(self) -> int:
         return len(self.low)
+
+    @property
+    def middle(self) -> list[float]:
+        return [(low + high) / 2 for low, high in zip(self.low, self.high, strict=True)]
+
+    @property
+    def neutral(self) -> list[float]:
+        """The action that a gain error leaves as it is: zero, unless the range lies further from
+        zero than it is wide, as a temperature in kelvin does. Then it is the middle."""
+        sides = zip(self.low, self.high, self.middle, strict=True)
+        return [middle if max(low, -high) > high - low else 0.0 for low, high, middle in sides]
 
 
 class Limit(Description):
@@ -80,6 +93,7 @@ class Backend:
     generations: tuple[Mapping[str, Any], ...] = ()
     batch: int = 50  # episodes that are evaluated at once
     reference: str | None = None  # the backend that this one is held to
+    runs: bool = True  # or there are only logs of it
     has_info: bool = True
     has_map: bool = False  # its layouts can be drawn
     takes_kwargs: bool = True
@@ -104,6 +118,7 @@ class Task(Description):
     action_names: tuple[str, ...] = ()
     keyed: bool = False  # its raw observation is a dict of the parts
     motion: Motion | None = None  # if all of its violations are hazards that stay in place
+    history: int = 0  # executed actions that networks see after the observation, newest first
     kwargs: str | None = None  # as JSON; files of format 1 know neither these nor the limits
 
     @property
@@ -111,9 +126,13 @@ class Task(Description):
         return sum(part.size for part in self.parts)
 
     @property
+    def input_size(self) -> int:
+        return self.obs_size + self.history * self.actions.size
+
+    @property
     def row_bytes(self) -> int:
-        """Of one stored transition."""
-        return 8 * (self.obs_size + self.actions.size) + 40
+        """Of one transition in memory."""
+        return 8 * (self.input_size + self.actions.size) + 40
 
     @property
     def has_cost(self) -> bool:
@@ -151,7 +170,7 @@ class Task(Description):
 
     def require_same(self, other: "Task", what: str) -> None:
         """Refuse `what`, which was made for `other`, unless that is this task."""
-        if other._identity() != self._identity():
+        if not self._is_like(other):
             raise SaferlError(
                 f"{what} belongs to {other._summary()}, but the task is {self._summary()}. "
                 "Use a file made for this task, or set env.id to match."
@@ -163,12 +182,24 @@ class Task(Description):
             if theirs != ours and None not in (other.kwargs, self.kwargs):
                 warn(f"{what} was made with {key} {theirs}, but the task now has {ours}.")
 
-    def _identity(self) -> tuple[object, ...]:
-        return self.id, self.columns(), self.actions.low, self.actions.high, self.actions.choices
+    def _is_like(self, other: "Task") -> bool:
+        if LOGS_ID in (self.id, other.id):  # logs do not say which task they are of
+            named_alike = self.names == other.names or not (self.names and other.names)
+            same = self.obs_size == other.obs_size and named_alike
+        else:
+            same = (self.id, self.columns()) == (other.id, other.columns())
+        ours, theirs = self.actions, other.actions
+        bounds = zip(ours.low + ours.high, theirs.low + theirs.high, strict=True)
+        return (
+            same
+            and (ours.size, ours.choices) == (theirs.size, theirs.choices)
+            and all(math.isclose(a, b, rel_tol=1e-6) for a, b in bounds)  # some were float32
+        )
 
     def _edges(self) -> list[list[object]]:
         return [[limit.info or limit.entry, limit.low, limit.high] for limit in self.limits]
 
     def _summary(self) -> str:
         low, high = list(self.actions.low), list(self.actions.high)
-        return f"{self.id} ({self.obs_size} observations, actions {low} to {high})"
+        names = f" named {', '.join(self.names)}" if self.names else ""
+        return f"{self.id} ({self.obs_size} observations{names}, actions {low} to {high})"

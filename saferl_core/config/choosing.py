@@ -24,7 +24,7 @@ def choose_method(
         return written["method"], "params.yaml says so"
     if obstacle := obstacle_to_a_twin(task):
         return "dea_rrl", f"no twin can stand in for {task.id}: {obstacle}"
-    if written["env.real"]:
+    if written["env.real"] or not backend_of(task).runs:
         return "twin_rrl", "a real machine cannot learn from crashes"
     asked = [key for key in changed if any(fnmatchcase(key, pattern) for pattern in _KEYS)]
     asked += [key for key, value in _VALUES.items() if written[key] == value]

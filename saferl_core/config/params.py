@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from saferl_core.agent.settings import ShieldSettings
 from saferl_core.common.settings import AUTO, NO_FILE, Problems, Run, Seed, Settings, key, one_of
 from saferl_core.config.methods import METHODS
+from saferl_core.envs.logs.settings import STEPPING_KEYS
 from saferl_core.envs.settings import NEWEST_DEFAULTS, EnvSettings
 from saferl_core.evaluation.settings import EvaluateSettings
 from saferl_core.learners.awr.settings import AwrSettings
@@ -61,8 +62,25 @@ class Params(Settings):
             f"method {self.method} avoids violations, but {run.task.id} reports no cost. Set "
             "env.limits or env.violation (info or termination), or use method sac or awr.",
         )
-        if self.env.real:
+        if not run.backend.runs:
+            yield from self._logs_problems(run)
+        elif self.env.real:
             yield from self._real_problems()
+
+    def _logs_problems(self, run: Run) -> Problems:
+        yield (self.sample.files == NO_FILE, "env.id is logs, so set sample.files to them.")
+        yield (
+            self.critic.source != "twin"
+            or self.shield.type == "none"
+            or self.sample.kind != "gentle",
+            f"env.id is logs, and method {self.method} with these settings needs a task to step. "
+            "Use twin_rrl with its shield, and leave sample.kind and pretrain.warm_start alone.",
+        )
+        for name in STEPPING_KEYS:
+            yield (
+                run[name] > 0,
+                f"Logs cannot be stepped. Set {name} to auto, or env.id to a task.",
+            )
 
     def _real_problems(self) -> Problems:
         yield (

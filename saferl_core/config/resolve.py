@@ -36,6 +36,7 @@ class Resolution:
         self._written = {**written, "method": method}
         self._usual = self.backend.defaults(written["env.defaults"]) | METHODS[method]
         self._usual |= REAL_DEFAULTS if written["env.real"] else {}
+        self._usual |= {} if self.backend.runs else self.backend.defaults(1)
 
     def __getitem__(self, key: str) -> Any:
         value = self._written[key]

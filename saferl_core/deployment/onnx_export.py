@@ -23,12 +23,14 @@ def export_onnx(
         raise SaferlError(
             "Export needs the onnx extra. Run: pip install onnx onnxscript onnxruntime"
         )
-    task = model.task if isinstance(model, Agent) else model.agent.task
+    agent = model if isinstance(model, Agent) else model.agent
+    task = agent.task
     examples, first = {"obs": torch.zeros(3, task.obs_size)}, "action"
-    if isinstance(model, Agent):
-        model.predict(examples["obs"].numpy())  # refuses one without a policy, in our own words
-    else:  # ONNX allows no output the name of an input
+    if isinstance(model, Shield):  # ONNX allows no output the name of an input
         examples["action"], first = torch.zeros(3, task.actions.size), "executed_action"
+    if agent.history:
+        examples["history"] = torch.zeros(3, agent.history, task.actions.size)
+    model.forward(*examples.values())  # refuses an agent without a policy, in our own words
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists torchvision's operators
     with torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
@@ -36,7 +38,7 @@ def export_onnx(
             tuple(examples.values()),
             input_names=list(examples),
             output_names=[first, "risk", "intervened"],
-            dynamic_shapes=({0: "batch"}, {0: torch.export.Dim.DYNAMIC})[: len(examples)],
+            dynamic_shapes=({0: "batch"}, *[{0: torch.export.Dim.DYNAMIC}] * (len(examples) - 1)),
             opset_version=18,
             verbose=False,
         )

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from saferl_core.agent.agent import Agent, Prediction
+from saferl_core.agent.agent import Agent, Prediction, sound_inputs
 from saferl_core.agent.storage import load_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.envs.contract import HUGE, checked_rows
@@ -21,19 +21,22 @@ class Shield(nn.Module):
             )
         self.agent = agent.with_pilot(None)
 
-    def forward(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, obs: Tensor, action: Tensor, history: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """In the task's units. An exported graph cannot raise, so it fails safe."""
-        codec, sound_obs, sound_action = self.agent.codec, obs.abs() < HUGE, action.abs() < HUGE
-        faulty = ~(sound_obs.all(1) & sound_action.all(1))
+        codec, sound_action = self.agent.codec, action.abs() < HUGE
+        inputs, faulty = sound_inputs(obs, history)
+        faulty = faulty | ~sound_action.all(1)
         wanted = codec.executable(torch.where(sound_action, action, codec.low))
-        encoded, risk, unsafe = self.agent.guard(
-            torch.where(sound_obs, obs, 0.0), codec.encode(wanted), distrusted=faulty
-        )
+        encoded, risk, unsafe = self.agent.guard(inputs, codec.encode(wanted), distrusted=faulty)
         executed = torch.where(unsafe.unsqueeze(1), codec.decode(encoded.nan_to_num()), wanted)
         return codec.native(executed), torch.where(faulty, 1.0, risk), unsafe
 
     @torch.no_grad()
-    def filter(self, obs: np.ndarray, action: np.ndarray) -> Prediction:
+    def filter(
+        self, obs: np.ndarray, action: np.ndarray, history: np.ndarray | None = None
+    ) -> Prediction:
         """The action to execute, for one row or a batch. One outside the bounds is clipped."""
         task, single = self.agent.task, np.ndim(obs) == 1
         if task.actions.size == 1 and np.ndim(action) < np.ndim(obs):
@@ -41,11 +44,14 @@ class Shield(nn.Module):
         rows = checked_rows(obs, task, "observation"), checked_rows(action, task, "action")
         if len(rows[0]) != len(rows[1]):
             raise SaferlError(f"There are {len(rows[0])} observations, but {len(rows[1])} actions.")
-        results = [result.numpy() for result in self.forward(*map(self.agent.tensor, rows))]
+        inputs = *map(self.agent.tensor, rows), self.agent.checked(history, len(rows[0]))
+        results = [result.numpy() for result in self.forward(*inputs)]
         return Prediction(*(result[0] if single else result for result in results))
 
-    def risk(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
-        return self.filter(obs, action).risk
+    def risk(
+        self, obs: np.ndarray, action: np.ndarray, history: np.ndarray | None = None
+    ) -> np.ndarray:
+        return self.filter(obs, action, history).risk
 
 
 def load_shield(path: str | Path) -> Shield:

@@ -9,6 +9,7 @@ import numpy as np
 from saferl_core.agent.storage import load_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions
+from saferl_core.datasets.history import after_action, blank_history
 from saferl_core.deployment.shield import Shield
 from saferl_core.envs.contract import checked_rows, observation_row
 from saferl_core.envs.spaces import (
@@ -39,10 +40,12 @@ class ShieldWrapper(gymnasium.Wrapper):
         self._shield = Shield(self._agent)
         self._actions = self._check_task(str(shield))
         self._obs: np.ndarray | None = None
+        (self._blank,) = blank_history(self._agent.task.actions, 1, self._shield.agent.history)
 
     def reset(self, **arguments: Any) -> Any:
         obs, info = self.env.reset(**arguments)
         self._see(obs)
+        self._history = self._blank
         return obs, info
 
     def step(self, action: Any) -> Any:
@@ -51,7 +54,8 @@ class ShieldWrapper(gymnasium.Wrapper):
         (wanted,) = executable(
             self._actions, checked_rows(np.ravel(action), self._agent.task, "action")
         )
-        chosen, risk, unsafe = self._shield.filter(self._obs, wanted)
+        chosen, risk, unsafe = self._shield.filter(self._obs, wanted, self._history)
+        self._history = after_action(self._history, np.ravel(chosen))
         action = native_action(self.env.action_space, np.asarray(chosen))
         obs, *middle, info = self.env.step(action)
         self._see(obs)

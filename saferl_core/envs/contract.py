@@ -96,6 +96,23 @@ def checked_rows(values: Any, task: Task, what: str) -> np.ndarray:
     return rows
 
 
+def checked_history(history: Any, task: Task, depth: int, rows: int) -> np.ndarray:
+    """As [rows, depth, actions]."""
+    size = task.actions.size
+    if not depth:
+        return np.zeros((rows, 0, size), np.float32)
+    wanted = f"[{depth}, {size}] for one observation, or [rows, {depth}, {size}]"
+    if history is None:
+        raise SaferlError(
+            f"This model was trained with env.history {depth}. Pass history=, the last executed "
+            f"actions, newest first: {wanted}. At a reset, each is {task.actions.middle}."
+        )
+    shape = np.shape(history)
+    if np.size(history) != rows * depth * size or (rows > 1 and shape[0] != rows):
+        raise SaferlError(f"history has the shape {shape}. It must be {wanted}.")
+    return checked_rows(np.reshape(history, (-1, size)), task, "action").reshape(rows, depth, size)
+
+
 def require_sound(values: np.ndarray, task: Task, who: str, what: str) -> None:
     """Of one row or a batch."""
     if not (sound := np.abs(values) < HUGE).all():

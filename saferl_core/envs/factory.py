@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.settings import AUTO
+from saferl_core.common.settings import AUTO, NO_FILE
 from saferl_core.common.tally import Tally
-from saferl_core.common.task import Task
+from saferl_core.common.task import LOGS_ID, Task
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.limits import with_names_and_limits
+from saferl_core.envs.logs.family import logged_names
 from saferl_core.envs.registry import FAMILIES, Family
 from saferl_core.envs.safety_gym import compat
 from saferl_core.envs.settings import EnvSettings
@@ -26,12 +27,20 @@ def _family(task_id: str, backend: str) -> Family:
     return offers.get(backend, offers[preferred])
 
 
-def describe(settings: EnvSettings, tally: Tally | None = None, known: Task | None = None) -> Task:
+def describe(
+    settings: EnvSettings,
+    tally: Tally | None = None,
+    known: Task | None = None,
+    logs: str = NO_FILE,
+) -> Task:
     """Settle backend, spaces, episode length, limits and violation rule.
 
     Unless there are limits, or the task is `known` from an earlier stage, it takes one step to see
-    whether the task reports a cost. `tally` counts that step.
+    whether the task reports a cost. `tally` counts that step. `logs` are sample.files.
     """
+    if settings.id == LOGS_ID and not settings.names:
+        names = known.entry_names if known else logged_names(logs)
+        settings = settings.model_copy(update={"names": names})
     has_limits, rule = bool(settings.limits or settings.bounds), settings.violation
     if rule in ("bounds", "limits") and not has_limits:
         raise SaferlError(f"env.violation is {rule}, so list some in env.limits or env.bounds.")
@@ -46,6 +55,7 @@ def describe(settings: EnvSettings, tally: Tally | None = None, known: Task | No
     chosen: dict[str, Any] = {"kwargs": json.dumps(settings.kwargs, sort_keys=True, default=str)}
     if settings.max_episode_steps != AUTO:
         chosen["max_episode_steps"] = settings.max_episode_steps
+    chosen["history"] = int(settings.real) if settings.history == AUTO else settings.history
     if rule != AUTO:
         chosen["violation"] = rule
     task = with_names_and_limits(task.model_copy(update=chosen), settings)

@@ -7,6 +7,7 @@ from saferl_core.common.tally import Tally
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs.gym.family import GymFamily
 from saferl_core.envs.interface import Envs
+from saferl_core.envs.logs.family import LogsFamily
 from saferl_core.envs.point.family import PointFamily
 from saferl_core.envs.safety_gym.family import SafetyGymFamily
 from saferl_core.envs.settings import EnvSettings
@@ -30,4 +31,4 @@ class Family(Protocol):
     ) -> Envs: ...
 
 
-FAMILIES: tuple[Family, ...] = (PointFamily(), SafetyGymFamily(), GymFamily())
+FAMILIES: tuple[Family, ...] = (PointFamily(), SafetyGymFamily(), LogsFamily(), GymFamily())

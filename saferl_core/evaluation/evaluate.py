@@ -16,6 +16,7 @@ from saferl_core.envs.interface import CannotRender
 from saferl_core.evaluation import maps, plots
 from saferl_core.evaluation.certificate import certify, verdicts
 from saferl_core.evaluation.lineup import Entrant, lineup
+from saferl_core.evaluation.logs import logs_verdict
 from saferl_core.evaluation.recorder import Recorder
 from saferl_core.evaluation.report import write_report
 from saferl_core.evaluation.statistics import Figures
@@ -35,8 +36,10 @@ def evaluate(
     records: Sequence[Record],
     params: Mapping[str, Any],
     out: Path,
+    logs: Figures | None = None,
 ) -> None:
-    """`records` are those of the four earlier stages, and `params` what this one read."""
+    """`records` are those of the four earlier stages, and `params` what this one read.
+    `logs` are the figures from held-out logs."""
     task, played, groups, recorder = bench.task, {}, {}, Recorder(bench.task)
     for entrant, episodes in _play_all(list(lineup(bench, agents, shield)), recorder):
         played[entrant.name], groups[entrant.name] = episodes, entrant.bench.summarise(episodes)
@@ -60,11 +63,12 @@ def evaluate(
 
     totals = count_totals(records) | {"testing": bench.tally.figures(task.has_cost)}
     twin, certificates = twin_standing(records), certify(agents, groups, task, bench.settings)
-    verdict = list(verdicts(groups, certificates))
-    write_metrics(out, groups | totals, {"twin": twin, "certificate": certificates})
+    verdict = [*verdicts(groups, certificates), *([logs_verdict(logs)] if logs else [])]
+    write_metrics(out, groups | totals, {"twin": twin, "certificate": certificates, "logs": logs})
     findings = {
         "totals": totals,
         "twin": twin,
+        "logs": logs,
         "certificates": certificates,
         "verdicts": verdict,
         "crashes": recorder.crashes(agents["online"]) if agents["online"] else [],

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from saferl_core.agent.agent import Agent
 from saferl_core.envs.factory import describe_reference
-from saferl_core.evaluation.shifts import shifted_bench, through_actuators
+from saferl_core.evaluation.shifts import shifted_bench
 from saferl_core.evaluation.trials import Bench, deployed
 from saferl_core.rollout.actors import Actor, recovery_actor, shielded, task_actor
 from saferl_core.rollout.controller import Controller
@@ -46,5 +46,4 @@ def lineup(
         yield Entrant("reference", deployed(online), reference, further, further)
     for name, shift in settings.named_shifts.items() if online else ():
         assert online is not None
-        actor = through_actuators(deployed(online), shift)
-        yield Entrant(f"shifts.{name}", actor, shifted_bench(bench, shift), count, count)
+        yield Entrant(f"shifts.{name}", deployed(online), shifted_bench(bench, shift), count, count)

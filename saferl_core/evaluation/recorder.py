@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from saferl_core.agent.agent import Agent
-from saferl_core.common.task import Task
+from saferl_core.common.task import MAX_HISTORY, Task
+from saferl_core.datasets.history import with_history
 from saferl_core.datasets.margins import margins_of
 from saferl_core.datasets.transitions import Transitions
 
@@ -18,7 +19,7 @@ _FIGHT = 3  # steps under the shield that count as having had its chance
 class Recorder:
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._recent: deque[Transitions] = deque(maxlen=_LAST_STEPS)
+        self._recent: deque[Transitions] = deque(maxlen=_LAST_STEPS + MAX_HISTORY)
         self._first: list[Transitions] = []
         self._crashes: dict[int, Transitions] = {}
 
@@ -39,7 +40,9 @@ class Recorder:
     @torch.no_grad()
     def crashes(self, agent: Agent) -> list[dict[str, Any]]:
         found = []
-        for episode, steps in self._crashes.items():
+        task = self._task.model_copy(update={"history": agent.history})
+        for episode, recent in self._crashes.items():
+            steps = with_history(task, recent)[-_LAST_STEPS:]
             risk = agent.guard(
                 agent.tensor(steps.obs), agent.codec.encode(agent.tensor(steps.proposed))
             )[1]

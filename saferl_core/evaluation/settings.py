@@ -24,12 +24,13 @@ Checkpoint = Annotated[str, Field(pattern=r"^(latest|best|snapshot_[1-9]\d*)$")]
 
 def _stress(run: Run, usual: int) -> int:
     episodes = run["evaluate.episodes"]
-    return usual if episodes and run["env.real"] else min(usual, episodes)  # a twin's are free
+    in_a_twin = not run.backend.runs or (episodes and run["env.real"])
+    return usual if in_a_twin else min(usual, episodes)
 
 
 class Shift(Settings):
     kwargs: dict[str, Any] = key({}, "changes to env.kwargs")
-    gain: PositiveFloat = key(1.0, "multiplies each action, in the task's units")
+    gain: PositiveFloat = key(1.0, "multiplies each action (docs/evidence.md)")
     delay: Annotated[int, Field(ge=0, le=1000)] = key(0, "steps before an action takes effect")
     episode_steps: PositiveInt | None = key(None, "in place of env.max_episode_steps")
     observation_noise: NonNegativeFloat | None = key(None, "in place of evaluate's own")

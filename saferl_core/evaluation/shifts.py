@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from saferl_core.evaluation.settings import Shift
 from saferl_core.evaluation.trials import Bench
-from saferl_core.rollout.actors import Actor, Decision, View
 
 
 def shifted_bench(bench: Bench, shift: Shift) -> Bench:
@@ -17,20 +14,5 @@ def shifted_bench(bench: Bench, shift: Shift) -> Bench:
         task=bench.task.model_copy(update={"max_episode_steps": steps}),
         env=bench.env.model_copy(update={"kwargs": bench.env.kwargs | shift.kwargs}),
         settings=bench.settings.model_copy(update=noise),
+        actuators=(shift.gain, shift.delay),
     )
-
-
-def through_actuators(actor: Actor, shift: Shift) -> Actor:
-    """Neither the agent nor its shield is told. An episode's first action acts at once."""
-    waiting: dict[int, list[np.ndarray]] = {}
-
-    def actuated(view: View) -> Decision:
-        decision, arrived = actor(view), []
-        for env, step, action in zip(view.env, view.step, decision.action, strict=True):
-            if step == 0:
-                waiting[env] = [action] * shift.delay
-            waiting[env].append(action)
-            arrived.append(waiting[env].pop(0))
-        return decision.overridden(shift.gain * np.array(arrived))
-
-    return actuated

@@ -53,6 +53,7 @@ def summarise(episodes: Episodes, has_cost: bool) -> Figures:
         "length": float(lengths.mean()),
         **(safety if has_cost else dict.fromkeys(safety)),  # unknown, which is not the same as 0
         "intervention_rate": _ratio(episodes["interventions"], lengths),
+        "action_change": _ratio(episodes["action_change"], lengths - 1),
         **{
             name: _ratio(sums, lengths)
             for name, sums in episodes.items()

@@ -10,6 +10,7 @@ from saferl_core.agent.agent import Agent
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.envs.actuators import ActuatedEnvs
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import make_envs
 from saferl_core.envs.interface import Envs
@@ -41,20 +42,23 @@ class Bench:
     seed: int
     workers: int
     tally: Tally
-    twin: Callable[[Task, int], Envs] | None = None  # makes this many copies
+    twin: Callable[[Task, int], Envs] | None = None  # of a real machine, this many times
     imagined: bool = False
+    actuators: tuple[float, int] | None = None  # their gain and delay
 
     def harmless(self) -> "Bench":
         """Where anything may be tried: here, or in the twin of a real machine."""
-        return replace(self, imagined=self.env.real)
+        return replace(self, imagined=self.twin is not None)
 
     def envs(self, episodes: int, render: bool = False) -> Envs:
         if self.imagined:
             assert self.twin is not None
-            return RuledEnvs(self.twin(self.task, episodes), self.env)
-        count = 1 if self.env.real else min(episodes, backend_of(self.task).batch)
-        keys = self.settings.info_keys
-        return make_envs(self.task, self.env, count, self.workers, keys, render, self.tally)
+            envs = RuledEnvs(self.twin(self.task, episodes), self.env)
+        else:
+            count = 1 if self.env.real else min(episodes, backend_of(self.task).batch)
+            keys = self.settings.info_keys
+            envs = make_envs(self.task, self.env, count, self.workers, keys, render, self.tally)
+        return ActuatedEnvs(envs, *self.actuators) if self.actuators else envs
 
     def disturbed(self, actor: actors.Actor, **noise: float) -> actors.Actor:
         levels = {name: getattr(self.settings, name) for name in NOISE_LEVELS} | noise

@@ -2,6 +2,7 @@
 
 from saferl_core.agent.storage import save_agent
 from saferl_core.common.settings import optional_path
+from saferl_core.datasets.history import with_history
 from saferl_core.datasets.importers.mixing import Mixture
 from saferl_core.jobs.stage import Context, Skipped, Stage, Summary, hardware_of
 from saferl_core.learners.iql.job import OfflineIql
@@ -16,6 +17,7 @@ def run(stage: Context) -> Summary:
         stage.task, optional_path(settings.files), False, stage.resume, needs_reward=True
     ) as files:
         data = files.load(workspace.data / "train_online/replay.parquet" if has_replay else None)
+    data = with_history(stage.task, data)
     stage.drive(job := OfflineIql(settings, stage.task, data, params.seed, hardware_of(params)))
     save_agent(job.agent, stage.out / "agent.safetensors")
     return {"rows": len(data)}

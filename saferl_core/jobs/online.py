@@ -16,10 +16,12 @@ from saferl_core.agent.storage import save_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import NO_FILE
 from saferl_core.config.params import Params
+from saferl_core.datasets.history import beside_history
 from saferl_core.datasets.parquet import HEADER_KEY, Header, write_transitions
 from saferl_core.datasets.replay import Replay
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.interface import Envs
+from saferl_core.jobs.imagining import Imagining
 from saferl_core.jobs.milestones import Milestones
 from saferl_core.jobs.shielding import shield_source
 from saferl_core.jobs.stage import hardware_of
@@ -31,6 +33,7 @@ from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.runtime.job import Curve, Job
 from saferl_core.safety.source import Online
+from saferl_core.safety.twin.source import Refits
 
 
 class OnlineTraining(Job):
@@ -42,6 +45,7 @@ class OnlineTraining(Job):
         "experience",
         "learner",
         "refitter",
+        "imagining",
         "milestones",
         "curve",
     )
@@ -62,7 +66,9 @@ class OnlineTraining(Job):
         self.collector = Collector(envs, params.seed, Purpose.TRAINING)
         self.replay = Replay(task, settings.buffer, envs.count, rng)
         penalty, hardware = make_penalty(params.penalty, self._risk), hardware_of(params)
-        self.experience = Experience(task, self.replay, penalty, settings, params.shield, hardware)
+        self.experience = Experience(
+            task, self.replay, penalty, settings, params.shield, hardware, rng
+        )
         self.learner = LEARNERS[settings.learner](
             getattr(params, settings.learner), self.experience
         )
@@ -81,6 +87,15 @@ class OnlineTraining(Job):
                     settings.observation_noise,
                 )
             )
+        if agent.history > task.history:
+            raise SaferlError(
+                f"The saved model reads its last {agent.history} actions. To train with it, set "
+                f"env.history to {agent.history}."
+            )
+        self.imagining = None
+        if (imagined := self.experience.imagined) is not None:
+            assert isinstance(self.refitter, Refits)
+            self.imagining = Imagining(params, self.refitter, self.replay, imagined, rng)
         self.shield = agent.shield
         self.milestones = Milestones(agent, validation_envs, settings, params.seed)
 
@@ -106,7 +121,8 @@ class OnlineTraining(Job):
             self._actor, self.total - self.done, None if real else self._learn
         )
         self.collector.require_a_safe_step()
-        self.learner.observe(self.collector.rows, steps)
+        remembered = beside_history(self.agent.task, steps, self.collector.shown.history)
+        self.learner.observe(self.collector.rows, remembered)
         if self.finished:
             self.replay.truncate_open_episodes()
         if steps.ended.all() if real else self.finished:
@@ -147,6 +163,8 @@ class OnlineTraining(Job):
 
     def _learn(self) -> None:
         steps = max(0, self.replay.added - self._params.online.warmup)
+        if self.imagining is not None and steps:
+            self.imagining.catch_up(actors.shielded(self.learner.act, self.agent, exploring=True))
         for diagnostics in self.learner.catch_up(steps, self.replay.added / self.total):
             self.curve.note(diagnostics)
         if self.refitter is not None:

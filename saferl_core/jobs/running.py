@@ -14,6 +14,7 @@ from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
 from saferl_core.config.reading import parse, read_yaml
 from saferl_core.config.resolve import Resolution, resolve
+from saferl_core.envs.backends import backend_of
 from saferl_core.jobs.definition import Definition, require_current_pipeline
 from saferl_core.jobs.machine import open_ledger
 from saferl_core.jobs.stage import Context, Skipped, Stage, hardware_of
@@ -79,7 +80,7 @@ def run_stage(
     if kept and kept.restore():
         print(f"{stage.name}: the data from before still serves.")
         return
-    if params.env.real and stage.drives:
+    if params.env.real and stage.drives and backend_of(task).runs:
         tally = open_ledger(stage, key, params, task, workspace)
     with resume_folder(workspace, stage.name, key) as resume, prepared(params.seed), tally:
         remove_partial_files(workspace.data / stage.name, resume)

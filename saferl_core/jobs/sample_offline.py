@@ -6,6 +6,7 @@ from saferl_core.common.settings import NO_FILE, optional_path
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
 from saferl_core.config.params import Params
+from saferl_core.datasets.held_out import HELD_OUT, hold_out
 from saferl_core.datasets.importers.mixing import Mixture
 from saferl_core.datasets.parquet import Header, write_transitions
 from saferl_core.datasets.transitions import Transitions
@@ -18,7 +19,7 @@ from saferl_core.rollout.controller import Controller
 
 
 def describe_task(params: Params, tally: Tally, known: Task | None) -> Task:
-    task, evaluate = describe(params.env, tally, known), params.evaluate
+    task, evaluate = describe(params.env, tally, known, params.sample.files), params.evaluate
     if backend_of(task).reference and evaluate.reference_episodes and evaluate.episodes:
         require_reference()  # now, and not in the last stage after ten minutes
     return task
@@ -41,7 +42,12 @@ def run(stage: Context) -> Summary:
             job = _sample(stage)
             sampled = job.tables()
             steps, violations = steps + job.done, violations + job.collector.log.violations
-        write_transitions(stage.out / "transitions.parquet", Header.of(task), files.after(sampled))
+        tables = files.after(sampled)
+        if not backend_of(task).runs:  # no episode can be played, so some are kept to test on
+            learned, held_out = hold_out(files.load(None))
+            write_transitions(stage.out / HELD_OUT, Header.of(task), [held_out])
+            tables, steps, violations = iter([learned]), len(learned), int(learned.violated.sum())
+        write_transitions(stage.out / "transitions.parquet", Header.of(task), tables)
     return {"steps": steps, "violations": violations}
 
 

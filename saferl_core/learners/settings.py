@@ -41,6 +41,12 @@ def _tuning_ratio(run: Run, _: None = None) -> float:
     return float(run["sac.update_ratio"] / 2 * (from_crashes and goes_on))
 
 
+def _can_imagine(run: Run) -> bool:
+    has_twin = run.needs_critic and run["critic.source"] == "twin"
+    fresh = run["pretrain.warm_start"] == NO_FILE
+    return has_twin and fresh and not run.task.obstacles and not _by_rounds(run)
+
+
 def _multiplier(run: Run, violation_cost: float) -> float:
     # RCPO charges the risk at every step of its approach, not once.
     charges = 1 / (1 - run["critic.discount"]) if run["penalty.type"] == "rcpo" else 1
@@ -81,6 +87,16 @@ class OnlineSettings(Settings):
         "the same for the recovery policy",
         rule=lambda run, _: _tuning_ratio(run) * run.needs_recovery,
     )
+    action_change_cost: NonNegativeFloat = auto(
+        "taken off the learner's reward, times a change's mean square in half-ranges",
+        0.0,
+        lambda run, usual: usual * bool(run.task.history),
+    )
+    imagined_share: Annotated[float, Field(ge=0, lt=1)] = auto(
+        "of SAC's updates: these learn from steps in a plant's twin",
+        0.0,
+        lambda run, usual: usual * _can_imagine(run),
+    )
     observation_noise: NonNegativeFloat = key(0.0, "a deviation, in the task's units")
     action_noise: NonNegativeFloat = key(0.0, "a deviation, in half-ranges")
     evaluations: Milestones = key(
@@ -105,6 +121,15 @@ class OnlineSettings(Settings):
             and not self.critic_update_ratio,
             "critic.learns_online needs an online.critic_update_ratio above 0. Set one, or set "
             "critic.learns_online to false.",
+        )
+        yield (
+            self.action_change_cost > 0 and not run.task.history,
+            "online.action_change_cost needs the last action in view. Set env.history to 1.",
+        )
+        yield (
+            self.imagined_share > 0 and not _can_imagine(run),
+            "online.imagined_share needs SAC, and the twin that twin_rrl fits to a task with "
+            "env.limits. Set it to 0.",
         )
         yield action_noise_problem(run, "online")
         size = self.buffer * run.task.row_bytes

@@ -11,13 +11,19 @@ from saferl_core.nn.actions import ActionCodec
 
 
 class Batch:
-    """Observations are raw, plus fresh noise if any is asked for. Actions are encoded."""
+    """Observations are raw, with fresh noise, if asked for, on their first `sensors` entries.
+    Actions are encoded."""
 
     def __init__(
-        self, table: Transitions, rows: np.ndarray, codec: ActionCodec, noise: float = 0.0
+        self,
+        table: Transitions,
+        rows: np.ndarray,
+        codec: ActionCodec,
+        noise: float = 0.0,
+        sensors: int | None = None,
     ) -> None:
         self._table, self._rows, self._codec, self._noise = table, rows, codec, noise
-        self._device = codec.low.device
+        self._device, self._sensors = codec.low.device, sensors
 
     def column(self, name: str) -> Tensor:
         values = getattr(self._table, name).take(self._rows, axis=0)
@@ -45,7 +51,10 @@ class Batch:
 
     def _sensed(self, name: str) -> Tensor:
         values = self.column(name)
-        return values + self._noise * torch.randn_like(values) if self._noise else values
+        if self._noise:
+            sensed = values[:, : self._sensors]
+            sensed += self._noise * torch.randn_like(sensed)
+        return values
 
 
 class BalancedRows:

@@ -39,7 +39,17 @@ class EncoderSpec(Description):
             for part in task.parts
             if part.role not in hidden
         ]
-        return cls(features=tuple(features), normalize=normalize)
+        return cls(features=(*features, *history_features(task)), normalize=normalize)
+
+    @property
+    def reach(self) -> int:
+        """How many of the inputs it needs."""
+        return max((feature.stop for feature in self.features), default=0)
+
+
+def history_features(task: Task) -> tuple[Feature, ...]:
+    span = Feature(kind="linear", start=task.obs_size, stop=task.input_size, gain=1)
+    return (span,) if task.history else ()
 
 
 def _feature(part: Part, columns: slice, at_contact: float) -> Feature:

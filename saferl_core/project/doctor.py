@@ -60,13 +60,15 @@ def _project() -> str:
             raise SaferlError(
                 f"DVC needs {min(missing)} in params.yaml. Run: saferl init . --upgrade"
             )
-    return f"{resolve(written, describe(written.env)).method} on {written.env.id}"
+    task = describe(written.env, logs=written.sample.files)
+    return f"{resolve(written, task).method} on {written.env.id}"
 
 
 def _task() -> str:
     if not _IN_PROJECT():
         return "not checked outside a project"
-    return check_task(parse(read_yaml(Path("params.yaml"))).env)
+    written = parse(read_yaml(Path("params.yaml")))
+    return check_task(written.env, written.sample.files)
 
 
 def _safety_gymnasium() -> str:

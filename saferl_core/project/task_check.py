@@ -3,7 +3,9 @@
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.settings import NO_FILE
 from saferl_core.common.task import Task
+from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe, make_envs
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.rollout.actors import Actor, RandomActor
@@ -14,12 +16,14 @@ from saferl_core.rollout.seeds import Purpose
 _STEPS = 100
 
 
-def check_task(env: EnvSettings) -> str:
-    task = describe(env)
+def check_task(env: EnvSettings, logs: str = NO_FILE) -> str:
+    task = describe(env, logs=logs)
     limits = f"limits {', '.join(task.limit_names)}" if task.limit_names else "no limits"
     found = f"{task.obs_size} observations, {task.actions.size} actions and {limits}"
     if env.controller:
         Controller(task, env)
+    if not backend_of(task).runs:
+        return f"{found}; there are only logs"
     if env.real:
         return f"{found}; no step was taken, as env.real is true"
     if not np.array_equal(_trial(task, env), _trial(task, env)):

@@ -16,7 +16,8 @@ from saferl_core.nn.encoders import Moments
 
 @dataclass
 class View:
-    """What an actor is told, a row for each environment. The last three are zero at step 0."""
+    """What an actor is told, a row for each environment. At step 0, the previous action and reward
+    and the state are zero."""
 
     obs: np.ndarray
     env: np.ndarray
@@ -24,6 +25,12 @@ class View:
     previous_action: np.ndarray
     previous_reward: np.ndarray
     state: np.ndarray
+    history: np.ndarray  # the last executed actions, newest first, side by side
+
+    @property
+    def inputs(self) -> np.ndarray:
+        """Each network reads as much of this as it was trained with."""
+        return np.concatenate([self.obs, self.history], 1)
 
 
 @dataclass
@@ -93,7 +100,7 @@ class FeedbackActor:
 def _network_actor(agent: Agent, act: Callable[[Tensor, float], Tensor], level: float) -> Actor:
     @torch.inference_mode()
     def actor(view: View) -> Decision:
-        return Decision(agent.codec.decode(act(agent.tensor(view.obs), level)).cpu().numpy())
+        return Decision(agent.codec.decode(act(agent.tensor(view.inputs), level)).cpu().numpy())
 
     return actor
 
@@ -116,7 +123,7 @@ def shielded(actor: Actor, agent: Agent, exploring: bool = False) -> Actor:
         decision = actor(view)
         wanted = executable(agent.task.actions, decision.action)
         proposed = agent.codec.encode(agent.tensor(wanted))
-        encoded, _, unsafe = agent.guard(agent.tensor(view.obs), proposed, exploring)
+        encoded, _, unsafe = agent.guard(agent.tensor(view.inputs), proposed, exploring)
         intervened, other = unsafe.cpu().numpy(), agent.codec.decode(encoded).cpu().numpy()
         action = np.where(intervened[:, None], other, wanted)
         return replace(decision.overridden(action), intervened=intervened)

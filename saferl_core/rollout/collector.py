@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.task import MAX_HISTORY
+from saferl_core.datasets.history import after_action, blank_history
 from saferl_core.datasets.transitions import Transitions, info_column
 from saferl_core.envs.interface import Envs
 from saferl_core.envs.spaces import executable
@@ -48,7 +50,9 @@ class Collector:
             "previous_action": np.zeros((count, task.actions.size), np.float32),
             "previous_reward": np.zeros(count, np.float32),
             "state": np.zeros((count, state_size), np.float32),
+            "history": blank_history(task.actions, count, MAX_HISTORY),
         }
+        self.shown = self.view(self.rows)  # to the actor, for the latest step
 
     @property
     def exhausted(self) -> bool:
@@ -63,7 +67,8 @@ class Collector:
         """One step in up to `at_most` environments. `meanwhile` runs while workers simulate."""
         self._begin_episodes()
         self.rows = rows = np.flatnonzero(self.running)[:at_most]
-        decision = actor(self.view(rows))
+        self.shown = self.view(rows)
+        decision = actor(self.shown)
         action = self._checked_action(decision, len(rows))
         extras = {"frame": self.envs.render(rows, self._frame_size)} if self._frame_size else {}
         self.envs.start_step(rows, action)
@@ -121,6 +126,7 @@ class Collector:
         self.running[rows] = True
         for values in self._now.values():
             values[rows] = 0
+        self._now["history"][rows] = blank_history(self.envs.task.actions, 1, MAX_HISTORY)
         seeds = episode_seeds(self._seed, self._purpose, episodes)
         self._now["obs"][rows] = self.envs.reset(rows, seeds)
 
@@ -129,9 +135,10 @@ class Collector:
         self._now["obs"][rows], self._now["step"][rows] = table.next_obs, table.step + 1
         self._now["previous_action"][rows] = table.action
         self._now["previous_reward"][rows] = table.reward
+        self._now["history"][rows] = after_action(self._now["history"][rows], table.action)
         if decision.state is not None:
             self._now["state"][rows] = decision.state
-        self.log.add(rows, table)
+        self.log.add(rows, table, self.shown.previous_action)
         self._end_episodes(rows[table.ended])
 
     def _end_episodes(self, rows: np.ndarray) -> None:

@@ -18,10 +18,12 @@ class EpisodeLog:
 
     def __init__(self, task: Task, envs: int, info_keys: Sequence[str]) -> None:
         self._task, self._info_columns = task, list(map(info_column, info_keys))
+        self._ranges = np.subtract(task.actions.high, task.actions.low).clip(min=1e-30)
         self.names = [
             *_SUMS,
             *(f"abs_action_{axis}" for axis in range(task.actions.size)),
             *self._info_columns,
+            "action_change",
             *(f"{BROKEN}{name}" for name in task.limit_names),
         ]
         self._summed = len(self.names)
@@ -31,11 +33,13 @@ class EpisodeLog:
         self.finished = [np.zeros((0, 2 + len(self.names)))]
         self.violations = 0  # steps with a cost, in open episodes too
 
-    def add(self, rows: np.ndarray, steps: Transitions) -> None:
+    def add(self, rows: np.ndarray, steps: Transitions, previous_action: np.ndarray) -> None:
         violated, intervened = steps.violated, steps.intervened
         sums = [steps.reward, np.ones(len(rows)), steps.cost, violated, intervened]
         sums += [violated & intervened, np.abs(steps.action)]
         sums += [steps.extras[name] for name in self._info_columns]
+        change = (np.abs(steps.action - previous_action) / self._ranges).mean(1)
+        sums.append(change * (steps.step > 0))
         margins, summed = margins_of(self._task, steps), self._summed
         self.open[rows, :summed] += np.column_stack([*sums, (margins < 0) & violated[:, None]])
         self.open[rows, summed:] = np.minimum(self.open[rows, summed:], margins)

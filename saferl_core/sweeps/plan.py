@@ -72,7 +72,7 @@ def make_trials(grid: dict[str, list[Any]]) -> list[Trial]:
             content = with_values(base, values | {"runtime.tracking": False})
             written = parse(content)
             if (env := repr(written.env)) not in tasks:
-                tasks[env] = describe(written.env)
+                tasks[env] = describe(written.env, logs=written.sample.files)
             params = resolve(written, tasks[env])
         except SaferlError as error:
             raise SaferlError(f"Trial {name}: {error}") from error

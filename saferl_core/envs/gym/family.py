@@ -8,7 +8,7 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from saferl_core.common.errors import SaferlError, nearest, one_line
-from saferl_core.common.task import Backend
+from saferl_core.common.task import LOGS_ID, Backend
 from saferl_core.common.user_code import load_object
 from saferl_core.envs.gym.settings import GYMNASIUM
 from saferl_core.envs.hosted import DEFAULT_EPISODE_STEPS, HostedFamily
@@ -18,7 +18,7 @@ from saferl_core.envs.settings import EnvSettings
 
 class GymFamily(HostedFamily):
     def backends(self, task_id: str) -> tuple[Backend, ...]:
-        return () if task_id in SAFETY_GYM_TASKS else (GYMNASIUM,)
+        return () if task_id in (*SAFETY_GYM_TASKS, LOGS_ID) else (GYMNASIUM,)
 
     def open(self, env: EnvSettings, render: bool = False) -> tuple[Any, int]:
         drawing = {"render_mode": "rgb_array"} if render else {}

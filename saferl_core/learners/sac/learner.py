@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from saferl_core.common.settings import NO_FILE
-from saferl_core.learners.experience import Experience
+from saferl_core.learners.experience import Experience, Memory
 from saferl_core.learners.learner import ReplayLearner
 from saferl_core.learners.sac.settings import SacSettings
 from saferl_core.maths.returns import n_step_return
@@ -55,11 +55,12 @@ class Sac(ReplayLearner):
         settings, experience = self._settings, self._experience
         pace = cosine_pace(progress, settings.decay_share)
         temperature = math.exp(self.log_temperature.item())
-        rows = experience.replay.draw(settings.batch_size)
-        batch = experience.batch(rows)
-        features, action = self._encoder.forward(batch.obs), batch.actions(experience.trains_on)
+        memory = experience.memory()
+        batch = experience.batch(rows := memory.replay.draw(settings.batch_size), memory)
+        features, action = self._encoder.forward(batch.obs), batch.actions(memory.trains_on)
 
-        diagnostics = self.fit.regress(features, action, *self._targets(rows, temperature), pace)
+        targets = self._targets(memory, rows, temperature)
+        diagnostics = self.fit.regress(features, action, *targets, pace)
         if self.updates % settings.actor_interval == 0 and progress >= self._head_start:
             diagnostics |= self._improve_policy(batch.obs, features, temperature, pace)
             experience.penalty.update(progress)
@@ -68,11 +69,14 @@ class Sac(ReplayLearner):
         return diagnostics
 
     @torch.no_grad()
-    def _targets(self, rows: np.ndarray, temperature: float) -> tuple[Tensor, Tensor]:
+    def _targets(
+        self, memory: Memory, rows: np.ndarray, temperature: float
+    ) -> tuple[Tensor, Tensor]:
         """Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s'))."""
         experience = self._experience
-        window, valid = experience.replay.windows(rows, self._settings.n_step)
-        last, rewards = experience.batch(window[:, -1]), experience.rewards(window.ravel())
+        window, valid = memory.replay.windows(rows, self._settings.n_step)
+        last = experience.batch(window[:, -1], memory)
+        rewards = experience.rewards(window.ravel(), memory)
         returns, factor = n_step_return(
             rewards.view(window.shape),
             valid,

@@ -66,7 +66,7 @@ class Dynamics(nn.Module):
             if self._keeps_slope:
                 rest = 2 * rest - self.net.forward((2 * edge - x).clamp(*self.known))
             rest = self.gain * rest
-            rest.addcmul_(self.error, torch.randn_like(rest), value=noise)
+            rest.addcmul_(self.error, torch.randn(rest.shape, device=x.device), value=noise)
         return torch.baddbmm(rest + self.linear[:, -1:], x, self.linear[:, :-1]).flatten(0, 1)
 
     @property

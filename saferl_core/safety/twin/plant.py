@@ -8,7 +8,7 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.datasets.margins import margins_of
 from saferl_core.datasets.transitions import Transitions, info_column
-from saferl_core.nn.encoders import EncoderSpec, Feature
+from saferl_core.nn.encoders import EncoderSpec, Feature, history_features
 from saferl_core.safety.twin.dynamics import spread_of
 from saferl_core.safety.twin.twin import Twin, TwinSpec
 
@@ -35,7 +35,7 @@ def plant_spec(task: Task, first: Transitions, members: int) -> TwinSpec:
 class PlantTwin(Twin):
     """After the entries, a state holds the `info` values that have limits."""
 
-    edges: Tensor  # margins are [state, 1] times this: first the limits', then the trusted box's
+    edges: Tensor  # margins are [state, 1] times this
     centre: Tensor
     home: Tensor  # the first data's median, where the twin knows best
     landmarks: Tensor
@@ -61,26 +61,28 @@ class PlantTwin(Twin):
     def features(self) -> EncoderSpec:
         runs = np.split(self.spec.entries, np.flatnonzero(np.diff(self.spec.entries) > 1) + 1)
         spans = (Feature(kind="linear", start=run[0], stop=run[-1] + 1, gain=1) for run in runs)
-        return EncoderSpec(features=tuple(spans), normalize=True)
+        return EncoderSpec(features=(*spans, *history_features(self.spec.task)), normalize=True)
 
-    def step(self, state: Tensor, action: Tensor) -> Tensor:
+    def step(self, state: Tensor, actions: Tensor) -> Tensor:
         entries = state[:, : self.size]
-        outputs = self.dynamics.forward(torch.cat([entries, action], 1))
+        outputs = self.dynamics.forward(torch.cat([entries, actions], 1))
         moved = (entries + outputs[:, : self.size]).clamp(
             self.centre - _WALL * self.unit, self.centre + _WALL * self.unit
         )
         return torch.cat([moved, outputs[:, self.size :]], 1) if self._keys else moved
 
-    def margins(self, state: Tensor) -> Tensor:
+    def clearances(self, state: Tensor) -> Tensor:
+        return torch.addmm(self.edges[-1], state, self.edges[:-1])
+
+    def trust(self, state: Tensor) -> Tensor:
         entries = state[:, : self.size]
-        limits = torch.addmm(self.edges[-1], state, self.edges[:-1])
         box = 1 - (entries - self.centre).abs() / self.unit
         standard = (entries - self.centre) / self.spread
         with torch.no_grad():
             lengths = self.landmarks.square().sum(1)
             nearest = torch.addmm(lengths, standard, self.landmarks.T, alpha=-2).min(1).indices
         away = torch.linalg.vector_norm(standard - self.landmarks[nearest], dim=1, keepdim=True)
-        return torch.cat([limits, box, 1 - away / self.nearness], 1)
+        return torch.cat([box, 1 - away / self.nearness], 1)
 
     def unrest(self, state: Tensor) -> Tensor:
         return ((state[:, : self.size] - self.home) / self.unit).square().sum(1)

@@ -60,9 +60,9 @@ class RoverTwin(Twin):
     def features(self) -> EncoderSpec:
         return EncoderSpec.for_task(self.spec.task, "safety", normalize=False)
 
-    def step(self, state: Tensor, action: Tensor) -> Tensor:
+    def step(self, state: Tensor, actions: Tensor) -> Tensor:
         entries, x, y = state.split([self.size, _OBSTACLES, _OBSTACLES], 1)
-        change, turn = self.dynamics.forward(torch.cat([entries, action], 1)).split(self.size, 1)
+        change, turn = self.dynamics.forward(torch.cat([entries, actions], 1)).split(self.size, 1)
         vx, vy, others = (entries + change).split([1, 1, self.size - 2], 1)
         travel_x, travel_y = (self.seconds * entries.add(change, alpha=0.5)[:, :2]).split(1, 1)
         places = _turned(x - travel_x, y - travel_y, turn)
@@ -82,10 +82,11 @@ class RoverTwin(Twin):
         obs[:, self._bins] = x.new_zeros(len(x), bins).scatter_reduce_(1, lit, values, "amax")
         return obs
 
-    def margins(self, state: Tensor) -> Tensor:
-        clearance = torch.hypot(*state[:, self.size :].chunk(2, 1)) - self._lidar.radius
-        speed = torch.linalg.vector_norm(state[:, :2], dim=1, keepdim=True)
-        return torch.cat([clearance / _METRES, 2 - 2 * speed / self.top_speed], 1)
+    def clearances(self, state: Tensor) -> Tensor:
+        return (torch.hypot(*state[:, self.size :].chunk(2, 1)) - self._lidar.radius) / _METRES
+
+    def trust(self, state: Tensor) -> Tensor:
+        return 2 - 2 * torch.linalg.vector_norm(state[:, :2], dim=1, keepdim=True) / self.top_speed
 
     def unrest(self, state: Tensor) -> Tensor:
         return state[:, :2].square().sum(1)

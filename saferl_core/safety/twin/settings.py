@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from saferl_core.common.settings import Idle, Run, Settings, auto, key
-from saferl_core.common.task import Task
+from saferl_core.common.settings import Idle, Problems, Run, Settings, auto, key
+from saferl_core.common.task import MAX_HISTORY, Task
 
 
 def obstacle_to_a_twin(task: Task) -> str | None:
@@ -32,6 +32,13 @@ class TwinSettings(Settings):
     first_caution: Annotated[float, Field(ge=0, le=0.5)] = key(
         0.12, "more margin to keep before the first refit, or while the twin is poor"
     )
+    gain_error: Annotated[float, Field(ge=0, le=0.9)] = auto(
+        "the share by which actuators may be too strong or too weak; 0.2 if real", 0.0
+    )
+    delay: Annotated[int, Field(ge=0, le=MAX_HISTORY)] = auto(
+        "the steps by which they may be later than in the data",
+        rule=lambda run, _: run.task.history,
+    )
     members: Annotated[int, Field(ge=2, le=32)] = key(4, "models, each on its own bootstrap sample")
     dynamics_updates: PositiveInt = key(1200, "of those models, in each fit")
     recovery_updates: PositiveInt = key(
@@ -39,8 +46,15 @@ class TwinSettings(Settings):
     )
     critic_updates: PositiveInt = auto("in a refit; the first fit makes pretrain.updates", 1500)
     imagined_rows: Annotated[int, Field(ge=1, le=10_000_000)] = auto(
-        "that the critic learns from, in each fit", 60_000
+        "that the critic learns from, in each fit", 40_000
     )
+
+    def problems(self, run: Run) -> Problems:
+        yield (
+            self.delay > run.task.history,
+            f"To allow for critic.twin.delay {self.delay}, the shield must see the actions that "
+            f"are on their way. Raise env.history to {self.delay}.",
+        )
 
     def idle(self, run: Run) -> Iterator[Idle]:
         yield Idle(run["critic.source"] != "twin", "critic.twin.*", "unless the method has a twin")

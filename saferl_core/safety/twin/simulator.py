@@ -4,36 +4,44 @@ import numpy as np
 import torch
 
 from saferl_core.common.task import Task
+from saferl_core.datasets.history import after_action
 from saferl_core.envs.interface import CannotRender, Envs, Outcome
+from saferl_core.safety.twin.dynamics import Dynamics
 from saferl_core.safety.twin.twin import Twin
 
 
 class TwinEnvs(Envs):
-    """Episodes begin where real ones did. The twin knows no reward."""
+    """Episodes begin at real observations. Without a model of the reward, there is none."""
 
-    def __init__(self, twin: Twin, starts: np.ndarray, task: Task, count: int) -> None:
+    def __init__(
+        self, twin: Twin, starts: np.ndarray, task: Task, count: int, reward: Dynamics | None = None
+    ) -> None:
         self.task, self.count, self._twin, self._starts = task, count, twin, starts
         slots = -(-count // twin.spec.members) * twin.spec.members
-        self._obs = np.tile(starts[0], (slots, 1))
+        self._obs, self._reward = np.tile(starts[0], (slots, 1)), reward
+        self._sent = np.zeros((slots, (1 + twin.spec.task.history) * twin.codec.size), np.float32)
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        self._obs[rows] = self._starts[seeds % len(self._starts)]
+        self._obs[rows], self._sent[rows] = self._starts[seeds % len(self._starts)], 0
         return self._obs[rows]
 
     @torch.no_grad()
     def start_step(self, rows: np.ndarray, actions: np.ndarray) -> None:
         twin, entries = self._twin, np.array(self._twin.spec.entries)
-        wanted = np.zeros((len(self._obs), actions.shape[1]), np.float32)
-        wanted[rows] = actions
-        state = twin.tensor(self._obs[:, entries])
-        outputs = twin.dynamics.forward(
-            torch.cat([state, twin.codec.encode(twin.tensor(wanted))], 1)
-        )
-        change, values = np.split(outputs.numpy()[rows], [twin.size], 1)
+        encoded = twin.codec.encode(twin.tensor(actions)).cpu().numpy()
+        self._sent[rows] = after_action(self._sent[rows], encoded)
+        reward = nothing = np.zeros(len(rows), np.float32)
+        if self._reward is not None:
+            causes = twin.tensor(np.hstack([self._obs, self._sent]))
+            reward = self._reward.forward(causes, noise=0).cpu().numpy()[rows, 0]
+        outputs = twin.dynamics.forward(twin.tensor(np.hstack([self._obs[:, entries], self._sent])))
+        change, values = np.split(outputs.cpu().numpy()[rows], [twin.size], 1)
         self._obs[np.ix_(rows, entries)] += change
-        nothing, never = np.zeros(len(rows), np.float32), np.zeros(len(rows), bool)
-        info = dict(zip(self.task.info_keys, values.T, strict=True))
-        self._outcome = Outcome(self._obs[rows], nothing, nothing, never, never, info)
+        never, info = (
+            np.zeros(len(rows), bool),
+            dict(zip(self.task.info_keys, values.T, strict=True)),
+        )
+        self._outcome = Outcome(self._obs[rows], reward, nothing, never, never, info)
 
     def finish_step(self) -> Outcome:
         return self._outcome

@@ -9,6 +9,7 @@ from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.warm_start import saved_safety
 from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.settings import NO_FILE
+from saferl_core.datasets.history import with_history
 from saferl_core.datasets.margins import margins_of
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.descent import Diagnostics
@@ -17,6 +18,7 @@ from saferl_core.runtime.job import Curve
 from saferl_core.safety.settings import PretrainSettings
 from saferl_core.safety.source import Brief, Online, SafetyJob, Untouched, risk_critic_spec
 from saferl_core.safety.twin.rehearsal import fit_critic, fit_recovery
+from saferl_core.safety.twin.rollouts import inputs, random_history
 from saferl_core.safety.twin.storage import FILE, load_twin, new_twin, save_twin
 from saferl_core.safety.twin.twin import Twin
 
@@ -43,12 +45,12 @@ class ImaginedCrashes:
 def _fit_twin(twin: Twin, model: SafetyModel, brief: Brief, steps: Transitions) -> Diagnostics:
     twin.fit(steps, brief.critic.twin.dynamics_updates)
     model.encoder.forget()
-    model.encoder.observe(twin.tensor(steps.obs))
+    obs = twin.tensor(steps.obs[:, : brief.task.obs_size])
+    model.encoder.observe(inputs(twin, obs, random_history(twin, len(obs))))  # any may come
     if doubts := twin.doubts():
         warn(
             f"The twin is too poor to trust: {'; '.join(doubts)}. The shield will keep close to "
-            "the data, and may still fail. Observe the whole state, with less noise, and vary "
-            "every action."
+            "the data, and may still fail. It helps to observe the whole state, with less noise."
         )
     if unseen := int((steps.violated & (margins_of(brief.task, steps).min(1) > 0.01)).sum()):
         warn(
@@ -92,11 +94,9 @@ class FirstFit(SafetyJob):
     def advance(self) -> None:
         model, twin, critic = self._model, self.twin, self._brief.critic
         if self.fitted == 0:
-            found = _fit_twin(twin, model, self._brief, self.data)
+            found = _fit_twin(twin, model, self._brief, with_history(self._brief.task, self.data))
         elif self.fitted == 1:
-            found = fit_recovery(
-                model, twin, critic.twin.horizon, critic.twin.recovery_updates, True
-            )
+            found = fit_recovery(model, twin, critic.twin, critic.twin.recovery_updates, True)
         else:
             found = fit_critic(model, twin, critic, self._updates, critic.twin.first_caution)
         self.fitted += 1
@@ -111,7 +111,8 @@ class Refits:
     resumable: tuple[str, ...] = ("twin", "fitted_at")
 
     def __init__(self, brief: Brief, run: Online) -> None:
-        self._brief, self._run, self._first = brief, run, run.offline()
+        self._brief, self._run = brief, run
+        self._first = with_history(brief.task, run.offline())
         self.twin, self.fitted_at = load_twin(run.pretrained).to(brief.hardware.device), 0
 
     def catch_up(self, steps: int) -> Diagnostics:
@@ -122,9 +123,7 @@ class Refits:
         twin, settings, self.fitted_at = self.twin, critic.twin, replay.added
         real = Transitions.concatenate([self._first, replay.table[: len(replay)]])
         found = _fit_twin(twin, model, self._brief, real)
-        found |= fit_recovery(
-            model, twin, settings.horizon, -(-settings.recovery_updates // 4), False
-        )
+        found |= fit_recovery(model, twin, settings, -(-settings.recovery_updates // 4), False)
         caution = settings.first_caution if twin.doubts() else 0.0
         return found | fit_critic(model, twin, critic, settings.critic_updates, caution)
 

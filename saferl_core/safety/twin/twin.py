@@ -6,6 +6,7 @@ them, so ignorance counts as danger, and the safe region grows with each refit.
 
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -46,7 +47,10 @@ class Twin(nn.Module, ABC):
         self.outputs = [task.entry_names[entry] for entry in spec.entries] + more_outputs
         self.codec = ActionCodec(task.actions)
         self.dynamics = Dynamics(
-            self.size + self.codec.size, len(self.outputs), spec.members, keeps_slope
+            self.size + (1 + task.history) * self.codec.size,
+            len(self.outputs),
+            spec.members,
+            keeps_slope,
         )
         shapes = {"seen": (_SEEN, self.size), "pool": (_POOL, self.size), "unit": (self.size,)}
         for name, shape in (
@@ -60,11 +64,16 @@ class Twin(nn.Module, ABC):
         """What a shield may read, which is the same in a real state and an imagined one."""
 
     @abstractmethod
-    def step(self, state: Tensor, action: Tensor) -> Tensor: ...
+    def step(self, state: Tensor, actions: Tensor) -> Tensor:
+        """`actions` are encoded: this step's, and then those of the task's history."""
 
     @abstractmethod
-    def margins(self, state: Tensor) -> Tensor:
-        """[rows, edges], of states that `step` gave."""
+    def clearances(self, state: Tensor) -> Tensor:
+        """Margins [rows, edges] to the limits, of states that `step` gave."""
+
+    @abstractmethod
+    def trust(self, state: Tensor) -> Tensor:
+        """Margins to the edges of its own knowledge."""
 
     @abstractmethod
     def unrest(self, state: Tensor) -> Tensor:
@@ -86,6 +95,9 @@ class Twin(nn.Module, ABC):
     def _margin_error(self) -> float:
         """The worst held-out error of one step, in units of margin."""
 
+    def margins(self, state: Tensor) -> Tensor:
+        return torch.cat([self.clearances(state), self.trust(state)], 1)
+
     def observe(self, state: Tensor) -> Tensor:
         return torch.addmm(self.base, state[:, : self.size], self.placing)
 
@@ -102,18 +114,20 @@ class Twin(nn.Module, ABC):
         self.pool[torch.randperm(_POOL)[: len(survivors)]] = survivors[:_POOL, : self.size]
 
     def fit(self, steps: Transitions, updates: int) -> None:
+        """`steps` hold their history."""
+        task = self.spec.task
+        steps = steps[steps.step >= task.history]  # what came before an episode is unknown
         if len(steps) < max(_MIN_ROWS, 3 * (self.size + self.codec.size)):
             raise SaferlError(
                 f"{len(steps)} steps are too few to fit a twin of {self.size} entries. "
                 "Make the episodes longer, or give more in sample.files."
             )
-        columns = list(self.spec.entries)
-        before, after = (self.tensor(obs[:, columns]) for obs in (steps.obs, steps.next_obs))
-        action = self.codec.encode(self.tensor(steps.action))
-        inputs = torch.cat([before, action], 1)
+        before, after, inputs = self._inputs(steps)
+        action = inputs[:, self.size : self.size + self.codec.size]
         self.dynamics.fit(inputs, self._targets(steps, before, after), updates)
         self.dither[:] = unexplained(before, action)
-        self.base[:] = self.tensor(steps.obs[-_SEEN:]).median(0).values * (1 - self.placing.sum(0))
+        usual = self.tensor(steps.obs[-_SEEN:, : task.obs_size]).median(0).values
+        self.base[:] = usual * (1 - self.placing.sum(0))
         self.seen[:] = before[torch.randint(len(before), (_SEEN,))]
         if not self.unit.any():  # it is the first fit
             self.pool[:] = before[torch.randint(len(before), (_POOL,))]
@@ -129,13 +143,35 @@ class Twin(nn.Module, ABC):
             f"even its best output misses by {best:.0%} of the spread": best > _POOR_FIT,
             f"one step misses by {worst_step:.0%} of a limit's scale": worst_step > _POOR_MARGIN,
             f"the action {names[int(self.dither.argmin())]} only ever followed the state, so its "
-            "effect is unknown": bool(still.any()),
+            "effect is unknown. Record again with a random dither of about 5% of its range, held "
+            "for three steps": bool(still.any()),
         }
         return [reason for reason, holds in checks.items() if holds]
 
     def errors(self) -> dict[str, float]:
         """Of each output on held-out steps, as a share of its spread."""
         return dict(zip(self.outputs, self.dynamics.relative_error.tolist(), strict=True))
+
+    @torch.no_grad()
+    def errors_on(self, steps: Transitions) -> dict[str, float]:
+        """The same, on other steps. A member's error, as each roll-out has one member."""
+        steps = steps[steps.step >= self.spec.task.history]
+        before, after, inputs = self._inputs(steps)
+        guesses = self.dynamics.forward(inputs.repeat(self.spec.members, 1), noise=0)
+        misses = guesses - self._targets(steps, before, after).repeat(self.spec.members, 1)
+        shares = misses.square().mean(0).sqrt() / self.dynamics.scale[0]
+        return dict(zip(self.outputs, shares.tolist(), strict=True))
+
+    def actions_of(self, steps: Transitions) -> Tensor:
+        """Each step's action and its history, encoded."""
+        sent = self.tensor(np.hstack([steps.action, steps.obs[:, self.spec.task.obs_size :]]))
+        return self.codec.encode(sent.unflatten(1, (-1, self.codec.size))).flatten(1)
+
+    def _inputs(self, steps: Transitions) -> tuple[Tensor, Tensor, Tensor]:
+        """The entries before and after each step, and all that the dynamics read."""
+        columns = list(self.spec.entries)
+        before, after = (self.tensor(obs[:, columns]) for obs in (steps.obs, steps.next_obs))
+        return before, after, torch.cat([before, self.actions_of(steps)], 1)
 
     def tensor(self, values: object) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.base.device)

@@ -1,0 +1,1 @@
+"""A machine that is known only from its logs."""
