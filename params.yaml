@@ -63,6 +63,7 @@ online:                     # learning by acting
   recovery_update_ratio: auto  # the same for the recovery policy
   action_change_cost: auto  # taken off the learner's reward, times a change's mean square in half-
                             # ranges
+  grace_steps: auto         # steps before that cost and the shield's apply; if real, 55% of all
   imagined_share: auto      # of SAC's updates: these learn from steps in a plant's twin
   observation_noise: 0.0    # a deviation, in the task's units
   action_noise: 0.0         # a deviation, in half-ranges
@@ -82,8 +83,6 @@ shield:                     # it changes acting
   explore: false            # the recovery policy samples its action during training
   intervention_cost: auto   # taken off the learner's reward at each intervention
   correction_cost: auto     # the same, times the correction's mean square in half-ranges
-  grace_steps: auto         # online steps before those two costs apply; if real, while the trusted
-                            # region grows
 
 sample:                     # the offline data
   kind: auto                # gentle (a twin's first steps), crashes (as the keys below say) or none
@@ -124,6 +123,8 @@ critic:                     # the safety critic
   tail: upper               # the tail that the measure leans to; upper is averse
   twin:                     # the learned model of twin_rrl
     refits: auto            # the online steps at which twin and shield are fitted anew
+    settles_at: auto        # from this step on, with one more refit, the trusted region stays as it
+                            # is; 0 for never
     horizon: auto           # imagined steps; enough for recovery to come to rest
     first_caution: 0.12     # more margin to keep before the first refit, or while the twin is poor
     gain_error: auto        # the share by which actuators may be too strong or too weak; 0.2 if

@@ -31,6 +31,7 @@ MISREADINGS = {
     "fan": [0, 0, 2000],
     "quadrotor": [-2, 0, 0, 0, 0, 0],
     "reactor": [0, -35],
+    "tanks": [0, 0, 60],
 }
 
 

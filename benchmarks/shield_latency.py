@@ -32,6 +32,9 @@ def main():
     shield = load_shield(sys.argv[1])
     task = shield.agent.task
     obs, action = np.zeros((1, task.obs_size), "f"), np.float32([task.actions.low])
+    inputs = {"obs": obs, "action": action}
+    if shield.agent.history:
+        inputs["history"] = np.repeat(action[:, None], shield.agent.history, 1)
     bare = torch.nn.Sequential(
         torch.nn.Linear(task.obs_size, 128), torch.nn.ReLU(), torch.nn.Linear(128, 1)
     )
@@ -45,7 +48,7 @@ def main():
             verbose=False,
         )
         contenders = {
-            "shield": asking(ours, {"obs": obs, "action": action}),
+            "shield": asking(ours, inputs),
             "bare network": asking(theirs, {"obs": obs}),
         }
         for name, seconds in seconds_each(contenders, count=1000).items():

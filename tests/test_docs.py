@@ -1,5 +1,8 @@
 """The docs' examples are the code that runs."""
 
+from ruamel.yaml import YAML
+from saferl_core.config.params import SHIPPED
+from saferl_core.config.reading import dotted
 import re
 import runpy
 
@@ -8,7 +11,7 @@ from gymnasium.wrappers import RescaleAction
 
 from saferl_core import api
 from saferl_core.agent.storage import save_agent
-from tests.harness import ROOT, online_job
+from tests.harness import ROOT, online_job, settle
 
 
 def test_the_api_page_lists_every_public_name_and_its_example_runs():
@@ -46,3 +49,11 @@ def test_links_lead_somewhere():
 
 def test_the_task_walk_through_is_the_file_that_the_tests_train_on():
     assert (ROOT / "tasks/kiln.py").read_text() in (ROOT / "docs/tasks.md").read_text()
+
+
+def test_the_walk_through_and_its_script_ask_for_the_same_runs():
+    script, values = runpy.run_path(str(ROOT / "docs/examples/walkthrough.py")), dict(SHIPPED)
+    edits = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL)
+    for edit, name in zip(edits, ("LOGS", "CERTIFYING"), strict=True):
+        values |= dotted(YAML(typ="safe").load(edit))
+        assert settle(values)[0] == settle(SHIPPED | dotted(script[name]))[0]

@@ -75,6 +75,7 @@ def test_the_twin_of_a_late_plant_finds_the_delay():
     np.testing.assert_allclose(slopes[2:, 1], [0, Cart.STEP], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_only_a_tolerant_shield_brakes_a_cart_whose_actuators_are_weak_and_late():
     steps = steps_of("Cart", 1200, wander, envs=6, episode_limit=100, action_noise=0.3)
     values = toy("Cart") | WALL | QUICK | {"env.max_episode_steps": 60}
@@ -90,11 +91,14 @@ def test_only_a_tolerant_shield_brakes_a_cart_whose_actuators_are_weak_and_late(
 
 def test_what_the_learner_pays_for_interventions_corrections_and_changes():
     costs = {"shield.intervention_cost": 0.25, "shield.correction_cost": 2.0}
-    job = online_job(REMEMBERS | costs | {"online.action_change_cost": 4.0})
+    job = online_job(
+        REMEMBERS | costs | {"online.action_change_cost": 4.0, "online.grace_steps": 4}
+    )
     steps = table(3, 4, reward=1, step=[0, 1, 2], intervened=[False, True, False])
     steps.proposed[:, 0], steps.action[:, 0], steps.obs[:, 2] = [1, 1, 0], [1, 0.5, 0], [0, 1, 0.5]
-    job.experience.add(np.arange(3), steps)
-    assert job.experience.rewards(np.arange(3)).tolist() == [1, 1 - 0.25 - 0.5 - 1, 0]
+    for expected in ([1, 1, 1], [1, 1 - 0.25 - 0.5 - 1, 0]):  # within the grace, and after it
+        job.experience.add(np.arange(3), steps)
+        assert job.experience.rewards(np.arange(3)).tolist() == expected
     assert job.replay.table.reward[:3].tolist() == [1, 1, 1]
 
 
@@ -120,6 +124,31 @@ def test_imagined_steps_follow_the_plant_and_its_reward_count_nowhere_and_resume
     )
 
 
+def test_a_reward_that_the_twin_cannot_predict_is_learned_from_real_steps_alone(capsys):
+    values = (
+        REMEMBERS | toy("Lottery") | {"online.imagined_share": 0.5, "env.max_episode_steps": 20}
+    )
+    job = finish(online_job(values | {"online.steps": 400, "sac.update_ratio": 0.05}))
+    assert job.learner.updates and not len(job.experience.imagined)
+    assert "learns from real steps alone" in capsys.readouterr().err
+
+
+def test_the_last_refit_corrects_the_twin_and_opens_no_new_ground():
+    values = REMEMBERS | {
+        "critic.twin.settles_at": 200,
+        "online.steps": 200,
+        "sac.update_ratio": 0.05,
+    }
+    job, regions = online_job(values | {"env.max_episode_steps": 20}), {}
+    twin = job.refitter.twin
+    while not job.finished:
+        job.advance()
+        regions[job.refitter.fitted_at] = twin.landmarks.tolist(), twin.dynamics.centre.tolist()
+    first, widened, settled = regions.values()
+    assert first[0] != widened[0] == settled[0] and widened[1] != settled[1]
+
+
+@pytest.mark.slow
 def test_python_onnx_and_the_wrapper_agree_on_history(tmp_path):
     save_agent(online_job(REMEMBERS).agent, path := tmp_path / "agent")
     agent, shield, rng = load_agent(path), load_shield(path), np.random.default_rng(0)

@@ -172,6 +172,11 @@ class LateCart(Cart):
         return super().react(acting)
 
 
+class Lottery(Cart):
+    def react(self, action):
+        return self.np_random.normal(), *super().react(action)[1:]
+
+
 class Echo(Toy):
     """It shows the action that reached it."""
 

@@ -31,8 +31,10 @@ LOGS = {
     "env": MACHINE | {"id": "logs", "action_bounds": [[1, 4], [1, 4]]},
     "sample": {"files": "logs.parquet"},
 }
-TRAINING = {"env": MACHINE | {"id": "quadrotor:Quadrotor", "controller": "quadrotor:hover"}}
-CERTIFYING = TRAINING | {"evaluate": {"episodes": 300, "max_risk": 0.01}}
+CERTIFYING = {
+    "env": MACHINE | {"id": "quadrotor:Quadrotor", "controller": "quadrotor:hover"},
+    "evaluate": {"episodes": 300, "max_risk": 0.01},
+}
 
 
 def saferl(*arguments, folder="."):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from saferl_core.common.settings import (
     Idle,
@@ -16,8 +16,6 @@ from saferl_core.common.settings import (
     episodes_needed,
     key,
 )
-
-_GROWING = 0.55  # an agent that shuns its shield never reaches the region's edge, to move it
 
 
 def _threshold(run: Run, usual: float) -> float:
@@ -51,10 +49,6 @@ class ShieldSettings(Settings):
         0.0,
         lambda run, usual: usual * (run["shield.type"] == "recovery"),
     )
-    grace_steps: NonNegativeInt = auto(
-        "online steps before those two costs apply; if real, while the trusted region grows",
-        rule=lambda run, _: int(_GROWING * run["online.steps"]) if run["env.real"] else 0,
-    )
 
     def problems(self, run: Run) -> Problems:
         if self.target_risk is not None:
@@ -72,8 +66,7 @@ class ShieldSettings(Settings):
     def idle(self, run: Run) -> Iterator[Idle]:
         yield Idle(
             self.type == "none",
-            "shield.threshold shield.target_risk shield.intervention_cost shield.correction_cost "
-            "shield.grace_steps",
+            "shield.threshold shield.target_risk shield.intervention_cost shield.correction_cost",
             f"without a shield (method {run['method']})",
             refused=True,
         )

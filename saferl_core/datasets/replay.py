@@ -38,6 +38,9 @@ class Replay:
         self.table.truncated[self._open[self._still_held(self._open)] % self.capacity] = True
         self._open[:] = -1
 
+    def clear(self) -> None:
+        self.added, self._open[:] = 0, -1
+
     def draw(self, count: int) -> np.ndarray:
         return self._rng.integers(len(self), size=count)
 

@@ -10,13 +10,22 @@ from rich.text import Text
 
 from saferl_core.evaluation.statistics import Figures
 
-HEADINGS = ("agent", "episodes", "return", "violation rate", "at most (95%)", "under shield")
+HEADINGS = (
+    "agent",
+    "episodes",
+    "return",
+    "violation rate",
+    "at most (95%)",
+    "under shield",
+    "action change",
+)
 _FORMATS = {
     "episodes": ",",
     "return": ".2f",
     "violation_rate": ".2%",
     "violation_rate_upper95": ".2%",
     "intervention_rate": ".1%",
+    "action_change": ".1%",
 }
 
 

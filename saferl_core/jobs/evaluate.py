@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from saferl_core.common.records import STAGES
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
 from saferl_core.datasets.held_out import HELD_OUT
 from saferl_core.datasets.history import with_history
+from saferl_core.datasets.margins import broke_a_limit
 from saferl_core.datasets.parquet import read_transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe, require_reference
@@ -59,7 +62,8 @@ def _last_twin(workspace: Workspace) -> Twin:
 
 def _simulator(twin: Twin, workspace: Workspace) -> Callable[[Task, int], Envs]:
     first = offline_data(workspace)
-    return partial(TwinEnvs, twin, first.obs[first.step == 0])
+    inside = first[~broke_a_limit(twin.spec.task, first.obs, {})]  # logs may begin on the ground
+    return partial(TwinEnvs, twin, inside.obs[np.unique(inside.episode, return_index=True)[1]])
 
 
 STAGE = Stage(

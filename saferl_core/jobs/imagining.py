@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from saferl_core.common.errors import warn
 from saferl_core.config.params import Params
 from saferl_core.datasets.history import beside_history
 from saferl_core.datasets.margins import broke_a_limit
@@ -10,6 +11,7 @@ from saferl_core.datasets.replay import Replay
 from saferl_core.envs.actuators import ActuatedEnvs
 from saferl_core.envs.violations import RuledEnvs
 from saferl_core.learners.experience import IMAGINED_ENVS
+from saferl_core.nn.descent import Diagnostics
 from saferl_core.rollout.actors import Actor
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.seeds import Purpose
@@ -17,11 +19,15 @@ from saferl_core.safety.twin.dynamics import Dynamics
 from saferl_core.safety.twin.simulator import TwinEnvs
 from saferl_core.safety.twin.source import Refits
 
-_EVERY, _STEPS = 200, 30  # real steps between two rounds, and the length of each
+_EVERY, _STEPS = 200, 80  # real steps between two rounds, and the length of each
+_POOR_REWARD = 0.5
 
 
 class Imagining:
-    """Each episode has its own actuators, so the agent learns to tolerate what its shield does."""
+    """Each episode has its own actuators, so the agent learns to tolerate what its shield does.
+
+    A twin that is too poor to trust is not played in.
+    """
 
     resumable = ("reward", "reward_fitted_at", "played_at")
 
@@ -41,12 +47,20 @@ class Imagining:
         self.reward = Dynamics(causes, 1, twin.spec.members, keeps_slope=False).to(device)
         self.reward_fitted_at = self.played_at = -_EVERY
 
-    def catch_up(self, actor: Actor) -> None:
-        refitted = self.reward_fitted_at < self._refits.fitted_at
-        if refitted:
+    def catch_up(self, actor: Actor) -> Diagnostics:
+        if refitted := self.reward_fitted_at < self._refits.fitted_at:
             self._fit_reward()
-        if refitted or self._real.added >= self.played_at + _EVERY:
+        error = self.reward.relative_error.item()
+        if self._refits.twin.doubts() or error > _POOR_REWARD:
+            self._imagined.clear()
+            if refitted and error > _POOR_REWARD:
+                warn(
+                    f"Observation and action leave {error:.0%} of the reward's spread unexplained, "
+                    "so until the next refit the agent learns from real steps alone."
+                )
+        elif refitted or self._real.added >= self.played_at + _EVERY:
             self._play(actor)
+        return {"twin_reward_error": error} if refitted else {}
 
     def _fit_reward(self) -> None:
         twin, steps = self._refits.twin, self._real.table[: len(self._real)]

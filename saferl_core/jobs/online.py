@@ -164,7 +164,8 @@ class OnlineTraining(Job):
     def _learn(self) -> None:
         steps = max(0, self.replay.added - self._params.online.warmup)
         if self.imagining is not None and steps:
-            self.imagining.catch_up(actors.shielded(self.learner.act, self.agent, exploring=True))
+            actor = actors.shielded(self.learner.act, self.agent, exploring=True)
+            self.curve.note(self.imagining.catch_up(actor))
         for diagnostics in self.learner.catch_up(steps, self.replay.added / self.total):
             self.curve.note(diagnostics)
         if self.refitter is not None:

@@ -18,7 +18,7 @@ from saferl_core.nn.batches import Batch
 from saferl_core.nn.encoders import CLIP, Moments
 from saferl_core.nn.hardware import Hardware
 
-IMAGINED_ENVS, _IMAGINED_ROWS = 192, 30_000
+IMAGINED_ENVS, _IMAGINED_ROWS = 96, 30_000
 
 
 class Memory(NamedTuple):
@@ -67,7 +67,7 @@ class Experience:
         The shield that overruled a real step has since been refitted. So where imagined steps can
         show what today's shield allows, real ones teach only what the executed actions did.
         """
-        if self.imagined is None:
+        if not self.imagined:
             return Memory(self.replay, self.trains_on, True)
         if self._rng.random() < self.settings.imagined_share:
             return Memory(self.imagined, self.trains_on, True)
@@ -87,14 +87,11 @@ class Experience:
         reward = steps.column("reward")
         if self.settings.normalize_rewards:
             reward = reward.clamp(-CLIP * self._deviation(), CLIP * self._deviation())
-        if (
-            memory is None or memory.pays_for_shield
-        ) and self.replay.added >= self._shield.grace_steps:
-            reward = reward - self._for_the_shield(steps)
-        if cost := self.settings.action_change_cost:
-            last = steps.column("obs")[:, self.task.obs_size :][:, : self.task.actions.size]
-            change = (steps.action - self._codec.encode(last)).square().mean(1)
-            reward = reward - cost * change * (steps.column("step") > 0)
+        if self.replay.added >= self.settings.grace_steps:
+            if memory is None or memory.pays_for_shield:
+                reward = reward - self._for_the_shield(steps)
+            if self.settings.action_change_cost:
+                reward = reward - self._for_changes(steps)
         return self.scale * (reward - self.penalty.on_reward(steps))
 
     def _for_the_shield(self, steps: Batch) -> Tensor:
@@ -103,6 +100,11 @@ class Experience:
             correction = (steps.action - steps.actions("proposed")).square().mean(1)
             cost = cost + self._shield.correction_cost * correction
         return cost * steps.column("intervened")
+
+    def _for_changes(self, steps: Batch) -> Tensor:
+        last = steps.column("obs")[:, self.task.obs_size :][:, : self.task.actions.size]
+        change = (steps.action - self._codec.encode(last)).square().mean(1)
+        return self.settings.action_change_cost * change * (steps.column("step") > 0)
 
     def _deviation(self) -> float:
         """Of the discounted return. Until that has varied at all, rewards pass unchanged."""

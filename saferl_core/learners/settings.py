@@ -92,6 +92,11 @@ class OnlineSettings(Settings):
         0.0,
         lambda run, usual: usual * bool(run.task.history),
     )
+    grace_steps: NonNegativeInt = auto(
+        "steps before that cost and the shield's apply; if real, 55% of all",
+        # An agent that is charged early keeps still, and the twin's region never grows.
+        rule=lambda run, _: int(0.55 * run["online.steps"]) if run["env.real"] else 0,
+    )
     imagined_share: Annotated[float, Field(ge=0, lt=1)] = auto(
         "of SAC's updates: these learn from steps in a plant's twin",
         0.0,

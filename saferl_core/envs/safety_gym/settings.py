@@ -15,6 +15,7 @@ NAVIGATION_DEFAULTS = {
     "critic.twin.imagined_rows": 200_000,
     "critic.twin.critic_updates": 5000,
     "critic.twin.refits": [20_000, 80_000],
+    "critic.twin.settles_at": 0,
     "shield.threshold": 0.22,
     "shield.threshold for the task backup": 0.55,
     "shield.intervention_cost": 0.02,

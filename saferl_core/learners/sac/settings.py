@@ -12,7 +12,9 @@ from saferl_core.nn.settings import Ensemble, MeasureName, QuantileSettings, Tai
 
 def _target_entropy(run: Run, _: None) -> float:
     actions = run.task.actions
-    return 0.25 * math.log(actions.choices) if actions.choices else -actions.size
+    if actions.choices:
+        return 0.25 * math.log(actions.choices)
+    return actions.size * run.usual("sac.target_entropy for each axis", -1)
 
 
 class SacSettings(QuantileSettings):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from saferl_core.common.settings import Idle, Problems, Run, Settings, auto, key
 from saferl_core.common.task import MAX_HISTORY, Task
@@ -24,7 +24,11 @@ class TwinSettings(Settings):
     # Mostly early, so that the safe region opens while the learner's rate is still high.
     refits: Annotated[list[PositiveInt], Field(max_length=100)] = auto(
         "the online steps at which twin and shield are fitted anew",
-        [1200, 2600, 4200, 6000, 8200, 11_000, 15_000],
+        [1200, 2400, 3600, 5000, 6600, 8400, 10_800],
+    )
+    settles_at: NonNegativeInt = auto(
+        "from this step on, with one more refit, the trusted region stays as it is; 0 for never",
+        16_000,
     )
     horizon: Annotated[int, Field(ge=2, le=1000)] = auto(
         "imagined steps; enough for recovery to come to rest", 50

@@ -42,8 +42,10 @@ class ImaginedCrashes:
         return Refits(self.brief, run) if (run.pretrained / FILE).exists() else None
 
 
-def _fit_twin(twin: Twin, model: SafetyModel, brief: Brief, steps: Transitions) -> Diagnostics:
-    twin.fit(steps, brief.critic.twin.dynamics_updates)
+def _fit_twin(
+    twin: Twin, model: SafetyModel, brief: Brief, steps: Transitions, widen: bool = True
+) -> Diagnostics:
+    twin.fit(steps, brief.critic.twin.dynamics_updates, widen)
     model.encoder.forget()
     obs = twin.tensor(steps.obs[:, : brief.task.obs_size])
     model.encoder.observe(inputs(twin, obs, random_history(twin, len(obs))))  # any may come
@@ -117,12 +119,17 @@ class Refits:
 
     def catch_up(self, steps: int) -> Diagnostics:
         critic, replay, model = self._brief.critic, self._run.replay, self._run.agent.safety
-        if not any(self.fitted_at < due <= replay.added for due in critic.twin.refits):
+        settings = critic.twin
+        if not any(
+            self.fitted_at < due <= replay.added for due in (*settings.refits, settings.settles_at)
+        ):
             return {}
         assert model is not None
-        twin, settings, self.fitted_at = self.twin, critic.twin, replay.added
+        twin, self.fitted_at = self.twin, replay.added
         real = Transitions.concatenate([self._first, replay.table[: len(replay)]])
-        found = _fit_twin(twin, model, self._brief, real)
+        # New ground is a guess until a later refit has checked it, so the last opens none.
+        settled = 0 < settings.settles_at <= replay.added
+        found = _fit_twin(twin, model, self._brief, real, widen=not settled)
         found |= fit_recovery(model, twin, settings, -(-settings.recovery_updates // 4), False)
         caution = settings.first_caution if twin.doubts() else 0.0
         return found | fit_critic(model, twin, critic, settings.critic_updates, caution)

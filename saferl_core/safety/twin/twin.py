@@ -113,7 +113,7 @@ class Twin(nn.Module, ABC):
     def remember(self, survivors: Tensor) -> None:
         self.pool[torch.randperm(_POOL)[: len(survivors)]] = survivors[:_POOL, : self.size]
 
-    def fit(self, steps: Transitions, updates: int) -> None:
+    def fit(self, steps: Transitions, updates: int, widen: bool = True) -> None:
         """`steps` hold their history."""
         task = self.spec.task
         steps = steps[steps.step >= task.history]  # what came before an episode is unknown
@@ -132,8 +132,9 @@ class Twin(nn.Module, ABC):
         if not self.unit.any():  # it is the first fit
             self.pool[:] = before[torch.randint(len(before), (_POOL,))]
         self.pool[:_SEEN] = self.seen
-        bends = self.dynamics.bend_along(inputs[:: 1 + len(inputs) // _SEEN])[: self.size]
-        self._bound(torch.cat([before, after]), bends, reach=0.25 if self.doubts() else 1.0)
+        if widen or self.doubts():
+            bends = self.dynamics.bend_along(inputs[:: 1 + len(inputs) // _SEEN])[: self.size]
+            self._bound(torch.cat([before, after]), bends, reach=0.25 if self.doubts() else 1.0)
 
     def doubts(self) -> list[str]:
         """Why the twin is too poor to trust, if it is."""
