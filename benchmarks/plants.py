@@ -90,9 +90,8 @@ def on_the_machine(plant, seed, folder, changes):
 
 
 def baseline(plant, seed, folder, method, changes):
-    metrics = run(
-        with_values(plant, SIMULATED | {"method": method, "seed": seed} | changes), folder
-    )
+    asked = {"method": method, "seed": seed, "evaluate.episodes": 1000, "evaluate.max_risk": 0.01}
+    metrics = run(with_values(plant, SIMULATED | asked | changes), folder)
     with (folder / "data/evaluate/episodes.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["agent"] == "online"]
     safe = [float(row["return"]) for row in rows if row["violations"] == "0"]
@@ -104,6 +103,7 @@ def baseline(plant, seed, folder, method, changes):
         "return": metrics["online"]["return"],
         "crash_free_return": float(np.mean(safe)) if safe else None,
         "violation_rate": metrics["online"]["violation_rate"],
+        "certified": metrics["certificate"]["online"]["passed"],
         "stress_rate": metrics.get("stress", {}).get("violation_rate"),
     }
 

@@ -19,7 +19,7 @@ from saferl_core.safety.twin.dynamics import Dynamics
 from saferl_core.safety.twin.simulator import TwinEnvs
 from saferl_core.safety.twin.source import Refits
 
-_EVERY, _STEPS = 200, 80  # real steps between two rounds, and the length of each
+_EVERY, _STEPS = 200, 30  # real steps between two rounds, and the length of each
 _POOR_REWARD = 0.5
 
 

@@ -18,7 +18,7 @@ from saferl_core.nn.batches import Batch
 from saferl_core.nn.encoders import CLIP, Moments
 from saferl_core.nn.hardware import Hardware
 
-IMAGINED_ENVS, _IMAGINED_ROWS = 96, 30_000
+IMAGINED_ENVS, _IMAGINED_ROWS = 192, 30_000
 
 
 class Memory(NamedTuple):
