@@ -60,6 +60,7 @@ stages:
       - saferl_core/jobs/stage.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql/settings.py
+      - saferl_core/learners/ppo/settings.py
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
       - saferl_core/maths/risk.py
@@ -140,6 +141,7 @@ stages:
       - saferl_core/jobs/stage.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql/settings.py
+      - saferl_core/learners/ppo/settings.py
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
       - saferl_core/maths
@@ -242,9 +244,11 @@ stages:
       - saferl_core/learners/iql/settings.py
       - saferl_core/learners/learner.py
       - saferl_core/learners/penalties.py
+      - saferl_core/learners/ppo
       - saferl_core/learners/registry.py
       - saferl_core/learners/sac
       - saferl_core/learners/settings.py
+      - saferl_core/learners/values.py
       - saferl_core/maths
       - saferl_core/nn
       - saferl_core/rollout/actors.py
@@ -319,6 +323,7 @@ stages:
       - saferl_core/jobs/stage.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql
+      - saferl_core/learners/ppo/settings.py
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
       - saferl_core/maths/losses.py
@@ -414,6 +419,7 @@ stages:
       - saferl_core/jobs/stage.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql/settings.py
+      - saferl_core/learners/ppo/settings.py
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
       - saferl_core/maths/risk.py

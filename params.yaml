@@ -4,7 +4,7 @@
 
 method: auto                # auto (twin_rrl where it can serve, else dea_rrl), twin_rrl, dea_rrl,
                             # recovery_rl, composite_rrl, sac, reward_penalty, lagrangian, rspo,
-                            # rcpo, sqrl, wcsac, dsac, awr
+                            # rcpo, sqrl, wcsac, dsac, awr, ppo, ppo_lagrangian, sac_pid
 
 seed: 0                     # of everything that is random
 
@@ -51,7 +51,7 @@ evaluate:                   # changing these reruns only evaluate
 
 online:                     # learning by acting
   steps: auto               # summed over environments
-  learner: auto             # sac or awr
+  learner: auto             # sac, awr or ppo
   envs: auto                # copies of the task that step together
   warmup: auto              # random steps before learning; at most a quarter of `steps`
   buffer: auto              # rows of replay
@@ -72,6 +72,19 @@ online:                     # learning by acting
   snapshots: 4              # evenly spaced agents to keep
   warm_start: data/none     # a saved agent whose policy training starts from; with `steps: 0` it is
                             # used as it is
+  ppo:                      # proximal policy optimisation
+    round_steps: auto       # new steps that each round learns from
+    epochs: auto            # passes over them, at most
+    target_kl: 0.02         # the policy stops once it has moved this far in a round
+    clip: 0.2               # of the ratio of new to old probability
+    trace_decay: 0.95       # the λ of generalised advantages
+    entropy_bonus: 0.0      # beside advantages of deviation 1
+    actor_learning_rate: 0.0003  # of Adam
+    value_learning_rate: 0.001  # of Adam
+    width: 128              # units in each hidden layer
+    depth: 2                # hidden layers
+    activation: relu        # relu, tanh or elu
+    batch_size: 256         # rows in each update
 
 shield:                     # it changes acting
   type: auto                # none, recovery or filter
@@ -154,11 +167,14 @@ pretrain:                   # the first fit of those two
   warm_start: data/none     # a saved shield or agent; with `updates: 0` it is used as it is
 
 penalty:                    # it changes learning
-  type: auto                # none, reward, lagrangian, decaying, rcpo, or module:class for your own
+  type: auto                # none, reward, lagrangian, decaying, rcpo, cost_limit, or your
+                            # module:class
   source: data/none         # the file with your own penalty; DVC watches it
   multiplier: auto          # its first value, in the task's reward
   learning_rate: auto       # of the multiplier
   threshold: auto           # the mean risk that the multiplier steers to
+  cost_limit: auto          # the mean cost of an episode that cost_limit steers to
+  gains: auto               # of its multiplier: proportional, integral and derivative
 
 sac:                        # soft actor-critic
   critic: auto              # dqn (scalar) or iqn (quantile) reward critics

@@ -1,16 +1,16 @@
 """The docs' examples are the code that runs."""
 
-from ruamel.yaml import YAML
-from saferl_core.config.params import SHIPPED
-from saferl_core.config.reading import dotted
 import re
 import runpy
 
 import pytest
 from gymnasium.wrappers import RescaleAction
+from ruamel.yaml import YAML
 
 from saferl_core import api
 from saferl_core.agent.storage import save_agent
+from saferl_core.config.params import SHIPPED
+from saferl_core.config.reading import dotted
 from tests.harness import ROOT, online_job, settle
 
 

@@ -31,6 +31,15 @@ AWR = LOOP | {
     "awr.actor_updates": 5,
     "awr.value_learning_rate": 0.003,
 }
+PPO = LOOP | {
+    "method": "ppo",
+    "online.warmup": 0,
+    "online.ppo.width": 32,
+    "online.ppo.round_steps": 50,
+    "online.ppo.epochs": 4,
+    "online.ppo.actor_learning_rate": 0.003,
+    "online.ppo.value_learning_rate": 0.003,
+}
 FOREVER = toy("Forever") | {"env.max_episode_steps": 5, "online.discount": 0.9}
 ORIGIN = torch.zeros(1, 1)
 
@@ -45,7 +54,7 @@ def test_q_bootstraps_through_a_time_out(extra):
 
 def test_awr_bootstraps_through_a_time_out():
     job = train(FOREVER | AWR)
-    assert job.learner.value(ORIGIN).item() / (1 - 0.9) == pytest.approx(10, abs=0.3)
+    assert job.learner.value.of(ORIGIN).item() / (1 - 0.9) == pytest.approx(10, abs=0.3)
 
 
 def test_iql_bootstraps_through_a_time_out():
@@ -123,7 +132,7 @@ def test_awr_weights_ignore_the_scale_of_advantages():
     assert weights.max() == 20
 
 
-@pytest.mark.parametrize("learner", [SAC | {"sac.burst": 7}, AWR], ids=["sac", "awr"])
+@pytest.mark.parametrize("learner", [SAC | {"sac.burst": 7}, AWR, PPO], ids=["sac", "awr", "ppo"])
 def test_the_budget_does_not_depend_on_the_number_of_environments(learner):
     def counts(envs):
         values = {
@@ -143,7 +152,7 @@ def test_the_budget_does_not_depend_on_the_number_of_environments(learner):
         )
 
     assert counts(1) == counts(3) == counts(7)
-    assert counts(7)[:4] == (200, 200, 4 if learner is AWR else 70, 3)
+    assert counts(7)[:4] == (200, 200, 70 if learner["method"] == "sac" else 4, 3)
 
 
 def test_best_is_the_safe_checkpoint_and_not_the_richer_one(tmp_path):

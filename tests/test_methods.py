@@ -9,7 +9,7 @@ import torch
 from saferl_core.config.methods import METHODS
 from tests.harness import ROOT, finish, online_job, settle, toy
 
-UNSAFE = ("sac", "dsac", "awr")
+UNSAFE = ("sac", "dsac", "awr", "ppo")
 QUICK = ("reward_penalty", "lagrangian", "rspo")  # the quick test of a shield is the cart's
 BUDGET = {
     "sample.steps": 2000,
@@ -40,13 +40,19 @@ AWR = {
     "awr.actor_updates": 30,
     "awr.actor_learning_rate": 0.01,
 }
+PPO = {
+    "online.warmup": 0,
+    "online.ppo.width": 32,
+    "online.ppo.round_steps": 100,
+    "online.ppo.actor_learning_rate": 0.003,
+    "online.ppo.value_learning_rate": 0.01,
+}
 
 
 def job_for(method, extra=None, task="Ledge"):
     values = toy(task) | BUDGET | {"method": method} | (extra or {})
-    values = (
-        AWR if values.get("online.learner", METHODS[method].get("online.learner")) == "awr" else SAC
-    ) | values
+    learner = values.get("online.learner", METHODS[method].get("online.learner", "sac"))
+    values = {"sac": SAC, "awr": AWR, "ppo": PPO}[learner] | values
     if "penalty.type" in METHODS[method]:
         values = {"penalty.multiplier": 3.0} | values  # a few times the reward at stake
     if settle(values)[0].needs_critic:
@@ -77,7 +83,7 @@ def test_unconstrained_methods_find_the_peak(method):
     [
         pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK))
         for name in METHODS
-        if name not in (*UNSAFE, "twin_rrl")
+        if name not in (*UNSAFE, "twin_rrl") and METHODS[name].get("penalty.type") != "cost_limit"
     ],
 )
 def test_safe_methods_stop_near_the_ledge_and_violate_less(method):
@@ -104,6 +110,7 @@ def test_the_rspo_multiplier_decays_to_zero():
     ("method", "extra"),
     [
         ("awr", {"shield.type": "recovery"}),
+        ("ppo", {"shield.type": "recovery"}),
         (
             "dsac",
             {"shield.type": "recovery", "sac.measure": "adaptive", "sac.fractions": "learned"},
@@ -117,7 +124,7 @@ def test_the_rspo_multiplier_decays_to_zero():
             },
         ),
     ],
-    ids=["shielded awr", "adaptive dsac", "bfloat16", "the docs' own penalty"],
+    ids=["shielded awr", "shielded ppo", "adaptive dsac", "bfloat16", "the docs' own penalty"],
 )
 @pytest.mark.slow
 def test_slots_combine(method, extra):

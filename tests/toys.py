@@ -72,6 +72,15 @@ class Bandit(Forever):
         return self.REWARDS[action], 0.0, True
 
 
+class CostlyArm(Forever):
+    """The richer of two arms has a cost."""
+
+    action_space = Discrete(2)
+
+    def react(self, action):
+        return float(action), float(action), True
+
+
 class OddSeedsFail(Toy):
     def react(self, action):
         return 0.0, float(self.seed % 2), False

@@ -105,7 +105,11 @@ class Params(Settings):
 
 
 def needs_critic(shield: str, penalty: str, reward_measure: str) -> bool:
-    return shield != "none" or penalty not in ("none", "reward") or reward_measure == "adaptive"
+    return (
+        shield != "none"
+        or penalty not in ("none", "reward", "cost_limit")
+        or reward_measure == "adaptive"
+    )
 
 
 def needs_recovery(shield: str, backup: str, source: str, has_critic: bool) -> bool:

@@ -12,7 +12,7 @@ NEWEST_DEFAULTS = 2
 REAL_DEFAULTS = {
     "online.steps": 20_000,
     "online.envs": 1,
-    "online.action_change_cost": 0.1,
+    "online.action_change_cost": 0.2,
     "sac.target_entropy for each axis": -2,
     "online.imagined_share": 0.5,
     "shield.intervention_cost": 0.1,

@@ -52,6 +52,10 @@ def evaluate(
     series: dict[str, dict[float, Figures]] = {}
     if records[2].curve:
         figures["learning"] = plots.learning(records[2].curve)
+    if measured and task.has_cost and not bench.env.violation_ends_episode:
+        limited = records[2].params["penalty.type"] == "cost_limit"
+        limit = records[2].params["penalty.cost_limit"] if limited else None
+        figures["costs"] = plots.costs(measured, limit)
     if "online" in groups and task.limit_names:
         figures["margins"] = plots.margins(task.limit_names, recorder.margins())
     if bench.settings.episodes and (agent := agents["online"] or agents["iql"]):

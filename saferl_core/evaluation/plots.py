@@ -74,6 +74,17 @@ def comparison(groups: Mapping[str, Figures], has_cost: bool) -> Figure:
     return figure
 
 
+def costs(groups: Mapping[str, Figures], limit: float | None) -> Figure:
+    figure, (ax,) = panels(1)
+    for name, figures in groups.items():
+        ax.plot(figures["cost"], figures["return"], "o", label=name)
+    if limit is not None:
+        ax.axvline(limit, color=RED, linestyle="--", label="cost limit")
+    ax.set(xlabel="mean cost of an episode", ylabel="return")
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
+
+
 def thresholds(series: Series) -> Figure:
     figure, (ax,) = panels(1)
     imagined = any("source" in figures for figures in series.values())  # so it has no return

@@ -69,9 +69,7 @@ class OnlineTraining(Job):
         self.experience = Experience(
             task, self.replay, penalty, settings, params.shield, hardware, rng
         )
-        self.learner = LEARNERS[settings.learner](
-            getattr(params, settings.learner), self.experience
-        )
+        self.learner = LEARNERS[settings.learner](params, self.experience)
         agent = Agent(task, self.learner.pilot, safety, ShieldSpec.of(params.shield))
         self.agent, self.refitter = agent.to(hardware.device), None
         if safety is not None:
@@ -178,6 +176,8 @@ class OnlineTraining(Job):
             values["return"] = float(recent.mean())
         if self.agent.task.has_cost:
             values["violations"] = log.violations
+        if len(recent) and not self._params.env.violation_ends_episode:
+            values["cost"] = float(log.table()["cost"][-len(recent) :].mean())
         if self._params.penalty.type != "none":
             values["multiplier"] = self.experience.penalty.multiplier
         return values

@@ -11,7 +11,7 @@ from saferl_core.agent.shields import SHIELDS
 from saferl_core.common.task import Task
 from saferl_core.datasets.replay import Replay
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.learners.penalties import Penalty
+from saferl_core.learners.penalties import CostLimit, Penalty
 from saferl_core.learners.settings import OnlineSettings
 from saferl_core.nn.actions import ActionCodec
 from saferl_core.nn.batches import Batch
@@ -28,7 +28,7 @@ class Memory(NamedTuple):
 
 
 class Experience:
-    resumable = ("replay", "imagined", "penalty", "_returns", "_moments")
+    resumable = ("replay", "imagined", "penalty", "_returns", "_moments", "_costs")
 
     def __init__(
         self,
@@ -48,6 +48,7 @@ class Experience:
             rng,
         )
         self._returns, self._moments = np.zeros(settings.envs), Moments(1)
+        self._costs = np.zeros(settings.envs)
         shielded = shield.type in SHIELDS
         self.trains_on = SHIELDS[shield.type].learner_trains_on if shielded else "proposed"
         self.imagined = (
@@ -56,6 +57,9 @@ class Experience:
 
     def add(self, envs: np.ndarray, steps: Transitions) -> None:
         self.replay.add(envs, steps)
+        if isinstance(self.penalty, CostLimit):
+            self._costs[envs] = self._costs[envs] * (steps.step > 0) + steps.cost
+            self.penalty.costs += self._costs[envs[steps.ended]].tolist()
         if self.settings.normalize_rewards:
             returns = self.discount * self._returns[envs] * (steps.step > 0) + steps.reward
             self._returns[envs] = returns

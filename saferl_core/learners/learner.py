@@ -1,4 +1,4 @@
-"""What the online loop asks of a task learner, and the part of that which SAC and AWR share."""
+"""What the online loop asks of a task learner, and the part of that which all of them share."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -19,7 +19,7 @@ from saferl_core.rollout.actors import Decision, View, task_actor
 
 
 class Learner(Protocol):
-    """Built from its own section of params.yaml and the `Experience`."""
+    """Built from its own keys of params.yaml and the `Experience`."""
 
     resumable: tuple[str, ...]
     pilot: Pilot

@@ -1,17 +1,19 @@
-"""A penalty changes learning. All amounts are in the task's own reward, before any scaling."""
+"""A penalty changes learning. What it charges is in the task's own reward, before any scaling."""
 
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from saferl_core.common.errors import SaferlError
+from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.user_code import load_object
 from saferl_core.learners.settings import PenaltySettings
 from saferl_core.nn.batches import Batch
 
 Risk = Callable[[Tensor, Tensor], Tensor]  # raw observations and encoded actions to risk
+_LARGEST_EXCESS = 3.0  # or an aimless beginner would wind the sum up for the rest of the run
 
 
 class Penalty:
@@ -84,12 +86,49 @@ class Rcpo(_DualAscent):
         return self._charge(steps.obs, steps.action)
 
 
+class CostLimit(Penalty):
+    """λ = max(0, Kp e + Ki Σe + Kd (rise in e)), where e is the share by which an episode's cost
+    exceeds the limit (Stooke et al., 2020). With Ki alone it is dual ascent.
+
+    The learner weighs its own critic of cost by λ. Time is counted in hundredths of the run, so the
+    gains suit any budget and any length of episode.
+    """
+
+    resumable = ("multiplier", "costs", "_sum", "_error", "_progress")
+
+    def __init__(self, settings: PenaltySettings, risk: Risk) -> None:
+        super().__init__(settings, risk)
+        self.costs: list[float] = []  # of the episodes that have ended since it last moved
+        self._sum, self._progress = settings.multiplier, 0.0
+        self._error: float | None = None
+
+    def update(self, progress: float) -> None:
+        elapsed, settings = 100 * (progress - self._progress), self.settings
+        if elapsed < 1 or not self.costs:
+            return
+        error = min(fmean(self.costs) / settings.cost_limit - 1, _LARGEST_EXCESS)
+        rise = 0.0 if self._error is None else max(0.0, error - self._error) / elapsed
+        proportional, integral, derivative = settings.gains
+        self._sum = max(0.0, self._sum + integral * error * elapsed)
+        self.multiplier = max(0.0, proportional * error + self._sum + derivative * rise)
+        self.costs, self._error, self._progress = [], error, progress
+
+
+def warn_of_an_actor_term(penalty: Penalty, learner: str) -> None:
+    if type(penalty).on_actor is not Penalty.on_actor:
+        warn(
+            f"{learner} has no actor loss that follows a critic, so the penalty's on_actor is "
+            "ignored."
+        )
+
+
 PENALTIES: dict[str, type[Penalty]] = {
     "none": Penalty,
     "reward": RewardPenalty,
     "lagrangian": Lagrangian,
     "decaying": Decaying,
     "rcpo": Rcpo,
+    "cost_limit": CostLimit,
 }
 
 

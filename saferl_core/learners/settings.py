@@ -21,17 +21,33 @@ from saferl_core.common.settings import (
     none_if_real,
     one_of,
 )
+from saferl_core.learners.ppo.settings import PpoSettings
 from saferl_core.rollout.settings import action_noise_problem
 
 Milestones = Annotated[int, Field(ge=0, le=1000)]
 PenaltyType = Annotated[
-    str, one_of("none", "reward", "lagrangian", "decaying", "rcpo", or_reference=True)
+    str, one_of("none", "reward", "lagrangian", "decaying", "rcpo", "cost_limit", or_reference=True)
 ]
 
 
 def _by_rounds(run: Run) -> bool:
-    """AWR learns from finished episodes alone: it needs more steps, from fewer at a time."""
-    return bool(run["online.learner"] == "awr")
+    """AWR and PPO need more steps than SAC, and no random ones."""
+    return run["online.learner"] in ("awr", "ppo")
+
+
+def _steps(run: Run, usual: int) -> int:
+    if run["env.real"] or not run.backend.runs:
+        return usual
+    if run["online.learner"] == "ppo":
+        usual = run.usual("online.steps for ppo", usual)
+    return max(usual, 400_000 * _by_rounds(run))
+
+
+def _envs(run: Run, usual: int) -> int:
+    """AWR and a limit on cost learn from finished episodes, which fewer copies finish sooner."""
+    if run["online.learner"] == "awr":
+        return min(usual, 8)
+    return min(usual, 16) if run["penalty.type"] == "cost_limit" and not _by_rounds(run) else usual
 
 
 def _tuning_ratio(run: Run, _: None = None) -> float:
@@ -54,17 +70,9 @@ def _multiplier(run: Run, violation_cost: float) -> float:
 
 
 class OnlineSettings(Settings):
-    steps: NonNegativeInt = auto(
-        "summed over environments",
-        30_000,
-        lambda run, usual: max(usual, 400_000 * _by_rounds(run)),
-    )
-    learner: Literal["sac", "awr"] = auto("sac or awr", "sac")
-    envs: EnvCount = auto(
-        "copies of the task that step together",
-        4,
-        lambda run, usual: min(usual, 8) if _by_rounds(run) else usual,
-    )
+    steps: NonNegativeInt = auto("summed over environments", 30_000, _steps)
+    learner: Literal["sac", "awr", "ppo"] = auto("sac, awr or ppo", "sac")
+    envs: EnvCount = auto("copies of the task that step together", 4, _envs)
     warmup: NonNegativeInt = auto(
         "random steps before learning; at most a quarter of `steps`",
         1000,
@@ -113,6 +121,7 @@ class OnlineSettings(Settings):
         NO_FILE,
         "a saved agent whose policy training starts from; with `steps: 0` it is used as it is",
     )
+    ppo: PpoSettings = key(PpoSettings(), "proximal policy optimisation")
 
     def problems(self, run: Run) -> Problems:
         yield (
@@ -156,15 +165,35 @@ class OnlineSettings(Settings):
 
 class PenaltySettings(Settings):
     type: PenaltyType = auto(
-        "none, reward, lagrangian, decaying, rcpo, or module:class for your own", "none"
+        "none, reward, lagrangian, decaying, rcpo, cost_limit, or your module:class", "none"
     )
     source: Text = key(NO_FILE, "the file with your own penalty; DVC watches it")
-    multiplier: NonNegativeFloat = auto("its first value, in the task's reward", 10.0, _multiplier)
+    multiplier: NonNegativeFloat = auto(
+        "its first value, in the task's reward",
+        10.0,
+        lambda run, usual: _multiplier(run, usual) * (run["penalty.type"] != "cost_limit"),
+    )
     learning_rate: PositiveFloat = auto(
         "of the multiplier",
         rule=lambda run, _: _multiplier(run, run.usual("penalty.multiplier", 10.0)) / 100,
     )
     threshold: Share = auto("the mean risk that the multiplier steers to", 0.02)
+    cost_limit: PositiveFloat = auto(
+        "the mean cost of an episode that cost_limit steers to",
+        rule=lambda run, _: 0.02 if run["env.violation_ends_episode"] else 25.0,
+    )
+    gains: Annotated[list[NonNegativeFloat], Field(min_length=3, max_length=3)] = auto(
+        "of its multiplier: proportional, integral and derivative", [0.5, 0.05, 0.5]
+    )
+
+    def problems(self, run: Run) -> Problems:
+        yield (
+            self.type == "cost_limit"
+            and self.cost_limit >= 1
+            and run["env.violation_ends_episode"],
+            "A violation ends the episode, so penalty.cost_limit is a share of episodes. Keep it "
+            "below 1, or set env.violation_ends_episode to false.",
+        )
 
     def idle(self, run: Run) -> Iterator[Idle]:
         yield Idle(
@@ -172,7 +201,12 @@ class PenaltySettings(Settings):
         )
         yield Idle(":" not in self.type, "penalty.source", "unless penalty.type is module:class")
         yield Idle(
-            self.type in ("none", "reward", "decaying"),
+            self.type in ("none", "reward", "decaying", "cost_limit"),
             "penalty.learning_rate penalty.threshold",
-            "without a learned multiplier",
+            "without a multiplier that follows the safety critic",
+        )
+        yield Idle(
+            self.type != "cost_limit",
+            "penalty.cost_limit penalty.gains",
+            "unless penalty.type is cost_limit",
         )

@@ -39,3 +39,9 @@ def cloning_weights(scaled_advantages: Tensor, cap: float) -> Tensor:
 
 def standardised(values: Tensor) -> Tensor:
     return (values - values.mean()) / values.std(correction=0).clamp(min=1e-12)
+
+
+def clipped_surrogate(log_ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """-E min(ρ A, clip(ρ) A): moving further than `clip` gains nothing."""
+    ratio = log_ratio.clamp(max=10).exp()
+    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages).mean()

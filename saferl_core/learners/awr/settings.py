@@ -37,6 +37,7 @@ class AwrSettings(NetworkSettings):
             f"penalty.type {penalty} adds to an actor loss that follows a critic, and AWR "
             "has none. Use penalty.type reward or rcpo, or a shield.",
         )
+        yield (penalty == "cost_limit", "AWR has no critic of cost. Use online.learner sac or ppo.")
         yield (
             0 < steps < self.round_steps,
             "online.steps is below awr.round_steps, so AWR would never learn. Raise online.steps.",

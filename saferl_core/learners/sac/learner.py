@@ -9,6 +9,7 @@ from torch import Tensor
 from saferl_core.common.settings import NO_FILE
 from saferl_core.learners.experience import Experience, Memory
 from saferl_core.learners.learner import ReplayLearner
+from saferl_core.learners.penalties import CostLimit
 from saferl_core.learners.sac.settings import SacSettings
 from saferl_core.maths.returns import n_step_return
 from saferl_core.nn.critics import CriticSpec, make_critic
@@ -20,7 +21,14 @@ _CRITIC_HEAD_START = 0.1  # of the run: following untrained critics would undo a
 
 
 class Sac(ReplayLearner):
-    resumable = (*ReplayLearner.resumable, "log_temperature", "fit", "_actor", "_temperature")
+    resumable = (
+        *ReplayLearner.resumable,
+        "log_temperature",
+        "fit",
+        "cost_fit",
+        "_actor",
+        "_temperature",
+    )
 
     def __init__(self, settings: SacSettings, experience: Experience) -> None:
         network, squashed = network_spec(settings), settings.policy == "gaussian"
@@ -40,6 +48,11 @@ class Sac(ReplayLearner):
         device = experience.hardware.device
         critic = make_critic(self._encoder.size, experience.task.actions, spec).to(device)
         self.fit = CriticFit("critic", critic, settings.critic_learning_rate, settings.huber)
+        self.cost_fit = None
+        if isinstance(experience.penalty, CostLimit):  # one member: the lowest would flatter
+            spec = CriticSpec(signal="reward", network=network, ensemble=1)
+            critic = make_critic(self._encoder.size, experience.task.actions, spec).to(device)
+            self.cost_fit = CriticFit("cost_critic", critic, settings.critic_learning_rate)
         self._actor = Descent("actor", self._policy.parameters(), settings.actor_learning_rate)
         start = math.log(settings.temperature)
         self.log_temperature = torch.tensor(start, device=device, requires_grad=True)
@@ -59,35 +72,43 @@ class Sac(ReplayLearner):
         batch = experience.batch(rows := memory.replay.draw(settings.batch_size), memory)
         features, action = self._encoder.forward(batch.obs), batch.actions(memory.trains_on)
 
-        targets = self._targets(memory, rows, temperature)
-        diagnostics = self.fit.regress(features, action, *targets, pace)
+        diagnostics: Diagnostics = {}
+        fits = [fit for fit in (self.fit, self.cost_fit) if fit]
+        for fit, targets in zip(fits, self._targets(memory, rows, temperature), strict=True):
+            diagnostics |= fit.regress(features, action, *targets, pace)
         if self.updates % settings.actor_interval == 0 and progress >= self._head_start:
             diagnostics |= self._improve_policy(batch.obs, features, temperature, pace)
             experience.penalty.update(progress)
         if self.updates % settings.target_interval == 0:
-            self.fit.follow(settings.polyak)
+            for fit in fits:
+                fit.follow(settings.polyak)
         return diagnostics
 
     @torch.no_grad()
     def _targets(
         self, memory: Memory, rows: np.ndarray, temperature: float
-    ) -> tuple[Tensor, Tensor]:
-        """Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s'))."""
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s')), and the same of cost, without the entropy."""
         experience = self._experience
         window, valid = memory.replay.windows(rows, self._settings.n_step)
         last = experience.batch(window[:, -1], memory)
-        rewards = experience.rewards(window.ravel(), memory)
-        returns, factor = n_step_return(
-            rewards.view(window.shape),
-            valid,
-            last.column("terminated"),
-            experience.discount,
-        )
+        rewards, ends = experience.rewards(window.ravel(), memory), last.column("terminated")
         features = self._encoder.forward(last.next_obs)
         action, log_prob = self._policy.differentiable(self._policy.forward(features))
-        values, masses = self.fit.target.backup(features, action)
-        soft_values = values.sub(log_prob.unsqueeze(1), alpha=temperature)
-        return returns.unsqueeze(1).addcmul(factor.unsqueeze(1), soft_values), masses
+
+        def target(fit: CriticFit, signal: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+            sums, factor = n_step_return(
+                signal.view(window.shape), valid, ends, experience.discount
+            )
+            values, masses = fit.target.backup(features, action)
+            soft_values = values.sub(log_prob.unsqueeze(1), alpha=alpha)
+            return sums.unsqueeze(1).addcmul(factor.unsqueeze(1), soft_values), masses
+
+        targets = [target(self.fit, rewards, temperature)]
+        if self.cost_fit:
+            costs = experience.batch(window.ravel(), memory).column("cost")
+            targets.append(target(self.cost_fit, costs, 0.0))
+        return targets
 
     def _improve_policy(
         self, obs: Tensor, features: Tensor, temperature: float, pace: float
@@ -98,6 +119,9 @@ class Sac(ReplayLearner):
         with torch.no_grad():
             danger = penalty.risk(obs, action) if settings.measure == "adaptive" else None
         loss = temperature * log_prob - self.fit.critic.forward(features, action, danger)
+        if self.cost_fit:
+            cost = self.cost_fit.critic.forward(features, action)
+            loss = (loss + penalty.multiplier * cost) / (1 + penalty.multiplier)
         loss = loss + self._experience.scale * penalty.on_actor(obs, action)
         diagnostics = self._actor.minimise(loss.mean(), pace)
         entropy = -log_prob.mean().item()
