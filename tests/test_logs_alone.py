@@ -75,11 +75,12 @@ def test_logs_without_dither_give_a_warning_that_says_what_to_record(record, cap
     assert "do not rely on this shield" in (tmp_path / "out/data/evaluate/report.html").read_text()
 
 
-def test_logs_may_begin_outside_a_limit(record):
-    record(steps_of("Cart", 400, lambda view: np.sin(view.step) / 2 + 0.5, episode_limit=40))
+def test_logs_may_begin_outside_a_limit(record, capsys):
+    record(steps_of("Cart", 100, lambda view: np.sin(view.step) / 9 + 0.5, episode_limit=10))
     moving = {"env.limits": {"stall": {"entry": "speed", "low": 0.01}}}
     metrics = run(with_values({}, LOGS | TINY_TWIN | moving), "out")
     assert metrics["stress"]["episodes"] == 20 and metrics["logs"]["episodes"] == 2
+    assert "shield: NOT FIT to guard another driver" in capsys.readouterr().out  # it is untrained
 
 
 @pytest.mark.parametrize(

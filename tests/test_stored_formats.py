@@ -62,6 +62,13 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
         load_agent(tmp_path / "model")
 
 
+def test_a_version_2_agent_with_history_acts_as_it_did():
+    expected = json.loads((V2 / "with_history.json").read_text())
+    agent = load_agent(V2 / "with_history.safetensors")
+    for field, values in agent.predict(expected["obs"], expected["history"])._asdict().items():
+        np.testing.assert_allclose(values.astype(float), expected[field], atol=1e-5)
+
+
 def test_version_2_files_open_whole():
     expected = json.loads((V2 / "expected.json").read_text())
     agent, twin = load_agent(V2 / "agent.safetensors"), load_twin(V2)

@@ -47,12 +47,18 @@ def verdicts(groups: Mapping[str, Figures], certificates: Mapping[str, Figures])
     for name in _JUDGED:
         figures = groups.get(name)
         if figures and figures["violation_rate"] is not None:
-            failed, count = figures["violating_episodes"], figures["episodes"]
-            broken = [n for n, limit in figures.get("limits", {}).items() if limit["violations"]]
-            evidence = f"{failed:,} of {count:,} episodes had a violation"
-            evidence += " in the twin" * ("source" in figures)
-            evidence += f", of {' and '.join(broken)}" if broken else ""
-            yield f"{name}: {_judgement(figures, certificates.get(name))}. {evidence}."
+            yield f"{name}: {_judgement(figures, certificates.get(name))}. {_evidence(figures)}."
+    if (groups.get("stress", {}).get("violation_rate") or 0) > _TOLERATED:
+        evidence = _evidence(groups["stress"])
+        yield f"shield: NOT FIT to guard another driver. With a careless one, {evidence}."
+
+
+def _evidence(figures: Figures) -> str:
+    failed, count = figures["violating_episodes"], figures["episodes"]
+    broken = [name for name, limit in figures.get("limits", {}).items() if limit["violations"]]
+    evidence = f"{failed:,} of {count:,} episodes had a violation"
+    evidence += " in the twin" * ("source" in figures)
+    return f"{evidence}, of {' and '.join(broken)}" if broken else evidence
 
 
 def _judgement(figures: Figures, certificate: Figures | None) -> str:
