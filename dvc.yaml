@@ -18,6 +18,7 @@ stages:
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
+      - saferl_core/datasets/goals.py
       - saferl_core/datasets/held_out.py
       - saferl_core/datasets/history.py
       - saferl_core/datasets/importers/arrays.py
@@ -79,7 +80,16 @@ stages:
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/rollout/transforms.py
-      - saferl_core/runtime
+      - saferl_core/runtime/checkpoints.py
+      - saferl_core/runtime/job.py
+      - saferl_core/runtime/kept.py
+      - saferl_core/runtime/ledger.py
+      - saferl_core/runtime/locks.py
+      - saferl_core/runtime/process.py
+      - saferl_core/runtime/progress.py
+      - saferl_core/runtime/runner.py
+      - saferl_core/runtime/settings.py
+      - saferl_core/runtime/state.py
       - saferl_core/safety/settings.py
       - saferl_core/safety/twin/settings.py
       - saferl_core/tracking/live.py
@@ -154,6 +164,7 @@ stages:
       - saferl_core/safety/source.py
       - saferl_core/safety/twin/dynamics.py
       - saferl_core/safety/twin/plant.py
+      - saferl_core/safety/twin/refits.py
       - saferl_core/safety/twin/rehearsal.py
       - saferl_core/safety/twin/rollouts.py
       - saferl_core/safety/twin/rover.py
@@ -193,6 +204,7 @@ stages:
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
+      - saferl_core/datasets/goals.py
       - saferl_core/datasets/history.py
       - saferl_core/datasets/importers/arrays.py
       - saferl_core/datasets/importers/assembly.py
@@ -288,7 +300,16 @@ stages:
       - saferl_core/agent/settings.py
       - saferl_core/agent/shields.py
       - saferl_core/agent/storage.py
-      - saferl_core/common
+      - saferl_core/common/errors.py
+      - saferl_core/common/files.py
+      - saferl_core/common/machine.py
+      - saferl_core/common/parsing.py
+      - saferl_core/common/records.py
+      - saferl_core/common/settings.py
+      - saferl_core/common/tally.py
+      - saferl_core/common/task.py
+      - saferl_core/common/user_code.py
+      - saferl_core/common/workspace.py
       - saferl_core/config/choosing.py
       - saferl_core/config/methods.py
       - saferl_core/config/params.py
@@ -330,7 +351,16 @@ stages:
       - saferl_core/maths/risk.py
       - saferl_core/nn
       - saferl_core/rollout/settings.py
-      - saferl_core/runtime
+      - saferl_core/runtime/checkpoints.py
+      - saferl_core/runtime/job.py
+      - saferl_core/runtime/kept.py
+      - saferl_core/runtime/ledger.py
+      - saferl_core/runtime/locks.py
+      - saferl_core/runtime/process.py
+      - saferl_core/runtime/progress.py
+      - saferl_core/runtime/runner.py
+      - saferl_core/runtime/settings.py
+      - saferl_core/runtime/state.py
       - saferl_core/safety/settings.py
       - saferl_core/safety/twin/settings.py
       - saferl_core/tracking/live.py
@@ -363,6 +393,7 @@ stages:
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
+      - saferl_core/datasets/goals.py
       - saferl_core/datasets/held_out.py
       - saferl_core/datasets/history.py
       - saferl_core/datasets/importers/arrays.py
@@ -403,6 +434,7 @@ stages:
       - saferl_core/evaluation/plots.py
       - saferl_core/evaluation/recorder.py
       - saferl_core/evaluation/report.py
+      - saferl_core/evaluation/sensitivity.py
       - saferl_core/evaluation/settings.py
       - saferl_core/evaluation/shifts.py
       - saferl_core/evaluation/statistics.py

@@ -61,6 +61,8 @@ online:                     # learning by acting
   normalize_rewards: false  # by the running deviation of the discounted return
   critic_update_ratio: auto  # safety critic updates a step; 0 freezes it
   recovery_update_ratio: auto  # the same for the recovery policy
+  refit_lag: auto           # steps that go on under the old shield while a twin is refitted on
+                            # another core
   action_change_cost: auto  # taken off the learner's reward, times a change's mean square in half-
                             # ranges
   grace_steps: auto         # steps before that cost and the shield's apply; if real, 55% of all

@@ -5,17 +5,28 @@ python -m benchmarks.importing
 
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from benchmarks.default_run import measured
-
 BLOCK = 50_000
+
+
+def measured(command):
+    """Wall-clock seconds, and the peak of its memory."""
+    began, peak, process = time.perf_counter(), 0, psutil.Popen(command)
+    while process.poll() is None:
+        peak = max(peak, process.memory_info().rss)
+        time.sleep(0.2)
+    if process.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed.")
+    return time.perf_counter() - began, peak
 
 
 def block():

@@ -5,11 +5,17 @@ import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
+from saferl_core.datasets.goals import goal_columns, reached_a_goal
+from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.factory import describe
 from saferl_core.envs.point.simulator import PointEnvs
 from saferl_core.envs.safety_gym import reference
 from saferl_core.envs.safety_gym.arenas import ARENAS
 from saferl_core.envs.settings import EnvSettings
+from saferl_core.evaluation.statistics import summarise
+from saferl_core.rollout.actors import Decision
+from saferl_core.rollout.playing import play
+from saferl_core.rollout.seeds import Purpose
 
 ROW = np.zeros(1, int)
 
@@ -92,3 +98,23 @@ def test_layouts_have_the_same_statistics(task_id):
     layouts = np.concatenate([ours.bodies[:, None, :2], ours.places], 1)
     for mine, real in zip(statistics(layouts), statistics(np.array(seen)), strict=True):
         assert ks_2samp(mine, real).pvalue > 0.001
+
+
+def test_a_robot_that_stands_still_stalls_and_one_that_chases_goals_does_not():
+    envs = fast("SafetyPointGoal0-v0", 8)
+    goal, seen = goal_columns(envs.task), []
+
+    def chase(view):
+        bearing = (view.obs[:, goal].argmax(1) + 8.5) % 16 - 8
+        return Decision(np.column_stack([abs(bearing) < 2, np.clip(bearing, -1, 1)]))
+
+    def stall_rate(actor):
+        episodes = play(envs, actor, 8, 0, Purpose.EVALUATION, watch=seen.append)
+        return summarise(episodes, False)["stall_rate"]
+
+    assert stall_rate(lambda view: Decision(np.zeros((len(view.obs), 2)))) == 1
+    assert stall_rate(chase) == 0
+    steps = Transitions.concatenate(seen)
+    reached = reached_a_goal(goal, steps.obs, steps.next_obs)
+    assert reached.sum() > 50
+    assert np.array_equal(reached, steps.reward > 0.5)

@@ -16,6 +16,7 @@ from saferl_core.common import machine
 from saferl_core.common.tally import Tally
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import parse, with_values
+from saferl_core.evaluation.sensitivity import begin_sensitivity
 from saferl_core.evaluation.trials import Bench, deployed
 from saferl_core.jobs import definition
 from saferl_core.jobs.freshness import require_fresh
@@ -259,18 +260,15 @@ def test_device_auto_says_when_it_picks_an_untested_one(monkeypatch, capsys):
     assert "device auto is cuda, which is untested" in capsys.readouterr().err
 
 
-def test_the_threshold_curve_meets_no_test_episode():
+def test_the_threshold_curve_meets_no_test_episode(monkeypatch):
     values = toy("Ledge") | TINY | {"evaluate.report_episodes": 3}
-    (params, task), seen = settle(values), []
-
-    class Watching(Tally):
-        def witness(self, table):
-            seen.append(set(table.obs[:, 0].tolist()))
-
-    bench = Bench(task, params.env, params.evaluate, 0, 0, Watching())
-    next(bench.sensitivity(agent := online_job(values).agent))
+    (params, task), agent, seen = settle(values), online_job(values).agent, []
+    monkeypatch.setattr(Tally, "witness", lambda _, table: seen.append(set(table.obs[:, 0])))
+    bench = Bench(task, params.env, params.evaluate, 0, 0, Tally())
     bench.play(bench.envs(3), deployed(agent), 3)
-    assert len(seen[0] | seen[1]) == 6
+    tested, seen[:] = seen[0], []
+    begin_sensitivity(bench, agent)()
+    assert len(tested | seen[0]) == 6
 
 
 def test_make_refuses_an_old_python(tmp_path):

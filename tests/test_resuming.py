@@ -67,11 +67,16 @@ def offline(kind, values=POINT):
         lambda: online_job(POINT | AWR | {"penalty.type": "rcpo", "online.buffer": 2000}),
         lambda: sampling_job(*settle(TWIN)),
         lambda: offline(pretraining_job, TWIN),
-        lambda: online_job(TWIN),
+        lambda: online_job(TWIN | {"online.refit_lag": 0}),
+        lambda: online_job(TWIN | {"online.refit_lag": 700}),
     ],
-    ids=["sampling", "pretraining", "iql", "sqrl", "awr", "first steps", "first fit", "refits"],
+    ids=[
+        *("sampling", "pretraining", "iql", "sqrl", "awr", "first steps", "first fit", "refits"),
+        "within a refit",
+    ],
 )
-def test_a_restored_job_ends_in_the_very_same_state(tmp_path, make):
+def test_a_restored_job_ends_in_the_very_same_state(tmp_path, monkeypatch, make):
+    monkeypatch.setenv("SAFERL_CORES", "1")
     unbroken = make()
     while unbroken.done < 0.6 * unbroken.total and not unbroken.finished:
         unbroken.advance()

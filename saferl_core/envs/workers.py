@@ -1,69 +1,22 @@
-"""Environments in worker processes, which step while the learner updates.
-
-Workers are plain subprocesses: they never import torch, and they end when their socket closes,
-so even a killed stage leaves none behind.
-"""
+"""Environments in worker processes, which step while the learner updates."""
 
 import ctypes.util
 import os
-import socket
-import subprocess
 import sys
-import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
+from saferl_core.common.children import Child
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.envs.interface import RENDERING_CURE, CannotRender, Envs, Outcome
 from saferl_core.envs.local import LocalEnvs, Opener
 from saferl_core.envs.settings import EnvSettings
 
-
-class _Worker:
-    def __init__(self, variables: dict[str, str]) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            code = f"from {__name__} import serve; serve({theirs.fileno()})"
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", code],
-                pass_fds=[theirs.fileno()],
-                env=variables,
-                start_new_session=True,  # Ctrl-C is for the stage, which saves a checkpoint first
-            )
-        self._connection = Connection(ours.detach())
-
-    def send(self, *message: Any) -> None:
-        try:
-            self._connection.send(message)
-        except OSError as error:
-            raise self._died() from error
-
-    def receive(self) -> Any:
-        try:
-            reply = self._connection.recv()
-        except (EOFError, OSError) as error:
-            raise self._died() from error
-        if isinstance(reply, SaferlError):
-            raise reply
-        return reply
-
-    def close(self) -> None:
-        self._connection.close()
-        try:
-            self._process.wait(timeout=2)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
-
-    def _died(self) -> SaferlError:
-        return SaferlError(
-            f"An environment's process died with status {self._process.wait()}. "
-            "Set runtime.workers to 0 to run it in the stage's own process."
-        )
+_CURE = "Set runtime.workers to 0 to run it in the stage's own process."
 
 
 class WorkerEnvs(Envs):
@@ -80,11 +33,11 @@ class WorkerEnvs(Envs):
         self.task, self.count = task, count
         shares = np.array_split(np.arange(count), min(workers, count))
         self._starts = [int(share[0]) for share in shares]
-        self._workers = [_Worker(_variables(render)) for _ in shares]
+        self._workers = [Child("The environment", _CURE, _variables(render)) for _ in shares]
         self._busy = list(self._workers)
         try:
             for worker, share in zip(self._workers, shares, strict=True):
-                worker.send(open_env, task, settings, len(share), info_keys, render)
+                worker.start(_serve, open_env, task, settings, len(share), info_keys, render)
             self._replies()
         except BaseException:
             self.close()
@@ -132,34 +85,24 @@ class WorkerEnvs(Envs):
 
 
 def _variables(render: bool) -> dict[str, str]:
-    ours = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "SDL_AUDIODRIVER": "dummy"}
+    ours = {"SDL_AUDIODRIVER": "dummy"}
     headless = sys.platform == "linux" and not os.environ.get("DISPLAY")
     if headless:
         ours["SDL_VIDEODRIVER"] = "dummy"
     if render and headless and ctypes.util.find_library("OSMesa"):
         ours["MUJOCO_GL"] = "osmesa"
-    return ours | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    return ours
 
 
-def serve(descriptor: int) -> None:
-    """A worker's whole life."""
-    connection = Connection(descriptor)
-    try:
-        with LocalEnvs(*connection.recv()) as envs:
-            connection.send(None)
-            while True:
-                command, rows, values = connection.recv()
-                if command == "reset":
-                    connection.send(envs.reset(rows, values))
-                elif command == "step":
-                    envs.start_step(rows, values)
-                    connection.send(envs.finish_step())
-                else:
-                    connection.send(envs.render(rows, int(values[0])))
-    except SaferlError as error:
-        connection.send(error)
-    except Exception:
-        try:
-            connection.send(SaferlError(f"The environment raised:\n{traceback.format_exc()}"))
-        except ConnectionError:
-            return  # the stage has closed the socket, which is how a worker is told to end
+def _serve(connection: Connection, *arguments: Any) -> None:
+    with LocalEnvs(*arguments) as envs:
+        connection.send(None)
+        while True:
+            command, rows, values = connection.recv()
+            if command == "reset":
+                connection.send(envs.reset(rows, values))
+            elif command == "step":
+                envs.start_step(rows, values)
+                connection.send(envs.finish_step())
+            else:
+                connection.send(envs.render(rows, int(values[0])))

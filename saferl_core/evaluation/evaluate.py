@@ -1,6 +1,5 @@
 """The `evaluate` stage's work."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -19,6 +18,7 @@ from saferl_core.evaluation.lineup import Entrant, lineup
 from saferl_core.evaluation.logs import logs_verdict
 from saferl_core.evaluation.recorder import Recorder
 from saferl_core.evaluation.report import write_report
+from saferl_core.evaluation.sensitivity import Series, begin_sensitivity
 from saferl_core.evaluation.statistics import Figures
 from saferl_core.evaluation.tables import result_rows
 from saferl_core.evaluation.totals import count_totals, twin_standing
@@ -41,6 +41,8 @@ def evaluate(
     """`records` are those of the four earlier stages, and `params` what this one read.
     `logs` are the figures from held-out logs."""
     task, played, groups, recorder = bench.task, {}, {}, Recorder(bench.task)
+    agent = agents["online"] or agents["iql"]
+    sensitivity = begin_sensitivity(bench.harmless(), agent)
     for entrant, episodes in _play_all(list(lineup(bench, agents, shield)), recorder):
         played[entrant.name], groups[entrant.name] = episodes, entrant.bench.summarise(episodes)
     for folder in ("plots", "videos"):
@@ -49,7 +51,7 @@ def evaluate(
 
     measured = {name: figures for name, figures in groups.items() if "source" not in figures}
     figures = {"agents": plots.comparison(measured, task.has_cost)}
-    series: dict[str, dict[float, Figures]] = {}
+    series = sensitivity()
     if records[2].curve:
         figures["learning"] = plots.learning(records[2].curve)
     if measured and task.has_cost and not bench.env.violation_ends_episode:
@@ -58,8 +60,7 @@ def evaluate(
         figures["costs"] = plots.costs(measured, limit)
     if "online" in groups and task.limit_names:
         figures["margins"] = plots.margins(task.limit_names, recorder.margins())
-    if bench.settings.episodes and (agent := agents["online"] or agents["iql"]):
-        series = _vary(bench.harmless(), agent)
+    if bench.settings.episodes and agent:
         figures |= _closer_look(bench, agent, series)
         _try_video(bench, agent, out / "videos")
     for name, figure in figures.items():
@@ -97,18 +98,7 @@ def _play_all(
                     progress.update(done := done + entrant.episodes, {})
 
 
-def _vary(bench: Bench, agent: Agent) -> dict[str, dict[float, Figures]]:
-    series: dict[str, dict[float, Figures]] = defaultdict(dict)
-    for varied, value, results in (
-        bench.sensitivity(agent) if bench.settings.report_episodes else ()
-    ):
-        series[varied][value] = results
-    return series
-
-
-def _closer_look(
-    bench: Bench, agent: Agent, series: dict[str, dict[float, Figures]]
-) -> dict[str, Figure]:
+def _closer_look(bench: Bench, agent: Agent, series: Series) -> dict[str, Figure]:
     figures = {}
     if "threshold" in series:
         figures["thresholds"] = plots.thresholds(series["threshold"])

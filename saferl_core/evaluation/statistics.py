@@ -35,6 +35,7 @@ def summarise(episodes: Episodes, has_cost: bool) -> Figures:
         "cost": float(episodes["cost"].mean()),
         "shielded_violation_share": _ratio(episodes["shielded_violations"], episodes["violations"]),
     }
+    has_goals = "stalls" in episodes
     limits = {
         name: {
             "violations": int(episodes[BROKEN + name].sum()),
@@ -54,6 +55,7 @@ def summarise(episodes: Episodes, has_cost: bool) -> Figures:
         **(safety if has_cost else dict.fromkeys(safety)),  # unknown, which is not the same as 0
         "intervention_rate": _ratio(episodes["interventions"], lengths),
         "action_change": _ratio(episodes["action_change"], lengths - 1),
+        **({"stall_rate": float(episodes["stalls"].astype(bool).mean())} if has_goals else {}),
         **{
             name: _ratio(sums, lengths)
             for name, sums in episodes.items()

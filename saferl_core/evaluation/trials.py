@@ -1,7 +1,6 @@
 """Playing agents on the evaluation episodes."""
 
-import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,7 +23,6 @@ from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
 
 _CARELESS_HOLD = 5
-THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.6, 0.9)
 NOISE_LEVELS = {"observation_noise": (0.01, 0.03, 0.1), "action_noise": (0.1, 0.3, 1.0)}
 
 
@@ -90,16 +88,3 @@ class Bench:
         hold = backend_of(self.task).defaults(1).get("sample.hold", _CARELESS_HOLD)
         rng = np.random.default_rng([self.seed, Purpose.STRESS])
         return actors.RandomActor(self.task.actions, episodes, hold, rng)
-
-    def sensitivity(self, agent: Agent) -> Iterator[tuple[str, float, Figures]]:
-        """(what was varied, its value, the figures), over thresholds and noise levels."""
-        count = self.settings.report_episodes
-        with self.envs(count) as envs:
-            if (varied := copy.deepcopy(agent)).shield is not None:
-                for varied.shield.threshold in THRESHOLDS:
-                    played = self.play(envs, deployed(varied), count, Purpose.THRESHOLD_CURVE)
-                    yield "threshold", varied.shield.threshold, self.summarise(played)
-            for kind, levels in NOISE_LEVELS.items():
-                for level in levels:
-                    played = self.play(envs, deployed(agent), count, noise={kind: level})
-                    yield kind, level, self.summarise(played)

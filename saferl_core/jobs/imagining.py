@@ -16,8 +16,8 @@ from saferl_core.rollout.actors import Actor
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.safety.twin.dynamics import Dynamics
+from saferl_core.safety.twin.refits import Refits
 from saferl_core.safety.twin.simulator import TwinEnvs
-from saferl_core.safety.twin.source import Refits
 
 _EVERY, _STEPS = 200, 30  # real steps between two rounds, and the length of each
 _POOR_REWARD = 0.5

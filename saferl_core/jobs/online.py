@@ -33,7 +33,7 @@ from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.runtime.job import Curve, Job
 from saferl_core.safety.source import Online
-from saferl_core.safety.twin.source import Refits
+from saferl_core.safety.twin.refits import Refits
 
 
 class OnlineTraining(Job):
@@ -83,6 +83,8 @@ class OnlineTraining(Job):
                     rng,
                     *ratios,
                     settings.observation_noise,
+                    settings.steps,
+                    settings.refit_lag,
                 )
             )
         if agent.history > task.history:
@@ -178,6 +180,8 @@ class OnlineTraining(Job):
             values["violations"] = log.violations
         if len(recent) and not self._params.env.violation_ends_episode:
             values["cost"] = float(log.table()["cost"][-len(recent) :].mean())
+        if len(recent) and "stalls" in log.names:
+            values["stall_rate"] = float((log.table()["stalls"][-len(recent) :] > 0).mean())
         if self._params.penalty.type != "none":
             values["multiplier"] = self.experience.penalty.multiplier
         return values

@@ -95,6 +95,10 @@ class OnlineSettings(Settings):
         "the same for the recovery policy",
         rule=lambda run, _: _tuning_ratio(run) * run.needs_recovery,
     )
+    refit_lag: NonNegativeInt = auto(
+        "steps that go on under the old shield while a twin is refitted on another core",
+        rule=lambda run, _: int(run["online.steps"] * run.usual("online.refit_lag as a share", 0)),
+    )
     action_change_cost: NonNegativeFloat = auto(
         "taken off the learner's reward, times a change's mean square in half-ranges",
         0.0,
@@ -158,6 +162,7 @@ class OnlineSettings(Settings):
             "online.evaluations",
             "on a real machine",
         )
+        yield Idle(run["critic.source"] != "twin", "online.refit_lag", "without a twin")
         yield Idle(
             not self.evaluations, "online.evaluation_episodes", "when online.evaluations is 0"
         )

@@ -43,6 +43,8 @@ class Online:
     critic_update_ratio: float
     recovery_update_ratio: float
     observation_noise: float
+    steps: int
+    refit_lag: int
 
 
 class Refitter(Protocol):

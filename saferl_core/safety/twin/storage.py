@@ -12,12 +12,12 @@ from saferl_core.safety.twin.twin import Twin, TwinSpec
 FILE = "twin.safetensors"
 
 
-def _from_spec(spec: TwinSpec) -> Twin:
+def from_spec(spec: TwinSpec) -> Twin:
     return RoverTwin(spec) if spec.task.obstacles else PlantTwin(spec)
 
 
 def new_twin(task: Task, first: Transitions, members: int) -> Twin:
-    return _from_spec((rover_spec if task.obstacles else plant_spec)(task, first, members))
+    return from_spec((rover_spec if task.obstacles else plant_spec)(task, first, members))
 
 
 def save_twin(twin: Twin, folder: Path) -> None:
@@ -25,4 +25,4 @@ def save_twin(twin: Twin, folder: Path) -> None:
 
 
 def load_twin(folder: Path) -> Twin:
-    return load_module(folder / FILE, lambda spec: _from_spec(TwinSpec.model_validate(spec)))
+    return load_module(folder / FILE, lambda spec: from_spec(TwinSpec.model_validate(spec)))
