@@ -47,7 +47,10 @@ def _envs(run: Run, usual: int) -> int:
     """AWR and a limit on cost learn from finished episodes, which fewer copies finish sooner."""
     if run["online.learner"] == "awr":
         return min(usual, 8)
-    return min(usual, 16) if run["penalty.type"] == "cost_limit" and not _by_rounds(run) else usual
+    if run["penalty.type"] == "cost_limit":
+        return usual if _by_rounds(run) else min(usual, 16)
+    with_three_episodes_each = run["online.steps"] // (3 * run.task.max_episode_steps)
+    return int(max(usual, min(with_three_episodes_each, run.usual("online.envs at most", 0))))
 
 
 def _tuning_ratio(run: Run, _: None = None) -> float:

@@ -16,11 +16,12 @@ _DEFAULTS = NAVIGATION_DEFAULTS | {
     "evaluate.episodes": 1000,
     "evaluate.report_episodes": 100,
 }
+_QUICKER = {"online.envs at most": 256, "online.refit_lag as a share": 0.15}
 
 FAST = replace(
     NAVIGATION,
     name="fast",
-    generations=(_DEFAULTS,),
+    generations=(_DEFAULTS, _QUICKER),
     batch=1000,
     has_info=False,
     has_map=True,
