@@ -16,12 +16,13 @@ from saferl_core.common import machine
 from saferl_core.common.tally import Tally
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import parse, with_values
+from saferl_core.envs.safety_gym import compat
 from saferl_core.evaluation.sensitivity import begin_sensitivity
 from saferl_core.evaluation.trials import Bench, deployed
 from saferl_core.jobs import definition
 from saferl_core.jobs.freshness import require_fresh
 from saferl_core.jobs.running import announce, on_this_device
-from saferl_core.project.doctor import _project
+from saferl_core.project.doctor import _project, examine
 from saferl_core.project.scaffold import init_project
 from saferl_core.project.task_check import check_task
 from saferl_core.tracking.results import publish
@@ -230,6 +231,19 @@ def test_the_doctor_names_a_key_that_dvc_needs_and_an_upgrade_puts_it_back(tmp_p
         _project()
     init_project(Path(), install=False, upgrade=True)
     assert _project() == "sac on CartPole-v1" and "# mine" in Path("params.yaml").read_text()
+
+
+@pytest.mark.parametrize(("task", "missed"), [("CartPole-v1", False), ("StaticEnv-v0", True)])
+def test_the_doctor_misses_safety_gymnasium_only_where_it_is_needed(
+    tmp_path, monkeypatch, capsys, task, missed
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(compat, "installed", lambda: False)
+    Path("dvc.yaml").touch()
+    Path("params.yaml").write_text(f"env:\n  id: {task}\n")
+    with pytest.raises(SaferlError):  # its params.yaml lacks keys
+        examine()
+    assert ("needs safety-gymnasium" in capsys.readouterr().out) == missed
 
 
 def test_a_velocity_task_runs_though_random_actions_never_break_its_limit(tmp_path, capsys):

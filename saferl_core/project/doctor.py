@@ -17,6 +17,7 @@ from saferl_core.config.reading import dotted, parse, read_yaml
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe, make_envs
 from saferl_core.envs.safety_gym import compat
+from saferl_core.envs.safety_gym.family import TASKS
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.jobs.pipeline import PIPELINE
 from saferl_core.nn.hardware import require_device
@@ -71,11 +72,19 @@ def _task() -> str:
     return check_task(written.env, written.sample.files)
 
 
+def _needs_safety_gymnasium() -> bool:
+    return not _IN_PROJECT() or parse(read_yaml(Path("params.yaml"))).env.id in TASKS
+
+
 def _safety_gymnasium() -> str:
+    if not _needs_safety_gymnasium():
+        return "this task does not need it"
     return f"{describe(_REFERENCE).id} loads ({compat.REQUIREMENT})"
 
 
 def _rendering() -> str:
+    if not _needs_safety_gymnasium():
+        return "not checked, as the task draws its own frames"
     compat.require_installed("This check")
     with make_envs(describe(_REFERENCE), _REFERENCE, 1, render=True) as envs:
         envs.reset(row := np.zeros(1, int), row)
