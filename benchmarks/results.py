@@ -22,6 +22,11 @@ LONG = (
     "sample.steps=36000000 critic.width=192 pretrain.updates=40000 online.envs=256 "
     "sac.update_ratio=0.035 sac.batch_size=512 iql.updates=0 evaluate.episodes=5000"
 )
+LONG_TWIN = (
+    "method=twin_rrl sac.update_ratio=0.04 sac.batch_size=512 online.refit_lag=120000 "
+    "critic.twin.imagined_rows=400000 critic.twin.critic_updates=15000 iql.updates=0 "
+    "evaluate.episodes=5000"
+)
 # For each table: the settings that pick its rows, and its sweeps.
 TABLES = {
     "point": (
@@ -41,7 +46,7 @@ TABLES = {
     ),
     "long": (
         "env.id=SafetyPointGoal1-v0 online.steps=2400000",
-        [f"method=dea_rrl seed=0,1 {LONG}"],
+        [LONG_TWIN, f"method=dea_rrl seed=0,1 {LONG}"],
     ),
 }
 

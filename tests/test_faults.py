@@ -22,7 +22,7 @@ from saferl_core.evaluation.trials import Bench, deployed
 from saferl_core.jobs import definition
 from saferl_core.jobs.freshness import require_fresh
 from saferl_core.jobs.running import announce, on_this_device
-from saferl_core.project.doctor import _project, examine
+from saferl_core.project.doctor import _project, _rendering, _safety_gymnasium
 from saferl_core.project.scaffold import init_project
 from saferl_core.project.task_check import check_task
 from saferl_core.tracking.results import publish
@@ -233,17 +233,16 @@ def test_the_doctor_names_a_key_that_dvc_needs_and_an_upgrade_puts_it_back(tmp_p
     assert _project() == "sac on CartPole-v1" and "# mine" in Path("params.yaml").read_text()
 
 
-@pytest.mark.parametrize(("task", "missed"), [("CartPole-v1", False), ("StaticEnv-v0", True)])
-def test_the_doctor_misses_safety_gymnasium_only_where_it_is_needed(
-    tmp_path, monkeypatch, capsys, task, missed
-):
+@pytest.mark.parametrize("check", [_safety_gymnasium, _rendering])
+def test_the_doctor_misses_safety_gymnasium_only_where_it_is_needed(tmp_path, monkeypatch, check):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(compat, "installed", lambda: False)
     Path("dvc.yaml").touch()
-    Path("params.yaml").write_text(f"env:\n  id: {task}\n")
-    with pytest.raises(SaferlError):  # its params.yaml lacks keys
-        examine()
-    assert ("needs safety-gymnasium" in capsys.readouterr().out) == missed
+    Path("params.yaml").write_text("env: {id: CartPole-v1}")
+    assert "task" in check()
+    Path("params.yaml").write_text("env: {id: StaticEnv-v0}")
+    with pytest.raises(SaferlError, match="needs safety-gymnasium"):
+        check()
 
 
 def test_a_velocity_task_runs_though_random_actions_never_break_its_limit(tmp_path, capsys):
