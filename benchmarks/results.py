@@ -1,75 +1,91 @@
-"""The tables of docs/results.md, through `saferl sweep` and `saferl compare`.
+"""Runs tables of docs/results.md, and writes them into that page.
 
-    python -m benchmarks.results [point] [dynamic] [static] [car] [long]
+    python -m benchmarks.results NAME... [--jobs N] [--seeds N...]
 
-Without a name it makes them all, which takes about five hours of one core's time. Started again, it
-skips what is finished. Each table and its plots go to comparison/NAME.
+Started again, it goes on where it stopped. Each finished run's metrics stay in comparison/figures.
+Delete that folder to measure anew.
 """
 
+import argparse
+import hashlib
+import json
+import os
+import re
 import subprocess
-import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
 
-SEEDS = "seed=0,1,2"
-NO_PICTURES = "evaluate.report_episodes=0 evaluate.video_episodes=0"
-ONLINE_ONLY = "iql.updates=0 evaluate.reference_episodes=0"
-OTHERS = "composite_rrl,sqrl,awr,rcpo,lagrangian,rspo,dsac,reward_penalty"
-SMALL_ARENA = f"{ONLINE_ONLY} sample.steps=6000000 pretrain.updates=10000 online.steps=400000"
-SMALL_TWIN = f"method=twin_rrl {ONLINE_ONLY} online.steps=64000 evaluate.episodes=300"
-CAR_TWIN = "method=twin_rrl online.steps=150000 online.evaluations=0 evaluate.episodes=20"
-CAR_TWIN += " iql.updates=0"
-CAR = "sample.steps=1000000 pretrain.updates=15000 online.steps=300000 online.evaluations=0"
-LONG = (
-    "sample.steps=36000000 critic.width=192 pretrain.updates=40000 online.envs=256 "
-    "sac.update_ratio=0.035 sac.batch_size=512 iql.updates=0 evaluate.episodes=5000"
-)
-LONG_TWIN = (
-    "method=twin_rrl sac.update_ratio=0.04 sac.batch_size=512 online.refit_lag=120000 "
-    "critic.twin.imagined_rows=400000 critic.twin.critic_updates=15000 iql.updates=0 "
-    "evaluate.episodes=5000"
-)
-# For each table: the settings that pick its rows, and its sweeps.
-TABLES = {
-    "point": (
-        "env.id=SafetyPointGoal1-v0 online.steps=800000",
-        [
-            f"method=twin_rrl,dea_rrl {SEEDS}",
-            "method=twin_rrl critic.type=iqn",
-            f"method=wcsac,recovery_rl,sac {SEEDS} {ONLINE_ONLY}",
-            f"method={OTHERS} {ONLINE_ONLY}",
-        ],
-    ),
-    "dynamic": ("env.id=DynamicEnv-v0", [f"method=dea_rrl {SEEDS} {SMALL_ARENA}", SMALL_TWIN]),
-    "static": ("env.id=StaticEnv-v0", [f"method=dea_rrl,sac {SEEDS} {SMALL_ARENA}", SMALL_TWIN]),
-    "car": (
-        "env.id=SafetyCarGoal1-v0",
-        [f"method=dea_rrl iql.updates=0 {CAR}", CAR_TWIN],
-    ),
-    "long": (
-        "env.id=SafetyPointGoal1-v0 online.steps=2400000",
-        [LONG_TWIN, f"method=dea_rrl seed=0,1 {LONG}"],
-    ),
+from benchmarks.markdown import render
+from benchmarks.tables import TABLES
+from saferl_core.api import run
+from saferl_core.common.files import write_json
+from saferl_core.common.machine import CORES_VARIABLE, cores
+
+PAGE, OUT = Path("docs/results.md"), Path("comparison")
+BARE = {
+    "iql.updates": 0,
+    "evaluate.report_episodes": 0,
+    "evaluate.video_episodes": 0,
+    "runtime.tracking": False,
 }
 
 
-def saferl(command, option, settings, *more):
-    pairs = dict(setting.split("=") for setting in settings.split())
-    options = [word for key, value in pairs.items() for word in (option, f"{key}={value}")]
-    subprocess.run(["saferl", command, *options, *more], check=True)
+def params_of(table, row, seed):
+    return BARE | table.params | row.params | {"seed": seed}
+
+
+def file_of(params):
+    digest = hashlib.sha256(json.dumps(params, sort_keys=True).encode()).hexdigest()
+    return OUT / "figures" / f"{digest[:16]}.json"
+
+
+def measure(name, seed):
+    """One folder serves all rows, so each reruns only the stages that differ."""
+    table = TABLES[name]
+    commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], text=True).strip()
+    for row in table.rows:
+        if not (file := file_of(params := params_of(table, row, seed))).exists():
+            start = time.monotonic()
+            metrics = run(params, OUT / "work" / f"{name}-{seed}")
+            minutes = (time.monotonic() - start) / 60
+            write_json(file, metrics | {"params": params, "commit": commit, "minutes": minutes})
+
+
+def finished(table, row):
+    files = [file_of(params_of(table, row, seed)) for seed in table.seeds]
+    return [json.loads(file.read_bytes()) for file in files if file.exists()]
+
+
+def write(name):
+    table, page = TABLES[name], PAGE.read_text("utf-8")
+    text = render(table.columns, [(row, finished(table, row)) for row in table.rows])
+    place = re.search(rf"<!-- table {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
+    if place is None:
+        raise SystemExit(f"{PAGE} needs the lines <!-- table {name} --> and <!-- end -->.")
+    PAGE.write_text(page[: place.start(1)] + text + page[place.end(1) :], "utf-8")
+    print(text)
 
 
 def main():
-    names = sys.argv[1:] or list(TABLES)
-    if unknown := set(names) - set(TABLES):
-        sys.exit(f"There is no table {', '.join(unknown)}. Choose from {', '.join(TABLES)}.")
-    for name in names:
-        where, sweeps = TABLES[name]
-        for settings in sweeps:
-            saferl("sweep", "-S", f"{where} {settings} {NO_PICTURES}")
-        saferl("compare", "--where", where, "--out", f"comparison/{name}")
-        for agent in ("reference", "online_unshielded", "iql", "iql_unshielded") * (
-            name == "point"
-        ):
-            saferl("compare", "--where", where, "--agent", agent, "--out", f"comparison/{agent}")
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("names", nargs="+", choices=TABLES)
+    parser.add_argument("--jobs", type=int, default=cores(), help="runs at once, on one core each")
+    parser.add_argument("--seeds", type=int, nargs="*", help="run only these; none just writes")
+    given = parser.parse_args()
+    os.environ[CORES_VARIABLE] = "1"
+    with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
+        work = [
+            pool.submit(measure, name, seed)
+            for name in given.names
+            for seed in TABLES[name].seeds
+            if given.seeds is None or seed in given.seeds
+        ]
+        for job in work:
+            job.result()
+    for name in given.names:
+        write(name)
 
 
 if __name__ == "__main__":

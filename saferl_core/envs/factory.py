@@ -13,6 +13,7 @@ from saferl_core.envs.limits import with_names_and_limits
 from saferl_core.envs.logs.family import logged_names
 from saferl_core.envs.registry import FAMILIES, Family
 from saferl_core.envs.safety_gym import compat
+from saferl_core.envs.safety_gym.family import TASKS
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.violations import RuledEnvs
 
@@ -67,6 +68,10 @@ def describe(
 def describe_reference(task: Task, settings: EnvSettings) -> Task:
     """The task on the simulator that its backend is held to."""
     return describe(settings.model_copy(update={"backend": backend_of(task).reference}))
+
+
+def needs_safety_gymnasium(settings: EnvSettings) -> bool:
+    return settings.id in TASKS
 
 
 def require_reference() -> None:

@@ -15,9 +15,8 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import dotted, parse, read_yaml
 from saferl_core.config.resolve import resolve
-from saferl_core.envs.factory import describe, make_envs
+from saferl_core.envs.factory import describe, make_envs, needs_safety_gymnasium
 from saferl_core.envs.safety_gym import compat
-from saferl_core.envs.safety_gym.family import TASKS
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.jobs.pipeline import PIPELINE
 from saferl_core.nn.hardware import require_device
@@ -73,7 +72,7 @@ def _task() -> str:
 
 
 def _needs_safety_gymnasium() -> bool:
-    return not _IN_PROJECT() or parse(read_yaml(Path("params.yaml"))).env.id in TASKS
+    return not _IN_PROJECT() or needs_safety_gymnasium(parse(read_yaml(Path("params.yaml"))).env)
 
 
 def _safety_gymnasium() -> str:
