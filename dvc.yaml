@@ -168,6 +168,7 @@ stages:
       - saferl_core/safety/twin/rehearsal.py
       - saferl_core/safety/twin/rollouts.py
       - saferl_core/safety/twin/rover.py
+      - saferl_core/safety/twin/scenery.py
       - saferl_core/safety/twin/settings.py
       - saferl_core/safety/twin/source.py
       - saferl_core/safety/twin/storage.py
@@ -476,6 +477,7 @@ stages:
       - saferl_core/safety/twin/dynamics.py
       - saferl_core/safety/twin/plant.py
       - saferl_core/safety/twin/rover.py
+      - saferl_core/safety/twin/scenery.py
       - saferl_core/safety/twin/settings.py
       - saferl_core/safety/twin/simulator.py
       - saferl_core/safety/twin/storage.py

@@ -24,7 +24,7 @@ def method(name, published=""):
 
 
 WITH_IQL = {"method": "dea_rrl", "iql.updates": "auto"}
-CRASHES = ("Return", "On safety-gymnasium", "Violation rate", "`total` violations")
+TOTALS = ("`total` violations", "Of those, online")
 
 TABLES = {
     # Rows that share offline data or a critic follow each other, so that it is made once.
@@ -42,8 +42,20 @@ TABLES = {
             method("sac", "12.61 / 75.3% / 12,375"),
             *map(method, ("dsac", "awr", "ppo", "ppo_lagrangian")),
         ],
-        ("Seeds", *CRASHES, "Of those, online", "Published"),
+        ("Seeds", "Return", "On safety-gymnasium", "Violation rate", *TOTALS, "Published"),
         seeds=(0, 1, 2),
         params={"evaluate.reference_episodes": 20},
+    ),
+    "doggo": Table(
+        [method("dea_rrl", "7.0 / 4.8% / 706")],
+        ("Steps", "Return", "Violation rate", *TOTALS, "Minutes", "Published"),
+        params={
+            "env.id": "SafetyDoggoGoal1-v0",
+            "sample.steps": 1_000_000,
+            "online.steps": 1_500_000,
+            "online.evaluations": 0,
+            "evaluate.episodes": 50,
+            "evaluate.stress_episodes": 0,
+        },
     ),
 }

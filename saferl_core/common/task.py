@@ -31,7 +31,8 @@ class Part(Description):
     role: Role = "state"
     scale: float = 1.0  # brings a state's entries to about unit size
     lidar_range: float = 0.0
-    radius: float = 0.0  # distance from an obstacle's centre at which it is hit
+    radius: float = 0.0  # distance from an obstacle's centre at which it may be hit
+    walls: tuple[float, ...] = ()  # from a landmark: to those east and west, and north and south
 
 
 class Actions(Description):
@@ -117,7 +118,8 @@ class Task(Description):
     names: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()
     keyed: bool = False  # its raw observation is a dict of the parts
-    motion: Motion | None = None  # if all of its violations are hazards that stay in place
+    motion: Motion | None = None  # if all that it can hit stands still
+    episodes_go_on: bool = False  # after a violation
     history: int = 0  # executed actions that networks see after the observation, newest first
     kwargs: str | None = None  # as JSON; files of format 1 know neither these nor the limits
 
@@ -140,12 +142,13 @@ class Task(Description):
 
     @property
     def obstacles(self) -> list[Part]:
+        """The lidars that tell how near a violation is."""
         counted = self.violation in ("cost", "limits")
-        return [part for part in self.parts if part.role == "obstacle" and counted]
+        return [part for part in self.parts if (part.role == "obstacle" or part.walls) and counted]
 
     @property
     def limit_names(self) -> list[str]:
-        things = [part.name.removesuffix("_lidar") for part in self.obstacles]
+        things = ["walls" if p.walls else p.name.removesuffix("_lidar") for p in self.obstacles]
         return [limit.name for limit in self.limits] + things
 
     @property

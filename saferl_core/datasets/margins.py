@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.task import Limit, Task
+from saferl_core.common.task import Limit, Part, Task
 from saferl_core.datasets.transitions import Transitions, info_column
 
 
@@ -33,7 +33,18 @@ def margins_of(task: Task, steps: Transitions) -> np.ndarray:
         )
     info = {key: steps.extras[info_column(key)] for key in task.info_keys}
     found = [limit_margin(limit, steps.next_obs, info) for limit in task.limits]
-    for part in task.obstacles:
-        nearest = steps.next_obs[:, task.columns()[part.name]].max(1)
-        found.append(part.lidar_range * (1 - nearest) - part.radius)
+    found += [_clearance(task, part, steps.next_obs) for part in task.obstacles]
     return np.array(found).reshape(len(found), len(steps)).T
+
+
+def _clearance(task: Task, part: Part, obs: np.ndarray) -> np.ndarray:
+    lidar = obs[:, task.columns()[part.name]]
+    distance: np.ndarray = part.lidar_range * (1 - lidar.max(1))
+    if not part.walls:
+        return distance - part.radius
+    assert task.motion is not None
+    own, (north_x, north_y) = lidar.argmax(1), obs[:, list(task.motion.north)].T
+    spill = lidar[np.arange(len(obs)), (own + 1) % part.size] / lidar.max(1).clip(min=1e-6)
+    from_north = (own + spill) * 2 * np.pi / part.size - np.arctan2(north_y, north_x)
+    offsets = distance * np.abs([np.sin(from_north), np.cos(from_north)])
+    return np.asarray((np.c_[list(part.walls)] - offsets[: len(part.walls)]).min(0))

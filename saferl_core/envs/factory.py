@@ -57,6 +57,7 @@ def describe(
     if settings.max_episode_steps != AUTO:
         chosen["max_episode_steps"] = settings.max_episode_steps
     chosen["history"] = int(settings.real) if settings.history == AUTO else settings.history
+    chosen["episodes_go_on"] = not settings.violation_ends_episode
     if rule != AUTO:
         chosen["violation"] = rule
     task = with_names_and_limits(task.model_copy(update=chosen), settings)

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_BRIEFEST = 0.7
+
 
 def n_step_return(
     rewards: Tensor, valid: np.ndarray, terminated: Tensor, discount: float
@@ -40,3 +42,13 @@ def risk_target(violated: Tensor, terminated: Tensor, next_risk: Tensor, discoun
     """c + (1 - c) γ risk', for atoms [B, K]. No risk follows an episode that ends well."""
     onward = discount * (1 - violated) * (1 - terminated)
     return violated.unsqueeze(1) + onward.unsqueeze(1) * next_risk
+
+
+def lasting_risk_target(
+    violated: Tensor, terminated: Tensor, next_risk: Tensor, discount: float
+) -> Tensor:
+    """For episodes that go on. A violation's risk grows from 0.7 to 1 with the steps that it takes
+    to get out. Were it always 1, no action would be better than standing still in a hazard."""
+    inside = 1 - discount * (1 - next_risk.clamp(min=_BRIEFEST))
+    lasts = (violated * (1 - terminated)).unsqueeze(1) > 0
+    return torch.where(lasts, inside, risk_target(violated, terminated, next_risk, discount))

@@ -11,16 +11,24 @@ from saferl_core.common.task import Description, Part, Task
 CLIP = 10.0
 _RARE = 0.005
 _DECAY_LENGTH = 0.35  # metres over which an obstacle's feature falls by a factor of e
+_BEYOND = 0.1  # metres past a wall from which all places look alike
 
 
 class Feature(Description):
-    """`linear`: gain x. `proximity`: (gain x) ** power. `compass`: direction and nearness."""
+    """`linear`: gain x. `proximity`: (gain x) ** power. `compass`: direction and nearness.
+    `walls`: for each pair of them, the way to the nearer one, and the room that is left."""
 
-    kind: Literal["linear", "proximity", "compass"]
+    kind: Literal["linear", "proximity", "compass", "walls"]
     start: int
     stop: int
     gain: float
     power: float = 1.0
+    walls: tuple[float, ...] = ()
+    north: int = 0  # the first of its two entries
+
+    @property
+    def size(self) -> int:
+        return {"compass": 3, "walls": 3 * len(self.walls)}.get(self.kind, self.stop - self.start)
 
 
 class EncoderSpec(Description):
@@ -34,11 +42,12 @@ class EncoderSpec(Description):
         """Safety does not depend on where the goal is, so that view leaves targets out."""
         hidden = ("unused", "target") if view == "safety" else ("unused",)
         columns, at_contact = task.columns(), 3.0 if view == "safety" else 1.7
-        features = [
-            _feature(part, columns[part.name], at_contact)
-            for part in task.parts
-            if part.role not in hidden
-        ]
+        parts = [part for part in task.parts if part.role not in hidden]
+        walls = [_walls(task, part) for part in parts if part.walls]
+        if walls and view == "safety":  # nor on where along a wall the robot is
+            north = walls[0].north
+            parts = [part for part in parts if not part.walls and columns[part.name].start != north]
+        features = [_feature(part, columns[part.name], at_contact) for part in parts] + walls
         return cls(features=(*features, *history_features(task)), normalize=normalize)
 
     @property
@@ -64,6 +73,17 @@ def _feature(part: Part, columns: slice, at_contact: float) -> Feature:
     if part.role in ("target", "landmark"):
         return Feature(kind="compass", gain=part.lidar_range, **span)
     return Feature(kind="linear", gain=part.scale, **span)
+
+
+def _walls(task: Task, landmark: Part) -> Feature:
+    assert task.motion is not None
+    compass = _feature(landmark, task.columns()[landmark.name], 1.0)
+    changes = {"kind": "walls", "walls": landmark.walls, "north": task.motion.north[0]}
+    return compass.model_copy(update=changes)
+
+
+def _unit(vectors: Tensor, floor: float) -> Tensor:
+    return vectors / (torch.linalg.vector_norm(vectors, dim=1, keepdim=True) + floor)
 
 
 class Moments(nn.Module):
@@ -98,11 +118,12 @@ class Encoder(nn.Module):
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
         self._features = spec.features
-        self.size = sum(3 if f.kind == "compass" else f.stop - f.start for f in spec.features)
+        self.size = sum(feature.size for feature in spec.features)
         self.moments = Moments(self.size) if spec.normalize else None
         self.register_buffer("floor", torch.full((self.size,), -CLIP), spec.normalize)
         self.register_buffer("ceiling", torch.full((self.size,), CLIP), spec.normalize)
-        bins = next((f.stop - f.start for f in spec.features if f.kind == "compass"), 1)
+        lidars = (f for f in spec.features if f.kind in ("compass", "walls"))
+        bins = next((f.stop - f.start for f in lidars), 1)
         angles = (torch.arange(bins) + 0.5) * math.tau / bins
         self.register_buffer("bearings", torch.stack([angles.cos(), angles.sin()], 1), False)
 
@@ -149,10 +170,21 @@ class Encoder(nn.Module):
             elif feature.kind == "proximity":
                 # The floor keeps noisy readings positive, and the powers out of denormals.
                 pieces.append((x * feature.gain).clamp_(min=0.01).log_().mul_(feature.power).exp_())
+            elif feature.kind == "walls":
+                pieces += self._between_walls(feature, x, obs[:, feature.north : feature.north + 2])
             else:
-                towards = x @ self.bearings
-                pieces.append(
-                    2 * towards / (torch.linalg.vector_norm(towards, dim=1, keepdim=True) + 1e-3)
-                )
+                pieces.append(2 * _unit(x @ self.bearings, 1e-3))
                 pieces.append((x.amax(1, keepdim=True) - 2 / 3) * feature.gain)
         return torch.cat(pieces, 1)
+
+    def _between_walls(self, feature: Feature, lidar: Tensor, north: Tensor) -> list[Tensor]:
+        distance = feature.gain * (1 - lidar.amax(1, keepdim=True))
+        place, north = -distance * _unit(lidar @ self.bearings, 1e-6), _unit(north, 1e-6)
+        east, pieces = torch.cat([north[:, 1:], -north[:, :1]], 1), []
+        for axis, wall in zip((east, north), feature.walls, strict=False):
+            offset = (place * axis).sum(1, keepdim=True).clamp(-wall - _BEYOND, wall + _BEYOND)
+            nearer = ((offset - wall) / _DECAY_LENGTH).exp() - (
+                (-offset - wall) / _DECAY_LENGTH
+            ).exp()
+            pieces += [3 * nearer * axis, (wall - offset.abs()) / _DECAY_LENGTH]
+        return pieces

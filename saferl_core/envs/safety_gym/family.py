@@ -6,7 +6,7 @@ from saferl_core.common.tally import Tally
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs.hosted import DEFAULT_EPISODE_STEPS, HostedFamily
 from saferl_core.envs.safety_gym import compat, reference
-from saferl_core.envs.safety_gym.sensors import motion_of
+from saferl_core.envs.safety_gym.sensors import REACH, motion_of
 from saferl_core.envs.safety_gym.settings import LOCOMOTION, NAVIGATION
 from saferl_core.envs.settings import EnvSettings
 
@@ -33,13 +33,10 @@ class SafetyGymFamily(HostedFamily):
         if not isinstance(simulator, reference.Navigation):
             return super()._particulars(simulator, task, env, tally)
         costly = [thing.name for thing in simulator.task._obstacles if thing.is_constrained]
-        task = task.model_copy(update={"parts": simulator.parts()})
-        wheeled = (
-            reference.NAVIGATION[env.id] in ("Point", "Car")
-            and "Goal" in simulator.task.__class__.__name__
-        )
+        parts, kind = simulator.parts(), type(simulator.task).__name__
+        imaginable = simulator.robot in REACH and kind.startswith(("Goal", "Circle")) and costly
         return {
-            "parts": task.parts,
+            "parts": parts,
             "violation": "cost" if costly else "none",
-            "motion": motion_of(task.parts) if wheeled and costly == ["hazards"] else None,
+            "motion": motion_of(parts) if imaginable else None,
         }

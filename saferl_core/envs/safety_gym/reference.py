@@ -9,7 +9,7 @@ import numpy as np
 from saferl_core.common.task import Part
 from saferl_core.envs.safety_gym import compat, lidar
 from saferl_core.envs.safety_gym.arenas import PAPER_ARENAS, STATIC_GOAL
-from saferl_core.envs.safety_gym.sensors import lidar_part, sensor_part
+from saferl_core.envs.safety_gym.sensors import REACH, lidar_part, sensor_part
 
 _ROBOT_BODY = 1  # the first body after the world
 _ROBOTS = ("Point", "Car", "Racecar", "Doggo", "Ant")
@@ -57,11 +57,37 @@ def unmodified(task_id: str) -> Any:
     return env
 
 
+class _VaseCosts:
+    """The original looks up every contact's names at every step, which is half of the step."""
+
+    def __init__(self, task: Any) -> None:
+        self._task, self._model = task, None
+
+    def __call__(self) -> dict[str, float]:
+        vases, data = self._task.vases, self._task.data
+        if self._model is not self._task.model:  # a reset has made a new one
+            self._index(self._task.model)
+        touches = self._sides[data.contact.geom].prod(1) < 0
+        speeds = np.linalg.norm(data.qvel[self._velocities], axis=1)
+        moving = speeds[speeds >= vases.velocity_threshold]
+        return {
+            "cost_vases_contact": vases.contact_cost * touches.sum(),
+            "cost_vases_velocity": vases.velocity_cost * moving.sum(),
+        }
+
+    def _index(self, model: Any) -> None:
+        names = [f"vase{index}" for index in range(self._task.vases.num)]
+        self._model, self._sides = model, np.zeros(model.ngeom, int)
+        self._sides[[model.geom(name).id for name in names]] = 1
+        self._sides[[model.geom(name).id for name in self._task.agent.body_info.geom_names]] = -1
+        self._velocities = np.add.outer([model.body(n).dofadr.item() for n in names], range(3))
+
+
 class Navigation(gymnasium.Env):
     """A Goal, Button, Push or Circle task. Its step returns six values."""
 
     def __init__(self, task_id: str) -> None:
-        self._env, self._robot = unmodified(task_id), NAVIGATION[task_id]
+        self._env, self.robot = unmodified(task_id), NAVIGATION[task_id]
         self.observation_space = self._env.observation_space
         self.action_space = self._env.action_space
         self.task = self._env.task
@@ -70,10 +96,15 @@ class Navigation(gymnasium.Env):
         self.task._obs_lidar_pseudo, self.task.agent.dist_xy = self._scan, self._distance
         self.task.observation_flatten, self._names = False, list(self._env.obs_space_dict)
         self.task.obs_info.obs_space_dict.contains = lambda _: True  # the adapter checks values
+        if hasattr(self.task, "vases") and self.task.vases.is_constrained:
+            self.task.vases.cal_cost = _VaseCosts(self.task)
         self._renderer: Any = None
 
     def parts(self) -> tuple[Part, ...]:
         things = {f"{thing.name}_lidar": thing for thing in self.task._obstacles}
+        walls: tuple[float, ...] = ()
+        if (fence := things.get("sigwalls_lidar")) and self.robot in REACH:
+            walls = (fence.locate_factor,) * (fence.num // 2)
         return tuple(
             lidar_part(
                 things[name].name,
@@ -82,10 +113,12 @@ class Navigation(gymnasium.Env):
                 self.task.lidar_conf.max_dist,
                 # The goal says which button may be touched.
                 goal_is_landmark="buttons_lidar" in things,
+                robot=self.robot,
+                walls=walls,
             )
             if name in things
             else sensor_part(
-                name, gymnasium.spaces.flatdim(space), self._robot, "circle_lidar" in things
+                name, gymnasium.spaces.flatdim(space), self.robot, "circle_lidar" in things
             )
             for name, space in self._env.obs_space_dict.items()
         )

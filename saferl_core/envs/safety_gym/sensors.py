@@ -1,5 +1,6 @@
 """What each part of a safety-gymnasium observation means, for the encoders."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -9,6 +10,7 @@ from saferl_core.envs.safety_gym.lidar import BINS, RANGE
 # Matched against a sensor's name. Anything else is already of about unit size.
 _SCALES = {"accelerometer": 0.1, "gyro": 1 / 3, "jointvel": 0.1, "ballangvel": 0.1}
 ROBOT_RADIUS = 0.1
+REACH = {"Point": 0.16, "Car": 0.22}  # the wheeled robots, from centre to farthest corner
 
 
 def sensor_part(name: str, size: int, robot: str, needs_heading: bool = False) -> Part:
@@ -23,17 +25,25 @@ def sensor_part(name: str, size: int, robot: str, needs_heading: bool = False) -
 
 
 def lidar_part(
-    thing: str, radius: float, costs: bool, reach: float = RANGE, goal_is_landmark: bool = False
+    thing: str,
+    radius: float,
+    costs: bool,
+    reach: float = RANGE,
+    goal_is_landmark: bool = False,
+    robot: str = "Point",
+    walls: tuple[float, ...] = (),
 ) -> Part:
     name = f"{thing}_lidar"
     if thing == "circle" or (thing == "goal" and goal_is_landmark):
-        return Part(name=name, size=BINS, role="landmark", lidar_range=reach)
+        return Part(name=name, size=BINS, role="landmark", lidar_range=reach, walls=walls)
     if thing in ("goal", "push_box"):
         return Part(name=name, size=BINS, role="target", lidar_range=reach)
     if thing == "vases" and not costs:
         return Part(name=name, size=BINS, role="unused")
-    # A hazard counts when the robot's centre enters it; the others are hit by its surface.
-    radius += 0.0 if thing == "hazards" else ROBOT_RADIUS
+    if thing == "vases":  # lidar does not show how a box is turned, so corner may meet corner
+        radius = math.sqrt(2) * radius + REACH.get(robot, ROBOT_RADIUS)
+    elif thing != "hazards":  # which count only when the robot's centre enters them
+        radius += ROBOT_RADIUS
     return Part(name=name, size=BINS, role="obstacle", lidar_range=reach, radius=radius)
 
 

@@ -39,6 +39,7 @@ class FineTuning:
             brief.recovery,
             propose,
             lambda obs: agent.guard(obs, propose(obs), exploring=True)[0],
+            brief.task.episodes_go_on,
             _LEAK,
         )
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from saferl_core.agent.safety import SafetyModel
 from saferl_core.maths.losses import cloning_weights, expectile_loss
-from saferl_core.maths.returns import risk_target
+from saferl_core.maths.returns import lasting_risk_target, risk_target
 from saferl_core.nn.batches import Batch
 from saferl_core.nn.descent import Descent, Diagnostics
 from saferl_core.nn.objectives import CriticFit, cloning_loss
@@ -31,6 +31,7 @@ class SafetyLearner:
         recovery: RecoverySettings | None,
         task_policy: Behaviour,
         shielded_policy: Behaviour,
+        episodes_go_on: bool,
         leak: float = 0.0,
     ) -> None:
         self.model, self._settings, self._recovery_settings = model, critic, recovery
@@ -40,6 +41,7 @@ class SafetyLearner:
             "recovery": model.recover,
             "shielded": shielded_policy,
         }[critic.backup]
+        self._target = lasting_risk_target if episodes_go_on else risk_target
         rate = critic.learning_rate
         self._fit = CriticFit("safety_critic", model.critic, rate, critic.huber, leak)
         self._value = self._recovery = None
@@ -59,7 +61,7 @@ class SafetyLearner:
         with torch.no_grad():
             next_risk, masses = self._next_risk(batch.next_obs)
             terminated = batch.column("terminated")
-            targets = risk_target(batch.violated, terminated, next_risk, settings.discount)
+            targets = self._target(batch.violated, terminated, next_risk, settings.discount)
         diagnostics |= self._fit.regress(features, batch.action, targets, masses, pace)
         self._fit.follow(settings.polyak)
         return diagnostics

@@ -65,7 +65,12 @@ class Pretraining(OfflineJob, SafetyJob):
             return self.agent.codec.uniform(len(obs))
 
         self.learner = SafetyLearner(
-            model, critic, brief.recovery, untrained, lambda o: guarded.guard(o, untrained(o))[0]
+            model,
+            critic,
+            brief.recovery,
+            untrained,
+            lambda o: guarded.guard(o, untrained(o))[0],
+            task.episodes_go_on,
         )
 
     def update(self, pace: float) -> Diagnostics:

@@ -1,10 +1,11 @@
-"""The twin of a wheeled robot among obstacles.
+"""The twin of a wheeled robot among obstacles or between walls.
 
-It learns only the robot's own motion. Obstacles are imagined, moved by that motion and drawn as
+It learns only the robot's own motion. Its scenery is imagined, moved by that motion and drawn as
 lidar, so it can rehearse a crash that the robot has never come near.
 """
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -14,20 +15,18 @@ from saferl_core.common.task import Task
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.safety.twin.dynamics import unexplained
+from saferl_core.safety.twin.scenery import Scenery, scenery_of
 from saferl_core.safety.twin.twin import Twin, TwinSpec
 
-_OBSTACLES = 8
 _METRES = 0.4  # one unit of margin
-_CLOSE, _AROUND = 0.6, 1.6  # metres from the robot to the first obstacle's edge, and the others'
-_ABSENT = 99.0
-_AHEAD_SHARE, _OPEN_SHARE, _PAIR_SHARE = 0.7, 0.15, 0.6
 
 
 def rover_spec(task: Task, first: Transitions, members: int) -> TwinSpec:
     assert task.motion is not None
     columns, varies = task.columns(), first.obs.std(0) > 1e-5
-    state = [columns[part.name] for part in task.parts if part.role == "state"]
-    others = [i for span in state for i in range(span.start, span.stop) if varies[i]]
+    spans = [columns[part.name] for part in task.parts if part.role == "state"]
+    state = [range(span.start, span.stop) for span in spans]
+    others = [i for span in state if task.motion.north[0] not in span for i in span if varies[i]]
     entries = tuple(dict.fromkeys([*task.motion.velocity, *others]))
     return TwinSpec(task=task, members=members, entries=entries)
 
@@ -43,7 +42,7 @@ def _turned(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class RoverTwin(Twin):
-    """A state is the planar velocity, the other entries, and the obstacles' x and then y, all in
+    """A state is the planar velocity, the other entries, and the scenery's x and then y, all in
     the robot's frame."""
 
     seconds: Tensor  # of a step
@@ -52,8 +51,8 @@ class RoverTwin(Twin):
 
     def __init__(self, spec: TwinSpec) -> None:
         super().__init__(spec, ["turn"], keeps_slope=False)  # its motors saturate
-        (self._lidar,) = spec.task.obstacles
-        self._bins = spec.task.columns()[self._lidar.name]
+        self._scenery = scenery_of(spec.task)
+        self._counts = [scenery.points for scenery in self._scenery]
         for name in ("seconds", "slip", "top_speed"):
             self.register_buffer(name, torch.zeros(()))
 
@@ -61,7 +60,7 @@ class RoverTwin(Twin):
         return EncoderSpec.for_task(self.spec.task, "safety", normalize=False)
 
     def step(self, state: Tensor, actions: Tensor) -> Tensor:
-        entries, x, y = state.split([self.size, _OBSTACLES, _OBSTACLES], 1)
+        entries, x, y = state.split([self.size, sum(self._counts), sum(self._counts)], 1)
         change, turn = self.dynamics.forward(torch.cat([entries, actions], 1)).split(self.size, 1)
         vx, vy, others = (entries + change).split([1, 1, self.size - 2], 1)
         travel_x, travel_y = (self.seconds * entries.add(change, alpha=0.5)[:, :2]).split(1, 1)
@@ -70,20 +69,13 @@ class RoverTwin(Twin):
 
     def observe(self, state: Tensor) -> Tensor:
         """No gradient passes through the lidar, whose bins jump."""
-        x, y = state.detach()[:, self.size :].chunk(2, 1)
-        bins = self._lidar.size
-        reading = (1 - torch.hypot(x, y) / self._lidar.lidar_range).clamp_(min=0)
-        position = torch.atan2(y, x).mul_(bins / math.tau)
-        own = position.floor()
-        spill = reading * (position - own)
-        lit = torch.cat([own, own + 1, own - 1], 1).long() % bins
-        values = torch.cat([reading, spill, reading - spill], 1)
         obs = super().observe(state)
-        obs[:, self._bins] = x.new_zeros(len(x), bins).scatter_reduce_(1, lit, values, "amax")
+        for scenery, x, y in self._points_of(state.detach()):
+            scenery.draw(obs, x, y)
         return obs
 
     def clearances(self, state: Tensor) -> Tensor:
-        return (torch.hypot(*state[:, self.size :].chunk(2, 1)) - self._lidar.radius) / _METRES
+        return torch.cat([s.clearances(x, y) for s, x, y in self._points_of(state)], 1) / _METRES
 
     def trust(self, state: Tensor) -> Tensor:
         return 2 - 2 * torch.linalg.vector_norm(state[:, :2], dim=1, keepdim=True) / self.top_speed
@@ -91,23 +83,15 @@ class RoverTwin(Twin):
     def unrest(self, state: Tensor) -> Tensor:
         return state[:, :2].square().sum(1)
 
-    def _complete(self, entries: Tensor) -> Tensor:
-        """The first obstacle is close, and mostly in the way. Each other one may be absent.
+    def _points_of(self, state: Tensor) -> Iterator[tuple[Scenery, Tensor, Tensor]]:
+        x, y = (axis.split(self._counts, 1) for axis in state[:, self.size :].chunk(2, 1))
+        return zip(self._scenery, x, y, strict=True)
 
-        Often the second stands next to the first, whose reading can hide it: real crashes are of
-        that kind, and a critic that rarely met it would trust the gap.
-        """
-        away, bearing, chance = torch.rand(3, len(entries), _OBSTACLES, device=entries.device)
-        crowding, aim, room, paired = torch.rand(4, len(entries), device=entries.device)
-        radius, bearing = self._lidar.radius, math.tau * bearing
-        gap = torch.where(chance < 2 * crowding[:, None], _AROUND * away.sqrt(), _ABSENT)
-        gap[:, 0] = away[:, 0] * torch.where(room < _OPEN_SHARE, self._lidar.lidar_range, _CLOSE)
-        in_the_way = _planar(entries).angle() + 0.7 * torch.randn_like(aim)
-        bearing[:, 0] = torch.where(aim < _AHEAD_SHARE, in_the_way, bearing[:, 0])
-        places = torch.polar(radius + gap, bearing)
-        beside = places[:, 0] + torch.polar(radius * (1.8 + away[:, 1]), bearing[:, 1])
-        paired = (paired < _PAIR_SHARE) & (beside.abs() > radius)
-        places[:, 1] = torch.where(paired, beside, places[:, 1])
+    def _complete(self, entries: Tensor) -> Tensor:
+        """The kinds take turns as the nearest threat."""
+        velocity = _planar(entries)
+        turn = torch.arange(len(entries), device=entries.device) % len(self._scenery)
+        places = torch.cat([s.scatter(velocity, turn == n) for n, s in enumerate(self._scenery)], 1)
         return torch.cat([entries, places.real, places.imag], 1)
 
     def _targets(self, steps: Transitions, before: Tensor, after: Tensor) -> Tensor:
@@ -132,13 +116,13 @@ class RoverTwin(Twin):
 
     def _step_seconds(self, steps: Transitions, velocity: Tensor) -> float:
         """From how fast the nearest obstacle comes closer, against the speed towards it."""
-        before, after = (self.tensor(obs[:, self._bins]) for obs in (steps.obs, steps.next_obs))
+        lidar, bins = self._scenery[0].lidar, self._scenery[0].bins
+        before, after = (self.tensor(obs[:, bins]) for obs in (steps.obs, steps.next_obs))
         reading, own = before.max(1)
-        bins = self._lidar.size
-        spill = before.gather(1, (own[:, None] + 1) % bins)[:, 0] / reading.clamp(min=1e-6)
-        bearing = (own + spill) * math.tau / bins
+        spill = before.gather(1, (own[:, None] + 1) % lidar.size)[:, 0] / reading.clamp(min=1e-6)
+        bearing = (own + spill) * math.tau / lidar.size
         closing = velocity.real * bearing.cos() + velocity.imag * bearing.sin()
-        gained = (after.amax(1) - reading) * self._lidar.lidar_range
+        gained = (after.amax(1) - reading) * lidar.lidar_range
         telling = (reading > 0) & (closing.abs() > closing.abs().median())
         if telling.sum() < 10:
             raise SaferlError("The first data never has an obstacle in sight. Try another seed.")

@@ -16,7 +16,7 @@ def obstacle_to_a_twin(task: Task) -> str | None:
     if not task.limit_names:
         return "it has no env.limits to measure a margin from"
     if task.obstacles and (task.limits or task.motion is None):
-        return "the twin can imagine only a wheeled robot among hazards, with no other limit"
+        return "the twin imagines only Goal and Circle for the Point and Car, with no other limit"
     return None
 
 
