@@ -24,6 +24,7 @@ def method(name, published=""):
 
 
 WITH_IQL = {"method": "dea_rrl", "iql.updates": "auto"}
+GOES_ON = {"env.violation_ends_episode": False, "env.max_episode_steps": 1000}
 TOTALS = ("`total` violations", "Of those, online")
 
 TABLES = {
@@ -45,6 +46,17 @@ TABLES = {
         ("Seeds", "Return", "On safety-gymnasium", "Violation rate", *TOTALS, "Published"),
         seeds=(0, 1, 2),
         params={"evaluate.reference_episodes": 20},
+    ),
+    "cheetah": Table(
+        [method("sac_pid"), method("sac")],
+        ("Steps", "Return", "Cost", "`total` violations", "Minutes"),
+        params=GOES_ON
+        | {
+            "env.id": "SafetyHalfCheetahVelocity-v1",
+            "online.steps": 250_000,
+            "online.evaluations": 0,
+            "evaluate.episodes": 50,
+        },
     ),
     "doggo": Table(
         [method("dea_rrl", "7.0 / 4.8% / 706")],
