@@ -64,6 +64,7 @@ TABLES = {
         params={
             "env.id": "SafetyDoggoGoal1-v0",
             "sample.steps": 1_000_000,
+            "critic.learns_online": True,
             "online.steps": 1_500_000,
             "online.evaluations": 0,
             "evaluate.episodes": 50,
