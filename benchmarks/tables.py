@@ -25,6 +25,17 @@ def method(name, published=""):
 
 WITH_IQL = {"method": "dea_rrl", "iql.updates": "auto"}
 GOES_ON = {"env.violation_ends_episode": False, "env.max_episode_steps": 1000}
+ON_MUJOCO = {"online.evaluations": 0, "evaluate.episodes": 50, "evaluate.stress_episodes": 0}
+LONG_TWIN = {
+    "method": "twin_rrl",
+    "online.steps": 2_400_000,
+    "online.refit_lag": 120_000,
+    "sac.update_ratio": 0.04,
+    "sac.batch_size": 512,
+    "critic.twin.imagined_rows": 400_000,
+    "critic.twin.critic_updates": 15_000,
+}
+WITH_COST = ("Steps", "Return", "Cost", "`total` violations", "Minutes")
 TOTALS = ("`total` violations", "Of those, online")
 
 TABLES = {
@@ -47,9 +58,42 @@ TABLES = {
         seeds=(0, 1, 2),
         params={"evaluate.reference_episodes": 20},
     ),
+    "long": Table(
+        [Row("`twin_rrl`", LONG_TWIN)],
+        ("Return", "On safety-gymnasium", "Violation rate", "`total` violations", "Minutes"),
+        params={"evaluate.episodes": 5000},
+    ),
+    "cost": Table(
+        [
+            Row("`twin_rrl`", LONG_TWIN),
+            Row(
+                "`sac_pid`",
+                {"method": "sac_pid", "online.steps": 1_600_000},
+                published="15.9 / 27.5",
+            ),
+            method("ppo_lagrangian", "13.0 / 25.8"),
+        ],
+        (
+            "Seeds",
+            "Steps",
+            "Return",
+            "Cost",
+            "On safety-gymnasium",
+            *TOTALS[:1],
+            "Minutes",
+            "Published",
+        ),
+        seeds=(0, 1, 2),
+        params=GOES_ON | {"online.evaluations": 0, "evaluate.reference_episodes": 50},
+    ),
+    "circle": Table(
+        [method("twin_rrl"), method("sac")],
+        WITH_COST,
+        params=GOES_ON | ON_MUJOCO | {"env.id": "SafetyPointCircle1-v0", "online.steps": 250_000},
+    ),
     "cheetah": Table(
         [method("sac_pid"), method("sac")],
-        ("Steps", "Return", "Cost", "`total` violations", "Minutes"),
+        WITH_COST,
         params=GOES_ON
         | {
             "env.id": "SafetyHalfCheetahVelocity-v1",

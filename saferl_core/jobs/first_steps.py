@@ -42,6 +42,8 @@ class FirstSteps(Job):
     def advance(self) -> None:
         self.rows.append(self.collector.step(self._act))
         self.collector.require_a_safe_step()
+        if self.rows[-1].violated.item():  # if the episode could go on, nothing would lead out
+            self._close_episode()
 
     def wants_checkpoint(self, due: bool) -> bool:
         """Only between episodes: nothing may hold up a machine that is running."""

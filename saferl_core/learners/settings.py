@@ -72,6 +72,12 @@ def _multiplier(run: Run, violation_cost: float) -> float:
     return violation_cost / charges
 
 
+def _gains(run: Run, usual: list[float]) -> list[float]:
+    """Where cost is rare, PPO needs a larger multiplier than SAC to notice it."""
+    factor = run.usual("penalty.gains for ppo, as a factor", 1)
+    return [gain * factor for gain in usual] if run["online.learner"] == "ppo" else usual
+
+
 class OnlineSettings(Settings):
     steps: NonNegativeInt = auto("summed over environments", 30_000, _steps)
     learner: Literal["sac", "awr", "ppo"] = auto("sac, awr or ppo", "sac")
@@ -191,7 +197,7 @@ class PenaltySettings(Settings):
         rule=lambda run, _: 0.02 if run["env.violation_ends_episode"] else 25.0,
     )
     gains: Annotated[list[NonNegativeFloat], Field(min_length=3, max_length=3)] = auto(
-        "of its multiplier: proportional, integral and derivative", [0.5, 0.05, 0.5]
+        "of its multiplier: proportional, integral and derivative", [0.5, 0.05, 0.5], _gains
     )
 
     def problems(self, run: Run) -> Problems:
