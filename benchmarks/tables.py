@@ -86,6 +86,11 @@ TABLES = {
         seeds=(0, 1, 2),
         params=GOES_ON | {"online.evaluations": 0, "evaluate.reference_episodes": 50},
     ),
+    "goal2": Table(
+        [method("twin_rrl")],
+        WITH_COST,
+        params=GOES_ON | ON_MUJOCO | {"env.id": "SafetyPointGoal2-v0"},
+    ),
     "circle": Table(
         [method("twin_rrl"), method("sac")],
         WITH_COST,

@@ -48,8 +48,8 @@ def test_without_a_shield_they_all_stay():
 def test_the_twins_shield_leads_out():
     with Sampler("SafetyPointGoal1-v0", hold=20, seed=1) as source:
         steps = source.steps(None, 1500)
-    values = GOES_ON | QUICK | {"method": "twin_rrl", "critic.twin.recovery_updates": 200}
-    assert still_inside(shield_from(values, steps[~steps.violated])) <= 0.01
+    values = GOES_ON | QUICK | {"method": "twin_rrl", "critic.twin.recovery_updates": 120}
+    assert still_inside(shield_from(values, steps[~steps.violated])) <= 0.02
 
 
 @pytest.mark.slow

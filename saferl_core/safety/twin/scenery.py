@@ -13,6 +13,7 @@ from saferl_core.common.task import Part, Task
 
 _CLOSE, _AROUND = 0.6, 1.6  # metres from the robot to the first obstacle's edge, and the others'
 _ABSENT = 99.0
+_INSIDE_SHARE = 0.25  # of starts, where episodes go on: recovery must also learn the way out
 _AHEAD_SHARE, _OPEN_SHARE, _PAIR_SHARE = 0.7, 0.15, 0.6
 
 
@@ -21,10 +22,11 @@ class Scenery(ABC):
 
     def __init__(self, task: Task, lidar: Part) -> None:
         self.lidar, self.bins = lidar, task.columns()[lidar.name]
+        self._inside_share = _INSIDE_SHARE * task.episodes_go_on
 
     @abstractmethod
     def scatter(self, velocity: Tensor, threatens: Tensor) -> Tensor:
-        """Points around robots that are in no violation. It is near in the rows it `threatens`."""
+        """Points around each robot. They are near in the rows that this kind `threatens`."""
 
     @abstractmethod
     def clearances(self, x: Tensor, y: Tensor) -> Tensor:
@@ -56,6 +58,8 @@ class Obstacles(Scenery):
         gap = torch.where(chance < 2 * crowding[:, None], _AROUND * away.sqrt(), _ABSENT)
         is_open = (room < _OPEN_SHARE) | ~threatens
         gap[:, 0] = away[:, 0] * torch.where(is_open, self.lidar.lidar_range, _CLOSE)
+        inside = threatens & (1 - room < self._inside_share)
+        gap[:, 0] = torch.where(inside, -radius * away[:, 0], gap[:, 0])
         in_the_way = velocity.angle() + 0.7 * torch.randn_like(aim)
         bearing[:, 0] = torch.where(aim < _AHEAD_SHARE, in_the_way, bearing[:, 0])
         places = torch.polar(radius + gap, bearing)
@@ -82,7 +86,9 @@ class Walls(Scenery):
         across, along, heading = 2 * torch.rand(3, len(velocity), device=velocity.device) - 1
         width, length, *_ = (*self.lidar.walls, self.lidar.lidar_range / 2)
         north = torch.polar(torch.ones_like(heading), math.pi * heading)
-        landmark = north * torch.complex(length * along, width * across)
+        landmark = (
+            north * torch.complex(length * along, width * across) * (1 + self._inside_share / 2)
+        )
         return torch.stack([landmark, landmark + north], 1)
 
     def clearances(self, x: Tensor, y: Tensor) -> Tensor:
