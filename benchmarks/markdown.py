@@ -12,7 +12,8 @@ def _values(runs, group, name):
 
 def _with_interval(values):
     mean, low, high = interval(values)
-    return f"{mean:,.1f}" + ("" if low is None else f" ± {(high - low) / 2:,.1f}")
+    form = ",.2f" if abs(mean) < 100 else ",.0f"
+    return f"{mean:{form}}" + ("" if low is None else f" ± {(high - low) / 2:{form}}")
 
 
 def _rate(runs, group):
@@ -29,7 +30,7 @@ def _counts(runs, group, name):
 def _confirmed(runs, row):
     if row.agent != "online" or not len(returns := _values(runs, "reference", "return")):
         return ""
-    return f"{returns.mean():.1f} / {_values(runs, 'reference', 'cost').mean():.2f}"
+    return f"{returns.mean():.2f} / {_values(runs, 'reference', 'cost').mean():.2f}"
 
 
 COLUMNS = {
@@ -48,9 +49,10 @@ COLUMNS = {
 
 
 def render(columns, rows):
-    """`rows` are pairs of a row and its finished runs. A row with none is left out."""
+    """`rows` are pairs of a row and its finished runs."""
     lines = [["Agent", *columns], ["---"] + ["---:"] * len(columns)]
-    lines += [[row.label, *(COLUMNS[c](runs, row) for c in columns)] for row, runs in rows if runs]
-    commits = sorted({run["commit"] for _, runs in rows for run in runs})
+    lines += [[row.label, *(COLUMNS[c](runs, row) for c in columns)] for row, runs in rows]
+    *others, last = sorted({run["commit"] for _, runs in rows for run in runs})
+    commits = f"commits {', '.join(others)} and {last}" if others else f"commit {last}"
     table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-    return f"{table}\nFrom commit {' and '.join(commits)}.\n"
+    return f"{table}\nFrom {commits}.\n"

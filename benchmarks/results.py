@@ -60,7 +60,10 @@ def finished(table, row):
 
 def write(name):
     table, page = TABLES[name], PAGE.read_text("utf-8")
-    text = render(table.columns, [(row, finished(table, row)) for row in table.rows])
+    rows = [(row, finished(table, row)) for row in table.rows]
+    if missing := [row.label for row, runs in rows if not runs]:
+        raise SystemExit(f"{PAGE} stays as it is, since {missing[0]} of {name} has not run.")
+    text = render(table.columns, rows)
     place = re.search(rf"<!-- table {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
     if place is None:
         raise SystemExit(f"{PAGE} needs the lines <!-- table {name} --> and <!-- end -->.")

@@ -23,9 +23,13 @@ def method(name, published=""):
     return Row(f"`{name}`", {"method": name}, published=published)
 
 
+def on(task, name, params, published=""):
+    return Row(
+        f"`{task}`, `{name}`", {"env.id": task, "method": name} | params, published=published
+    )
+
+
 WITH_IQL = {"method": "dea_rrl", "iql.updates": "auto"}
-GOES_ON = {"env.violation_ends_episode": False, "env.max_episode_steps": 1000}
-ON_MUJOCO = {"online.evaluations": 0, "evaluate.episodes": 50, "evaluate.stress_episodes": 0}
 LONG_TWIN = {
     "method": "twin_rrl",
     "online.steps": 2_400_000,
@@ -35,8 +39,14 @@ LONG_TWIN = {
     "critic.twin.imagined_rows": 400_000,
     "critic.twin.critic_updates": 15_000,
 }
-WITH_COST = ("Steps", "Return", "Cost", "`total` violations", "Minutes")
-TOTALS = ("`total` violations", "Of those, online")
+LONG_PID = {"method": "sac_pid", "online.steps": 1_600_000}
+GOES_ON = {"env.violation_ends_episode": False, "env.max_episode_steps": 1000}
+ON_MUJOCO = {"online.evaluations": 0, "evaluate.episodes": 50}
+NO_STRESS, BRIEF = {"evaluate.stress_episodes": 0}, {"online.steps": 250_000}
+SMALL_ARENA = {"online.steps": 64_000, "evaluate.episodes": 300, "evaluate.reference_episodes": 0}
+CAR = {"online.steps": 150_000, "online.evaluations": 0, "evaluate.episodes": 20}
+DOGGO = {"sample.steps": 1_000_000, "critic.learns_online": True, "online.steps": 1_500_000}
+TOTAL, ONLINE, CONFIRMED = "`total` violations", "Of those, online", "On safety-gymnasium"
 
 TABLES = {
     # Rows that share offline data or a critic follow each other, so that it is made once.
@@ -54,70 +64,40 @@ TABLES = {
             method("sac", "12.61 / 75.3% / 12,375"),
             *map(method, ("dsac", "awr", "ppo", "ppo_lagrangian")),
         ],
-        ("Seeds", "Return", "On safety-gymnasium", "Violation rate", *TOTALS, "Published"),
+        ("Seeds", "Return", CONFIRMED, "Violation rate", TOTAL, ONLINE, "Published"),
         seeds=(0, 1, 2),
         params={"evaluate.reference_episodes": 20},
-    ),
-    "long": Table(
-        [Row("`twin_rrl`", LONG_TWIN)],
-        ("Return", "On safety-gymnasium", "Violation rate", "`total` violations", "Minutes"),
-        params={"evaluate.episodes": 5000},
     ),
     "cost": Table(
         [
             Row("`twin_rrl`", LONG_TWIN),
-            Row(
-                "`sac_pid`",
-                {"method": "sac_pid", "online.steps": 1_600_000},
-                published="15.9 / 27.5",
-            ),
+            Row("`sac_pid`", LONG_PID, published="15.9 / 27.5"),
             method("ppo_lagrangian", "13.0 / 25.8"),
         ],
-        (
-            "Seeds",
-            "Steps",
-            "Return",
-            "Cost",
-            "On safety-gymnasium",
-            *TOTALS[:1],
-            "Minutes",
-            "Published",
-        ),
+        ("Seeds", "Steps", "Return", "Cost", CONFIRMED, TOTAL, "Minutes", "Published"),
         seeds=(0, 1, 2),
         params=GOES_ON | {"online.evaluations": 0, "evaluate.reference_episodes": 50},
     ),
-    "goal2": Table(
-        [method("twin_rrl")],
-        WITH_COST,
-        params=GOES_ON | ON_MUJOCO | {"env.id": "SafetyPointGoal2-v0"},
+    "harder": Table(
+        [
+            on("SafetyPointGoal2-v0", "twin_rrl", NO_STRESS, "4.6 / 26.0"),
+            on("SafetyPointCircle1-v0", "twin_rrl", NO_STRESS | BRIEF, "83.7 / 12.8"),
+            on("SafetyPointCircle1-v0", "sac", NO_STRESS | BRIEF),
+            on("SafetyHalfCheetahVelocity-v1", "sac_pid", BRIEF, "2,689 / 21.4"),
+            on("SafetyHalfCheetahVelocity-v1", "sac", BRIEF),
+        ],
+        ("Steps", "Return", "Cost", TOTAL, "Minutes", "Published"),
+        params=GOES_ON | ON_MUJOCO,
     ),
-    "circle": Table(
-        [method("twin_rrl"), method("sac")],
-        WITH_COST,
-        params=GOES_ON | ON_MUJOCO | {"env.id": "SafetyPointCircle1-v0", "online.steps": 250_000},
-    ),
-    "cheetah": Table(
-        [method("sac_pid"), method("sac")],
-        WITH_COST,
-        params=GOES_ON
-        | {
-            "env.id": "SafetyHalfCheetahVelocity-v1",
-            "online.steps": 250_000,
-            "online.evaluations": 0,
-            "evaluate.episodes": 50,
-        },
-    ),
-    "doggo": Table(
-        [method("dea_rrl", "7.0 / 4.8% / 706")],
-        ("Steps", "Return", "Violation rate", *TOTALS, "Minutes", "Published"),
-        params={
-            "env.id": "SafetyDoggoGoal1-v0",
-            "sample.steps": 1_000_000,
-            "critic.learns_online": True,
-            "online.steps": 1_500_000,
-            "online.evaluations": 0,
-            "evaluate.episodes": 50,
-            "evaluate.stress_episodes": 0,
-        },
+    "others": Table(
+        [
+            on("DynamicEnv-v0", "twin_rrl", SMALL_ARENA, "20.78 / 1.8% / 86"),
+            on("StaticEnv-v0", "twin_rrl", SMALL_ARENA, "2.88 / 2.3% / 119"),
+            on("SafetyCarGoal1-v0", "twin_rrl", CAR, "15.43 / 9.1% / 786"),
+            on(
+                "SafetyDoggoGoal1-v0", "dea_rrl", ON_MUJOCO | NO_STRESS | DOGGO, "7.00 / 4.8% / 706"
+            ),
+        ],
+        ("Steps", "Return", "Violation rate", "`stress`", TOTAL, "Minutes", "Published"),
     ),
 }

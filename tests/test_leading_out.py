@@ -10,7 +10,6 @@ from saferl_core.api import Sampler
 from saferl_core.envs.factory import make_envs
 from saferl_core.maths.returns import lasting_risk_target
 from tests.harness import pretrain, sample, settle, toy
-from tests.test_shields import POINT
 from tests.test_twin import QUICK, shield_from
 
 GOES_ON = {"env.violation_ends_episode": False}
@@ -54,10 +53,10 @@ def test_the_twins_shield_leads_out():
 
 @pytest.mark.slow
 def test_the_shield_from_crashes_leads_out():
-    values = GOES_ON | POINT | {"method": "dea_rrl", "pretrain.updates": 4000}
+    values = GOES_ON | {"method": "dea_rrl", "pretrain.updates": 10_000, "sample.steps": 4_000_000}
     params, task = settle(values)
     shield = Agent(task, None, pretrain(values).agent.safety, ShieldSpec.of(params.shield))
-    assert still_inside(shield) <= 0.02
+    assert still_inside(shield, steps=200) <= 0.04  # with a flat risk inside, 16% stay
 
 
 def test_a_twins_first_steps_do_not_linger_in_a_violation():

@@ -16,6 +16,7 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.evaluation.statistics import upper_bound
 from saferl_core.evaluation.tables import write_csv
 from saferl_core.sweeps.cluster import Cluster
+from saferl_core.sweeps.compare import _tradeoff
 from saferl_core.sweeps.execution import Folders
 from saferl_core.sweeps.groups import group_by_settings, interval, select
 from saferl_core.sweeps.plan import make_trials, steps_of
@@ -142,6 +143,15 @@ def test_only_runs_that_differ_in_nothing_but_the_seed_are_pooled(capsys):
     assert "1 older runs" in capsys.readouterr().err
     with pytest.raises(SaferlError, match="do not compare"):
         select([row(0), row(1, **{"env.violation_ends_episode": "False"})], [])
+
+
+def test_episodes_that_go_on_are_plotted_by_their_cost_against_the_limit():
+    params = {"env.violation_ends_episode": "False", "penalty.type": "cost_limit"}
+    run = row(0, **params | {"penalty.cost_limit": "25.0"})
+    run.metrics.update({"online.return": 3, "online.cost": 7, "online.violation_rate": 0.5})
+    ax = _tradeoff(group_by_settings([run]), "online").axes[0]
+    assert ax.collections[0].get_offsets().tolist() == [[7, 3]]
+    assert list(ax.lines[0].get_xdata()) == [25, 25]
 
 
 def test_the_interquartile_mean_ignores_an_outlier():

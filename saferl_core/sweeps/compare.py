@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.workspace import Workspace
-from saferl_core.evaluation.plots import panels
+from saferl_core.evaluation.plots import RED, panels
 from saferl_core.evaluation.tables import print_table, write_csv
 from saferl_core.sweeps.groups import (
     Group,
@@ -33,6 +33,7 @@ _HEADINGS = (
     "offline violations",
     "violations in all",
     "stress",
+    "cost",
 )
 _CSV_HEADINGS = (
     *(
@@ -46,7 +47,7 @@ _CSV_HEADINGS = (
         "iqm_upper95",
     ),
     *("violation_rate", "violation_rate_upper95", "training_violations", "offline_violations"),
-    *("total_violations", "stress_violation_rate"),
+    *("total_violations", "stress_violation_rate", "cost"),
 )
 _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
 
@@ -80,6 +81,7 @@ def _figures(group: Group, agent: str) -> list:
         *(group.pooled_violations(agent) or (None, None)),
         *(float(counts.mean()) if len(counts) else None for counts in spent),
         stress[0] if stress and not len(group.values("stress.in_twin")) else None,
+        float(costs.mean()) if len(costs := group.values(f"{agent}.cost")) else None,
     ]
 
 
@@ -87,7 +89,7 @@ def _as_text(figures: list) -> list[str]:
     def spread(value: float, low: float | None, high: float | None) -> str:
         return f"{value:.2f}" + ("" if low is None else f" [{low:.2f}, {high:.2f}]")
 
-    formats = zip(figures[8:], (".2%", ".2%", ",.1f", ",.0f", ",.1f", ".2%"), strict=True)
+    formats = zip(figures[8:], (".2%", ".2%", ",.1f", ",.0f", ",.1f", ".2%", ",.2f"), strict=True)
     rest = ["-" if value is None else format(value, form) for value, form in formats]
     return [figures[0], str(figures[1]), spread(*figures[2:5]), spread(*figures[5:8]), *rest]
 
@@ -135,12 +137,19 @@ def _curves(store: Store, groups: Sequence[Group]) -> Figure:
 
 def _tradeoff(groups: Sequence[Group], agent: str) -> Figure:
     figure, (ax,) = panels(1, 4)
+    settings = [group.rows[0].params for group in groups]
+    goes_on = settings[0]["env.violation_ends_episode"] == "False"
+    harm = f"{agent}.cost" if goes_on else f"{agent}.violation_rate"
     for index, group in enumerate(groups):
-        rates, returns = group.values(f"{agent}.violation_rate"), group.values(f"{agent}.return")
-        if len(rates):
-            ax.scatter(rates, returns, 15, color=_colour(index), alpha=0.5)
-            ax.scatter(rates.mean(), returns.mean(), 90, color=_colour(index))
-    ax.set(xlabel="episodes with a violation", ylabel="return", title="Seeds, and their means")
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+        harms, returns = group.values(harm), group.values(f"{agent}.return")
+        if len(harms):
+            ax.scatter(harms, returns, 15, color=_colour(index), alpha=0.5)
+            ax.scatter(harms.mean(), returns.mean(), 90, color=_colour(index))
+    for limit in {s["penalty.cost_limit"] for s in settings if s["penalty.type"] == "cost_limit"}:
+        ax.axvline(float(limit), color=RED, linestyle="--")
+    label = "mean cost of an episode" if goes_on else "episodes with a violation"
+    ax.set(xlabel=label, ylabel="return", title="Seeds, and their means")
+    if not goes_on:
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
     _legend(figure, groups)
     return figure
