@@ -185,6 +185,14 @@ def test_a_logs_own_columns_are_mapped_and_it_needs_no_reward_or_cost(tmp_path, 
     )
 
 
+@pytest.mark.parametrize(("column", "asked_as"), [("Höhe", "höhe"), ("Time (s)", "time s")])
+def test_a_bad_cell_is_named_by_the_users_own_column(tmp_path, column, asked_as):
+    spoilt = OWN | {column: np.where(np.arange(len(ROWS)) == 3, np.nan, OWN[column])}
+    path = written(tmp_path / "log.csv", csv_text(spoilt))
+    with pytest.raises(SaferlError, match=f"line 5: {asked_as} is nan"):
+        cli("import", path, *FLAGS, "--out", tmp_path / "a.parquet")
+
+
 def test_unmapped_or_misspelt_columns_are_listed_with_the_flags(tmp_path):
     path, out = written(tmp_path / "log.csv", csv_text(OWN)), tmp_path / "a.parquet"
     with pytest.raises(SaferlError, match=r"Flight, Time \(s\), Höhe, x, Thrust.*--obs"):

@@ -102,8 +102,10 @@ def _checked(source: Source, chunk: Chunk) -> Chunk:
             wrong = (values != 0) & (values != 1) if name in FLAGS else ~np.isfinite(values)
             if wrong.any():
                 row, axis = np.argwhere(wrong)[0]
+                own = source.mapped.get(name, ())
+                column = own[axis] if len(own) == width else name
                 raise SaferlError(
-                    f"{source.path}, {source.place_name} {place[row]}: {name} is "
+                    f"{source.path}, {source.place_name} {place[row]}: {column} is "
                     f"{values[row, axis]}, not {'0 or 1' if name in FLAGS else 'a finite number'}. "
                     "Correct or remove it."
                 )

@@ -121,6 +121,5 @@ def open_parquet_log(path: Path, mapped: Mapped) -> Source:
     if pa.types.is_struct(row.type):
         pieces = zip(row.type, row.flatten(), strict=True)
         parts = tuple((piece.name, numbers(values, at, "obs").size) for piece, values in pieces)
-    return Source(
-        path, layout, *sizes, chunks(chunk_rows(sizes[0])), assumptions=notes, parts=parts
-    )
+    rows = chunks(chunk_rows(sizes[0]))
+    return Source(path, layout, *sizes, rows, assumptions=notes, parts=parts, mapped=mapped)

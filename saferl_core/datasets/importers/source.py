@@ -53,6 +53,7 @@ class Source:
     assumptions: list[str] = field(default_factory=list)
     parts: tuple[tuple[str, int], ...] = ()  # of the observation, where the file names them
     ordered: bool = False  # by the format's own rules
+    mapped: Mapped = field(default_factory=dict)
 
 
 def plain(name: str) -> str:

@@ -131,7 +131,9 @@ def open_csv(path: Path, mapped: Mapped) -> Source:
     chunks = _chunks(path, encoding, header_line, delimiter, names, layout)
     sizes = len(layout["obs"]), len(layout["action"])
     parts = tuple((name, 1) for name in mapped.get("obs", ()))
-    return Source(path, layout, *sizes, chunks, "line", assumptions=notes, parts=parts)
+    return Source(
+        path, layout, *sizes, chunks, "line", assumptions=notes, parts=parts, mapped=mapped
+    )
 
 
 def _chunks(
