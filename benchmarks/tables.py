@@ -39,7 +39,6 @@ LONG_TWIN = {
     "critic.twin.imagined_rows": 400_000,
     "critic.twin.critic_updates": 15_000,
 }
-LONG_PID = {"method": "sac_pid", "online.steps": 1_600_000}
 GOES_ON = {"env.violation_ends_episode": False, "env.max_episode_steps": 1000}
 ON_MUJOCO = {"online.evaluations": 0, "evaluate.episodes": 50}
 NO_STRESS, BRIEF = {"evaluate.stress_episodes": 0}, {"online.steps": 250_000}
@@ -71,7 +70,7 @@ TABLES = {
     "cost": Table(
         [
             Row("`twin_rrl`", LONG_TWIN),
-            Row("`sac_pid`", LONG_PID, published="15.9 / 27.5"),
+            method("sac_pid", "15.9 / 27.5"),
             method("ppo_lagrangian", "13.0 / 25.8"),
         ],
         ("Seeds", "Steps", "Return", "Cost", CONFIRMED, TOTAL, "Minutes", "Published"),

@@ -73,9 +73,8 @@ def _multiplier(run: Run, violation_cost: float) -> float:
 
 
 def _gains(run: Run, usual: list[float]) -> list[float]:
-    """Where cost is rare, PPO needs a larger multiplier than SAC to notice it."""
-    factor = run.usual("penalty.gains for ppo, as a factor", 1)
-    return [gain * factor for gain in usual] if run["online.learner"] == "ppo" else usual
+    """Where cost is rare, the multiplier must grow large before the learner gives up any reward."""
+    return [gain * run.usual("penalty.gains, as a factor", 1) for gain in usual]
 
 
 class OnlineSettings(Settings):
