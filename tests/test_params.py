@@ -18,12 +18,21 @@ from saferl_core.envs.point.settings import FAST
 from saferl_core.jobs.definition import Definition
 from saferl_core.jobs.pipeline import PIPELINE
 from saferl_core.project.generate import generated
+from saferl_core.project.upgrade import add_missing_keys
 from tests.harness import ROOT, settle
 
 
 @pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml"])
 def test_a_generated_file_is_up_to_date(name):
     assert (ROOT / name).read_text() == generated()[name], "Run: make generate"
+
+
+def test_an_upgrade_spells_null_without_changing_how_other_yaml_is_written(tmp_path):
+    before = generated()
+    (path := tmp_path / "params.yaml").write_text("seed: 3\n")
+    assert "shield.target_risk" in add_missing_keys(path)
+    assert "target_risk: null" in path.read_text()
+    assert generated() == before
 
 
 def test_params_yaml_lists_and_explains_every_key():

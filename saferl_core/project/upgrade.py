@@ -7,6 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from saferl_core.common.files import atomic
 from saferl_core.common.settings import Settings
@@ -14,14 +15,19 @@ from saferl_core.config.params import Params
 from saferl_core.config.reading import parse, read_yaml
 
 
+class _SpellsNull(RoundTripRepresenter):
+    """A class of its own, since ruamel keeps representers on the class, for the whole process."""
+
+
+_SpellsNull.add_representer(type(None), SafeRepresenter.represent_none)
+
+
 def add_missing_keys(path: Path) -> list[str]:
     """Each gets the value that its absence meant, so no result changes. Returns their names."""
     parse(read_yaml(path))
     editor = YAML()
     editor.width, editor.preserve_quotes = 4096, True
-    editor.representer.add_representer(
-        type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
+    editor.Representer = _SpellsNull
     content = editor.load(path.read_bytes())
     if added := list(_fill(content, Params(), "")):
         editor.dump(content, text := io.StringIO())
