@@ -93,10 +93,12 @@ TABLES = {
             on("DynamicEnv-v0", "twin_rrl", SMALL_ARENA, "20.78 / 1.8% / 86"),
             on("StaticEnv-v0", "twin_rrl", SMALL_ARENA, "2.88 / 2.3% / 119"),
             on("SafetyCarGoal1-v0", "twin_rrl", CAR, "15.43 / 9.1% / 786"),
-            on(
-                "SafetyDoggoGoal1-v0", "dea_rrl", ON_MUJOCO | NO_STRESS | DOGGO, "7.00 / 4.8% / 706"
-            ),
         ],
         ("Steps", "Return", "Violation rate", "`stress`", TOTAL, "Minutes", "Published"),
+    ),
+    "doggo": Table(
+        [on("SafetyDoggoGoal1-v0", "dea_rrl", DOGGO, "7.00 / 4.8% / 706")],
+        ("Steps", "Return", "Violation rate", TOTAL, ONLINE, "Minutes", "Published"),
+        params=ON_MUJOCO | NO_STRESS,
     ),
 }

@@ -74,7 +74,7 @@ def _multiplier(run: Run, violation_cost: float) -> float:
 
 def _gains(run: Run, usual: list[float]) -> list[float]:
     """Where cost is rare, the multiplier must grow large before the learner gives up any reward."""
-    return [gain * run.usual("penalty.gains, as a factor", 1) for gain in usual]
+    return [gain * run.usual("penalty.gains as a factor", 1) for gain in usual]
 
 
 class OnlineSettings(Settings):

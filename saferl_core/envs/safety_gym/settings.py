@@ -21,7 +21,7 @@ NAVIGATION_DEFAULTS = {
     "shield.intervention_cost": 0.02,
     "penalty.multiplier": 6.0,
     "penalty.threshold": 0.1,
-    "penalty.gains, as a factor": 10,
+    "penalty.gains as a factor": 10,
     "online.steps": 1_000_000,
     "online.steps for ppo": 4_000_000,
     "online.ppo.round_steps": 16_384,
