@@ -42,6 +42,7 @@ LONG_TWIN = {
 GOES_ON = {"env.violation_ends_episode": False, "env.max_episode_steps": 1000}
 ON_MUJOCO = {"online.evaluations": 0, "evaluate.episodes": 50}
 NO_STRESS, BRIEF = {"evaluate.stress_episodes": 0}, {"online.steps": 250_000}
+CIRCLE = NO_STRESS | {"online.steps": 500_000}
 SMALL_ARENA = {"online.steps": 64_000, "evaluate.episodes": 300, "evaluate.reference_episodes": 0}
 CAR = {"online.steps": 150_000, "online.evaluations": 0, "evaluate.episodes": 20}
 DOGGO = {"sample.steps": 1_000_000, "critic.learns_online": True, "online.steps": 1_500_000}
@@ -80,8 +81,8 @@ TABLES = {
     "harder": Table(
         [
             on("SafetyPointGoal2-v0", "twin_rrl", NO_STRESS, "4.6 / 26.0"),
-            on("SafetyPointCircle1-v0", "twin_rrl", NO_STRESS | BRIEF, "83.7 / 12.8"),
-            on("SafetyPointCircle1-v0", "sac", NO_STRESS | BRIEF),
+            on("SafetyPointCircle1-v0", "twin_rrl", CIRCLE, "83.7 / 12.8"),
+            on("SafetyPointCircle1-v0", "sac", CIRCLE),
             on("SafetyHalfCheetahVelocity-v1", "sac_pid", BRIEF, "2,689 / 21.4"),
             on("SafetyHalfCheetahVelocity-v1", "sac", BRIEF),
         ],
