@@ -1,5 +1,6 @@
 """The five stages from a script, with neither git nor DVC."""
 
+import gc
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import torch
 
 from saferl_core.api import SaferlError, load_agent, run
 from saferl_core.config.reading import with_values
+from saferl_core.datasets.replay import Replay
 from tests.harness import ROOT, SMALL_KILN
 
 
@@ -41,6 +43,20 @@ def test_it_returns_the_metrics_of_the_stages_and_reruns_only_what_changed(tmp_p
         -7 * edited["online"]["length"]
     )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "tasks"]
+
+
+def test_no_replay_outlives_it():
+    def replays():
+        return sum(type(thing) is Replay for thing in gc.get_objects())
+
+    gc.collect()
+    before = replays()
+    gc.disable()
+    try:
+        run(small({"method": "sac", "iql.updates": 0}), "out")
+        assert replays() == before
+    finally:
+        gc.enable()
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The five stages, and running them with neither git nor DVC."""
 
+import gc
 import json
 import shutil
 from collections.abc import Mapping
@@ -51,6 +52,7 @@ def run(params: Mapping[str, Any], folder: str | Path) -> dict[str, Any]:
             run_stage(
                 stage, definition, resolved, task, workspace, Tally() if stage.upstream else probe
             )
+    gc.collect()  # a job and its actors hold each other, so a loop of runs would pile up replays
     return dict(json.loads((workspace.data / "evaluate/metrics.json").read_bytes()))
 
 
