@@ -15,7 +15,7 @@ from saferl_core.common.task import Actions
 from saferl_core.maths import risk
 from saferl_core.nn.actions import ActionCodec
 from saferl_core.nn.batches import BalancedRows, Batch
-from tests.harness import pretrain, table, toy
+from tests.harness import online_job, pretrain, table, toy
 from tests.toys import Toy
 
 QUICK = toy("Ledge") | {
@@ -232,6 +232,19 @@ def test_a_state_gets_the_same_decision_twice_alone_and_in_a_batch(ledge, kind):
 def test_data_without_violations_is_a_clear_error():
     with pytest.raises(SaferlError, match="hold no violation"):
         pretrain(QUICK, table(50))
+
+
+def test_a_critic_that_learns_online_learns_from_a_rare_violation():
+    values = QUICK | {"critic.learns_online": True, "critic.violation_share": 0.1}
+    values |= {"method": "dea_rrl", "online.steps": 50_000, "online.critic_update_ratio": 1.0}
+    steps = table(50_000, obs=np.random.default_rng(0).uniform(-1, 1, (50_000, 1)))
+    blind = pretrain(values, steps[-500:])
+    job = online_job(values, blind.agent.safety, blind.data)
+    steps.obs[0], steps.cost[0] = 2, 1
+    job.replay.add(np.zeros(len(steps), int), steps)
+    job.refitter.catch_up(200)
+    safe, fatal = job.agent.safety.risk(torch.tensor([[0.0], [2]]), torch.zeros(2, 1))
+    assert safe < 0.1 and fatal > 0.9
 
 
 def test_observation_noise_is_fresh_on_both_observations_and_leaves_the_data_alone():

@@ -27,6 +27,7 @@ class FineTuning:
         assert pilot is not None and agent.safety is not None
         self._run, self._offline, self._batch_size = run, run.offline(), brief.critic.batch_size
         self._offline_rows = BalancedRows(self._offline, brief.critic.violation_share, run.rng)
+        self._online_share = brief.critic.violation_share if brief.critic.learns_online else None
         self._bfloat16 = brief.hardware.uses_bfloat16(brief.critic.width)
         self.critic_updates = self.recovery_updates = 0
 
@@ -60,7 +61,16 @@ class FineTuning:
     def _batch(self) -> Batch:
         run, size = self._run, self._batch_size
         old = [self._offline[self._offline_rows.draw(size // 2)]] if len(self._offline) else []
-        new = run.replay.table[run.replay.draw(size - size // 2 * len(old))]
+        new = run.replay.table[self._online_rows(size - size // 2 * len(old))]
         self._learner.model.encoder.widen(run.agent.tensor(new.obs[new.violated]))
         table = Transitions.concatenate([new, *old])
         return Batch(table, np.arange(size), run.agent.codec, run.observation_noise)
+
+    def _online_rows(self, count: int) -> np.ndarray:
+        """Where only training meets violations, they are too rare to be left to chance."""
+        replay, share = self._run.replay, self._online_share
+        rows = replay.draw(count)
+        if share and len(bad := np.flatnonzero(replay.table.cost[: len(replay)] > 0)):
+            wanted = max(1, round(share * count))
+            rows[:wanted] = self._run.rng.choice(bad, wanted)
+        return rows
