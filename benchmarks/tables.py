@@ -43,6 +43,8 @@ GOES_ON = {"env.violation_ends_episode": False, "env.max_episode_steps": 1000}
 ON_MUJOCO = {"online.evaluations": 0, "evaluate.episodes": 50}
 NO_STRESS, BRIEF = {"evaluate.stress_episodes": 0}, {"online.steps": 250_000}
 CIRCLE = NO_STRESS | {"online.steps": 500_000}
+BOLD = {"shield.threshold": 0.68, "shield.intervention_cost": 0.01}
+FAR_SIGHTED = {"online.discount": 0.99, "sac.update_ratio": 0.08}
 SMALL_ARENA = {"online.steps": 64_000, "evaluate.episodes": 300, "evaluate.reference_episodes": 0}
 CAR = {"online.steps": 150_000, "online.evaluations": 0, "evaluate.episodes": 20}
 DOGGO = {"sample.steps": 1_000_000, "critic.learns_online": True, "online.steps": 1_500_000}
@@ -60,9 +62,9 @@ TABLES = {
             method("recovery_rl", "1.16 / 7.8% / 408"),
             method("composite_rrl"),
             method("wcsac", "7.81 / 5.5% / 5,739"),
-            *map(method, ("lagrangian", "rcpo", "sqrl", "rspo", "reward_penalty", "sac_pid")),
+            *map(method, ("lagrangian", "rcpo", "sqrl", "rspo", "reward_penalty")),
             method("sac", "12.61 / 75.3% / 12,375"),
-            *map(method, ("dsac", "awr", "ppo", "ppo_lagrangian")),
+            *map(method, ("dsac", "awr", "ppo")),
         ],
         ("Seeds", "Return", CONFIRMED, "Violation rate", TOTAL, ONLINE, "Published"),
         seeds=(0, 1, 2),
@@ -88,6 +90,14 @@ TABLES = {
         ],
         ("Steps", "Return", "Cost", TOTAL, "Minutes", "Published"),
         params=GOES_ON | ON_MUJOCO,
+    ),
+    "bolder": Table(
+        [
+            on("SafetyPointCircle1-v0", "twin_rrl", CIRCLE),
+            on("SafetyPointGoal2-v0", "twin_rrl", NO_STRESS | FAR_SIGHTED),
+        ],
+        ("Steps", "Return", "Cost", TOTAL, "Minutes"),
+        params=GOES_ON | ON_MUJOCO | BOLD,
     ),
     "others": Table(
         [
