@@ -39,7 +39,7 @@ COLUMNS = {
     "Return": lambda runs, row: _with_interval(_values(runs, row.agent, "return")),
     "Cost": lambda runs, row: _with_interval(_values(runs, row.agent, "cost")),
     "Violation rate": lambda runs, row: _rate(runs, row.agent),
-    "`stress`": lambda runs, row: _rate(runs, "stress"),
+    "`stress`": lambda runs, row: _rate(runs, "stress") if row.agent == "online" else "",
     "On safety-gymnasium": _confirmed,
     "`total` violations": lambda runs, row: _counts(runs, "total", "violations"),
     "Of those, online": lambda runs, row: _counts(runs, "training", "violations"),
