@@ -7,11 +7,7 @@ stages:
       - ${sample.model}
       - ${sample.files}
       - stages/sample_offline.py
-      - saferl_core/agent/agent.py
-      - saferl_core/agent/safety.py
-      - saferl_core/agent/settings.py
-      - saferl_core/agent/shields.py
-      - saferl_core/agent/storage.py
+      - saferl_core/agent
       - saferl_core/common
       - saferl_core/config/choosing.py
       - saferl_core/config/methods.py
@@ -20,9 +16,9 @@ stages:
       - saferl_core/config/resolve.py
       - saferl_core/datasets/goals.py
       - saferl_core/datasets/held_out.py
-      - saferl_core/datasets/history.py
       - saferl_core/datasets/importers/arrays.py
       - saferl_core/datasets/importers/assembly.py
+      - saferl_core/datasets/importers/cells.py
       - saferl_core/datasets/importers/columns.py
       - saferl_core/datasets/importers/detect.py
       - saferl_core/datasets/importers/minari.py
@@ -30,9 +26,12 @@ stages:
       - saferl_core/datasets/importers/ordering.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
+      - saferl_core/datasets/importers/timing.py
       - saferl_core/datasets/margins.py
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
+      - saferl_core/datasets/past.py
+      - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/backends.py
       - saferl_core/envs/containment.py
@@ -44,35 +43,35 @@ stages:
       - saferl_core/envs/limits.py
       - saferl_core/envs/local.py
       - saferl_core/envs/logs
+      - saferl_core/envs/machine
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
       - saferl_core/envs/safety_gym
       - saferl_core/envs/settings.py
       - saferl_core/envs/spaces.py
+      - saferl_core/envs/vector.py
       - saferl_core/envs/violations.py
       - saferl_core/envs/workers.py
+      - saferl_core/evaluation/report.py
       - saferl_core/evaluation/settings.py
+      - saferl_core/evaluation/statistics.py
+      - saferl_core/evaluation/stop_report.py
+      - saferl_core/evaluation/tables.py
+      - saferl_core/evaluation/verdicts.py
       - saferl_core/jobs/definition.py
-      - saferl_core/jobs/first_steps.py
-      - saferl_core/jobs/machine.py
+      - saferl_core/jobs/driving.py
+      - saferl_core/jobs/freshness.py
       - saferl_core/jobs/running.py
       - saferl_core/jobs/sample_offline.py
-      - saferl_core/jobs/sampling.py
       - saferl_core/jobs/stage.py
+      - saferl_core/jobs/watching.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql/settings.py
       - saferl_core/learners/ppo/settings.py
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
-      - saferl_core/maths/risk.py
-      - saferl_core/nn/actions.py
-      - saferl_core/nn/critics.py
-      - saferl_core/nn/encoders.py
-      - saferl_core/nn/hardware.py
-      - saferl_core/nn/networks.py
-      - saferl_core/nn/policies.py
-      - saferl_core/nn/settings.py
-      - saferl_core/nn/storage.py
+      - saferl_core/maths
+      - saferl_core/nn
       - saferl_core/rollout/actors.py
       - saferl_core/rollout/collector.py
       - saferl_core/rollout/controller.py
@@ -80,21 +79,33 @@ stages:
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/rollout/transforms.py
-      - saferl_core/runtime/checkpoints.py
-      - saferl_core/runtime/job.py
-      - saferl_core/runtime/kept.py
-      - saferl_core/runtime/ledger.py
-      - saferl_core/runtime/locks.py
-      - saferl_core/runtime/process.py
-      - saferl_core/runtime/progress.py
-      - saferl_core/runtime/runner.py
-      - saferl_core/runtime/settings.py
-      - saferl_core/runtime/state.py
+      - saferl_core/runtime
+      - saferl_core/safety/crashes
+      - saferl_core/safety/registry.py
       - saferl_core/safety/settings.py
+      - saferl_core/safety/source.py
+      - saferl_core/safety/twin/dynamics.py
+      - saferl_core/safety/twin/fitting.py
+      - saferl_core/safety/twin/kinds.py
+      - saferl_core/safety/twin/learning.py
+      - saferl_core/safety/twin/parts.py
+      - saferl_core/safety/twin/plant
+      - saferl_core/safety/twin/refits.py
+      - saferl_core/safety/twin/regulator.py
+      - saferl_core/safety/twin/rehearsal.py
+      - saferl_core/safety/twin/rollouts.py
+      - saferl_core/safety/twin/rover
       - saferl_core/safety/twin/settings.py
+      - saferl_core/safety/twin/source.py
+      - saferl_core/safety/twin/storage.py
+      - saferl_core/safety/twin/twin.py
+      - saferl_core/safety/twin/windows.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
+      - saferl_core/training/first_steps.py
+      - saferl_core/training/sampling.py
+      - saferl_core/training/shielding.py
     params:
       - seed
       - env
@@ -104,16 +115,10 @@ stages:
       - recovery
       - pretrain
       - shield.type
-      - shield.threshold
       - penalty.type
       - sac.measure
       - online.critic_update_ratio
       - online.recovery_update_ratio
-    meta:
-      reads:
-        - seed
-        - env
-        - sample
     outs:
       - data/sample_offline
   pretrain_critic_recovery:
@@ -129,26 +134,36 @@ stages:
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
-      - saferl_core/datasets/history.py
+      - saferl_core/datasets/goals.py
+      - saferl_core/datasets/held_out.py
       - saferl_core/datasets/margins.py
       - saferl_core/datasets/parquet.py
+      - saferl_core/datasets/past.py
       - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/backends.py
       - saferl_core/envs/contract.py
       - saferl_core/envs/gym/settings.py
       - saferl_core/envs/logs/settings.py
+      - saferl_core/envs/machine/account.py
+      - saferl_core/envs/machine/books.py
       - saferl_core/envs/point/settings.py
       - saferl_core/envs/safety_gym/settings.py
       - saferl_core/envs/settings.py
+      - saferl_core/evaluation/report.py
       - saferl_core/evaluation/settings.py
+      - saferl_core/evaluation/statistics.py
+      - saferl_core/evaluation/stop_report.py
+      - saferl_core/evaluation/tables.py
+      - saferl_core/evaluation/verdicts.py
       - saferl_core/jobs/definition.py
-      - saferl_core/jobs/machine.py
+      - saferl_core/jobs/driving.py
+      - saferl_core/jobs/freshness.py
       - saferl_core/jobs/outputs.py
       - saferl_core/jobs/pretrain.py
       - saferl_core/jobs/running.py
-      - saferl_core/jobs/shielding.py
       - saferl_core/jobs/stage.py
+      - saferl_core/jobs/watching.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql/settings.py
       - saferl_core/learners/ppo/settings.py
@@ -156,6 +171,7 @@ stages:
       - saferl_core/learners/settings.py
       - saferl_core/maths
       - saferl_core/nn
+      - saferl_core/rollout/episodes.py
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
       - saferl_core/safety/crashes
@@ -163,19 +179,25 @@ stages:
       - saferl_core/safety/settings.py
       - saferl_core/safety/source.py
       - saferl_core/safety/twin/dynamics.py
-      - saferl_core/safety/twin/plant.py
+      - saferl_core/safety/twin/fitting.py
+      - saferl_core/safety/twin/kinds.py
+      - saferl_core/safety/twin/learning.py
+      - saferl_core/safety/twin/parts.py
+      - saferl_core/safety/twin/plant
       - saferl_core/safety/twin/refits.py
+      - saferl_core/safety/twin/regulator.py
       - saferl_core/safety/twin/rehearsal.py
       - saferl_core/safety/twin/rollouts.py
-      - saferl_core/safety/twin/rover.py
-      - saferl_core/safety/twin/scenery.py
+      - saferl_core/safety/twin/rover
       - saferl_core/safety/twin/settings.py
       - saferl_core/safety/twin/source.py
       - saferl_core/safety/twin/storage.py
       - saferl_core/safety/twin/twin.py
+      - saferl_core/safety/twin/windows.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
+      - saferl_core/training/shielding.py
     params:
       - seed
       - device
@@ -206,18 +228,22 @@ stages:
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
       - saferl_core/datasets/goals.py
-      - saferl_core/datasets/history.py
+      - saferl_core/datasets/held_out.py
       - saferl_core/datasets/importers/arrays.py
       - saferl_core/datasets/importers/assembly.py
+      - saferl_core/datasets/importers/cells.py
       - saferl_core/datasets/importers/columns.py
       - saferl_core/datasets/importers/detect.py
       - saferl_core/datasets/importers/minari.py
+      - saferl_core/datasets/importers/mixing.py
       - saferl_core/datasets/importers/ordering.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
+      - saferl_core/datasets/importers/timing.py
       - saferl_core/datasets/margins.py
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
+      - saferl_core/datasets/past.py
       - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/actuators.py
@@ -231,34 +257,40 @@ stages:
       - saferl_core/envs/limits.py
       - saferl_core/envs/local.py
       - saferl_core/envs/logs
+      - saferl_core/envs/machine
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
       - saferl_core/envs/safety_gym
       - saferl_core/envs/settings.py
       - saferl_core/envs/spaces.py
+      - saferl_core/envs/vector.py
       - saferl_core/envs/violations.py
       - saferl_core/envs/workers.py
       - saferl_core/evaluation/calibration.py
+      - saferl_core/evaluation/report.py
       - saferl_core/evaluation/settings.py
       - saferl_core/evaluation/statistics.py
+      - saferl_core/evaluation/stop_report.py
+      - saferl_core/evaluation/tables.py
       - saferl_core/evaluation/trials.py
+      - saferl_core/evaluation/verdicts.py
       - saferl_core/jobs/definition.py
-      - saferl_core/jobs/imagining.py
-      - saferl_core/jobs/machine.py
-      - saferl_core/jobs/milestones.py
-      - saferl_core/jobs/online.py
+      - saferl_core/jobs/driving.py
+      - saferl_core/jobs/freshness.py
       - saferl_core/jobs/outputs.py
       - saferl_core/jobs/running.py
-      - saferl_core/jobs/shielding.py
       - saferl_core/jobs/stage.py
       - saferl_core/jobs/train_online.py
+      - saferl_core/jobs/watching.py
       - saferl_core/learners/awr
       - saferl_core/learners/experience.py
+      - saferl_core/learners/imitation.py
       - saferl_core/learners/iql/settings.py
       - saferl_core/learners/learner.py
       - saferl_core/learners/penalties.py
       - saferl_core/learners/ppo
       - saferl_core/learners/registry.py
+      - saferl_core/learners/rewards.py
       - saferl_core/learners/sac
       - saferl_core/learners/settings.py
       - saferl_core/learners/values.py
@@ -271,10 +303,35 @@ stages:
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
-      - saferl_core/safety
+      - saferl_core/safety/crashes
+      - saferl_core/safety/registry.py
+      - saferl_core/safety/settings.py
+      - saferl_core/safety/source.py
+      - saferl_core/safety/twin/dynamics.py
+      - saferl_core/safety/twin/fitting.py
+      - saferl_core/safety/twin/kinds.py
+      - saferl_core/safety/twin/learning.py
+      - saferl_core/safety/twin/parts.py
+      - saferl_core/safety/twin/plant
+      - saferl_core/safety/twin/refits.py
+      - saferl_core/safety/twin/regulator.py
+      - saferl_core/safety/twin/rehearsal.py
+      - saferl_core/safety/twin/rollouts.py
+      - saferl_core/safety/twin/rover
+      - saferl_core/safety/twin/settings.py
+      - saferl_core/safety/twin/source.py
+      - saferl_core/safety/twin/storage.py
+      - saferl_core/safety/twin/surprise.py
+      - saferl_core/safety/twin/twin.py
+      - saferl_core/safety/twin/windows.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
+      - saferl_core/training/imagining.py
+      - saferl_core/training/milestones.py
+      - saferl_core/training/on_machine.py
+      - saferl_core/training/online.py
+      - saferl_core/training/shielding.py
     params:
       - seed
       - device
@@ -294,31 +351,22 @@ stages:
     cmd: python -m stages.offline_iql
     deps:
       - data/train_online
+      - ${env.source}
       - ${iql.files}
+      - ${iql.warm_start}
       - stages/offline_iql.py
-      - saferl_core/agent/agent.py
-      - saferl_core/agent/safety.py
-      - saferl_core/agent/settings.py
-      - saferl_core/agent/shields.py
-      - saferl_core/agent/storage.py
-      - saferl_core/common/errors.py
-      - saferl_core/common/files.py
-      - saferl_core/common/machine.py
-      - saferl_core/common/parsing.py
-      - saferl_core/common/records.py
-      - saferl_core/common/settings.py
-      - saferl_core/common/tally.py
-      - saferl_core/common/task.py
-      - saferl_core/common/user_code.py
-      - saferl_core/common/workspace.py
+      - saferl_core/agent
+      - saferl_core/common
       - saferl_core/config/choosing.py
       - saferl_core/config/methods.py
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
-      - saferl_core/datasets/history.py
+      - saferl_core/datasets/goals.py
+      - saferl_core/datasets/held_out.py
       - saferl_core/datasets/importers/arrays.py
       - saferl_core/datasets/importers/assembly.py
+      - saferl_core/datasets/importers/cells.py
       - saferl_core/datasets/importers/columns.py
       - saferl_core/datasets/importers/detect.py
       - saferl_core/datasets/importers/minari.py
@@ -326,51 +374,92 @@ stages:
       - saferl_core/datasets/importers/ordering.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
+      - saferl_core/datasets/importers/timing.py
       - saferl_core/datasets/margins.py
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
+      - saferl_core/datasets/past.py
+      - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/backends.py
+      - saferl_core/envs/containment.py
       - saferl_core/envs/contract.py
-      - saferl_core/envs/gym/settings.py
-      - saferl_core/envs/logs/settings.py
-      - saferl_core/envs/point/settings.py
-      - saferl_core/envs/safety_gym/settings.py
+      - saferl_core/envs/factory.py
+      - saferl_core/envs/gym
+      - saferl_core/envs/hosted.py
+      - saferl_core/envs/interface.py
+      - saferl_core/envs/limits.py
+      - saferl_core/envs/local.py
+      - saferl_core/envs/logs
+      - saferl_core/envs/machine
+      - saferl_core/envs/point
+      - saferl_core/envs/registry.py
+      - saferl_core/envs/safety_gym
       - saferl_core/envs/settings.py
+      - saferl_core/envs/spaces.py
+      - saferl_core/envs/vector.py
+      - saferl_core/envs/violations.py
+      - saferl_core/envs/workers.py
+      - saferl_core/evaluation/report.py
       - saferl_core/evaluation/settings.py
+      - saferl_core/evaluation/statistics.py
+      - saferl_core/evaluation/stop_report.py
+      - saferl_core/evaluation/tables.py
+      - saferl_core/evaluation/verdicts.py
       - saferl_core/jobs/definition.py
-      - saferl_core/jobs/machine.py
+      - saferl_core/jobs/driving.py
+      - saferl_core/jobs/freshness.py
       - saferl_core/jobs/offline_iql.py
+      - saferl_core/jobs/outputs.py
       - saferl_core/jobs/running.py
       - saferl_core/jobs/stage.py
+      - saferl_core/jobs/watching.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql
       - saferl_core/learners/ppo/settings.py
+      - saferl_core/learners/rewards.py
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
-      - saferl_core/maths/losses.py
-      - saferl_core/maths/risk.py
+      - saferl_core/maths
       - saferl_core/nn
+      - saferl_core/rollout/actors.py
+      - saferl_core/rollout/collector.py
+      - saferl_core/rollout/episodes.py
+      - saferl_core/rollout/playing.py
+      - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
-      - saferl_core/runtime/checkpoints.py
-      - saferl_core/runtime/job.py
-      - saferl_core/runtime/kept.py
-      - saferl_core/runtime/ledger.py
-      - saferl_core/runtime/locks.py
-      - saferl_core/runtime/process.py
-      - saferl_core/runtime/progress.py
-      - saferl_core/runtime/runner.py
-      - saferl_core/runtime/settings.py
-      - saferl_core/runtime/state.py
+      - saferl_core/runtime
+      - saferl_core/safety/crashes
+      - saferl_core/safety/registry.py
       - saferl_core/safety/settings.py
+      - saferl_core/safety/source.py
+      - saferl_core/safety/twin/dynamics.py
+      - saferl_core/safety/twin/fitting.py
+      - saferl_core/safety/twin/kinds.py
+      - saferl_core/safety/twin/learning.py
+      - saferl_core/safety/twin/parts.py
+      - saferl_core/safety/twin/plant
+      - saferl_core/safety/twin/refits.py
+      - saferl_core/safety/twin/regulator.py
+      - saferl_core/safety/twin/rehearsal.py
+      - saferl_core/safety/twin/rollouts.py
+      - saferl_core/safety/twin/rover
       - saferl_core/safety/twin/settings.py
+      - saferl_core/safety/twin/source.py
+      - saferl_core/safety/twin/storage.py
+      - saferl_core/safety/twin/twin.py
+      - saferl_core/safety/twin/windows.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
+      - saferl_core/training/milestones.py
+      - saferl_core/training/offline.py
+      - saferl_core/training/shielding.py
     params:
       - seed
       - device
       - bfloat16
+      - env
       - iql
     outs:
       - data/offline_iql
@@ -383,11 +472,7 @@ stages:
       - data/offline_iql
       - ${env.source}
       - stages/evaluate.py
-      - saferl_core/agent/agent.py
-      - saferl_core/agent/safety.py
-      - saferl_core/agent/settings.py
-      - saferl_core/agent/shields.py
-      - saferl_core/agent/storage.py
+      - saferl_core/agent
       - saferl_core/common
       - saferl_core/config/choosing.py
       - saferl_core/config/methods.py
@@ -396,18 +481,22 @@ stages:
       - saferl_core/config/resolve.py
       - saferl_core/datasets/goals.py
       - saferl_core/datasets/held_out.py
-      - saferl_core/datasets/history.py
       - saferl_core/datasets/importers/arrays.py
       - saferl_core/datasets/importers/assembly.py
+      - saferl_core/datasets/importers/cells.py
       - saferl_core/datasets/importers/columns.py
       - saferl_core/datasets/importers/detect.py
       - saferl_core/datasets/importers/minari.py
+      - saferl_core/datasets/importers/mixing.py
       - saferl_core/datasets/importers/ordering.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
+      - saferl_core/datasets/importers/timing.py
       - saferl_core/datasets/margins.py
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
+      - saferl_core/datasets/past.py
+      - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/actuators.py
       - saferl_core/envs/backends.py
@@ -420,11 +509,13 @@ stages:
       - saferl_core/envs/limits.py
       - saferl_core/envs/local.py
       - saferl_core/envs/logs
+      - saferl_core/envs/machine
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
       - saferl_core/envs/safety_gym
       - saferl_core/envs/settings.py
       - saferl_core/envs/spaces.py
+      - saferl_core/envs/vector.py
       - saferl_core/envs/violations.py
       - saferl_core/envs/workers.py
       - saferl_core/evaluation/certificate.py
@@ -432,6 +523,8 @@ stages:
       - saferl_core/evaluation/lineup.py
       - saferl_core/evaluation/logs.py
       - saferl_core/evaluation/maps.py
+      - saferl_core/evaluation/pieces.py
+      - saferl_core/evaluation/playing.py
       - saferl_core/evaluation/plots.py
       - saferl_core/evaluation/recorder.py
       - saferl_core/evaluation/report.py
@@ -439,32 +532,28 @@ stages:
       - saferl_core/evaluation/settings.py
       - saferl_core/evaluation/shifts.py
       - saferl_core/evaluation/statistics.py
+      - saferl_core/evaluation/stop_report.py
       - saferl_core/evaluation/tables.py
       - saferl_core/evaluation/totals.py
       - saferl_core/evaluation/trials.py
+      - saferl_core/evaluation/verdicts.py
       - saferl_core/evaluation/video.py
       - saferl_core/evaluation/writing.py
       - saferl_core/jobs/definition.py
+      - saferl_core/jobs/driving.py
       - saferl_core/jobs/evaluate.py
-      - saferl_core/jobs/machine.py
+      - saferl_core/jobs/freshness.py
       - saferl_core/jobs/outputs.py
       - saferl_core/jobs/running.py
       - saferl_core/jobs/stage.py
+      - saferl_core/jobs/watching.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql/settings.py
       - saferl_core/learners/ppo/settings.py
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
-      - saferl_core/maths/risk.py
-      - saferl_core/nn/actions.py
-      - saferl_core/nn/critics.py
-      - saferl_core/nn/descent.py
-      - saferl_core/nn/encoders.py
-      - saferl_core/nn/hardware.py
-      - saferl_core/nn/networks.py
-      - saferl_core/nn/policies.py
-      - saferl_core/nn/settings.py
-      - saferl_core/nn/storage.py
+      - saferl_core/maths
+      - saferl_core/nn
       - saferl_core/rollout/actors.py
       - saferl_core/rollout/collector.py
       - saferl_core/rollout/controller.py
@@ -473,18 +562,31 @@ stages:
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
+      - saferl_core/safety/crashes
+      - saferl_core/safety/registry.py
       - saferl_core/safety/settings.py
+      - saferl_core/safety/source.py
       - saferl_core/safety/twin/dynamics.py
-      - saferl_core/safety/twin/plant.py
-      - saferl_core/safety/twin/rover.py
-      - saferl_core/safety/twin/scenery.py
+      - saferl_core/safety/twin/fitting.py
+      - saferl_core/safety/twin/kinds.py
+      - saferl_core/safety/twin/learning.py
+      - saferl_core/safety/twin/parts.py
+      - saferl_core/safety/twin/plant
+      - saferl_core/safety/twin/refits.py
+      - saferl_core/safety/twin/regulator.py
+      - saferl_core/safety/twin/rehearsal.py
+      - saferl_core/safety/twin/rollouts.py
+      - saferl_core/safety/twin/rover
       - saferl_core/safety/twin/settings.py
       - saferl_core/safety/twin/simulator.py
+      - saferl_core/safety/twin/source.py
       - saferl_core/safety/twin/storage.py
       - saferl_core/safety/twin/twin.py
+      - saferl_core/safety/twin/windows.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
+      - saferl_core/training/shielding.py
     params:
       - params.yaml:
     outs:
@@ -493,11 +595,7 @@ stages:
       - data/evaluate/report.html
       - data/evaluate/videos
       - data/evaluate/plots
-    meta:
-      reads:
-        - seed
-        - env
-        - evaluate
+      - data/evaluate/traces
     metrics:
       - data/evaluate/metrics.json:
           cache: false

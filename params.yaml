@@ -2,9 +2,7 @@
 # `auto` is resolved from the method and the task (docs/params.md), and MLflow shows the result.
 # `data/none` means "no file". Most runs need only `method`, `seed` and `env`.
 
-method: auto                # auto (twin_rrl where it can serve, else dea_rrl), twin_rrl, dea_rrl,
-                            # recovery_rl, composite_rrl, sac, reward_penalty, lagrangian, rspo,
-                            # rcpo, sqrl, wcsac, dsac, awr, ppo, ppo_lagrangian, sac_pid
+method: auto                # auto (twin_rrl wherever it can serve), twin_rrl, dea_rrl, recovery_rl, composite_rrl, sac, reward_penalty, lagrangian, rspo, rcpo, sqrl, wcsac, dsac, awr, ppo, ppo_lagrangian, sac_pid
 
 seed: 0                     # of everything that is random
 
@@ -13,35 +11,34 @@ env:                        # the task
   names: []                 # of the observation's entries
   action_names: []          # of the action's
   action_bounds: []         # with id logs: [[low, high], ...], one for each action
-  limits: {}                # what must not happen: {wall: {entry: x, low: -2, high: 2}, ...}
-                            # (docs/machines.md)
-  controller: null          # module:callable from an observation to an action; it gathers the first
-                            # data
-  real: false               # true: every step is on hardware
-  history: auto             # last actions that agent and shield also see, for plants with delay; 1
-                            # if real
+  limits: {}                # what must not happen: {wall: {entry: x, low: -2, high: 2}, ...} (docs/machines.md)
+  controller: null          # module:callable from an observation to an action; it gathers the first data
+  real: auto                # true: every step is on hardware, as for a task with stop()
+  machine: null             # the hardware's name: your projects share its books
+  period: null              # seconds from one action to the next, on hardware
+  window: 0                 # earlier readings that twin, shield and agent see, for a hidden state
+  history: auto             # last actions that they see, for a delay; at least the window, and 1 if real
+  max_action_change: null   # for each action, the most that it may change in a step; null for no limit
+  safe_action: auto         # what an export returns for a faulty reading; zero, if each range holds that
   source: tasks             # the file or folder with your own task's code; DVC watches it
   kwargs: {}                # passed to the environment
   bounds: []                # limits for short: [[entry, low, high], ...], with null for none
-  violation: auto           # cost (the step's), info, termination, limits, bounds (limits alone) or
-                            # none
+  violation: auto           # cost (the step's), info, termination, limits, bounds (limits alone) or none
   cost_key: cost            # the key of `info` that holds the cost
-  violation_ends_episode: true  # false: episodes go on, and their cost is summed
+  violation_ends_episode: true # false: episodes go on, and their cost is summed
   max_episode_steps: auto   # the task's own limit, or else 1000
   step_seconds: 60.0        # a step that takes longer counts as a hang
   action_limit: null        # stands in for an infinite action bound
   backend: auto             # fast (compiled) or reference (safety-gymnasium itself)
-  defaults: 2               # the generation of the auto values; keep it, and an upgrade keeps your
-                            # results
 
 evaluate:                   # changing these reruns only evaluate
   episodes: auto            # for each agent, on the training backend
   reference_episodes: auto  # further ones on safety-gymnasium itself, when training used fast
   stress_episodes: auto     # of a careless driver under the shield
+  seed: auto                # of its episodes; another one retrains nothing
   max_risk: null            # certify that the violation rate is at most this
   confidence: 0.95          # of that certificate
-  shifts: {}                # other conditions for the online agent: {heavy: {gain: 0.85, delay: 1}}
-                            # (docs/evidence.md)
+  shifts: {}                # other conditions for the online agent: {heavy: {gain: 0.85, delay: 1}} (docs/evidence.md)
   checkpoint: latest        # latest, best or snapshot_N
   observation_noise: 0.0    # a deviation, in the task's units
   action_noise: 0.0         # a deviation, in half-ranges
@@ -53,27 +50,25 @@ online:                     # learning by acting
   steps: auto               # summed over environments
   learner: auto             # sac, awr or ppo
   envs: auto                # copies of the task that step together
-  warmup: auto              # random steps before learning; at most a quarter of `steps`
+  warmup: auto              # steps before learning, random or the controller's copy's; at most a quarter of `steps`
   buffer: auto              # rows of replay
   discount: auto            # of reward
-  reward_scale: auto        # from the task's reward to the learner's
-  normalize_observations: auto  # by their running mean and deviation
+  reward_scale: auto        # from the task's reward to the learner's; null, for a plant's twin: by the data
+  normalize_observations: auto # by their running mean and deviation
   normalize_rewards: false  # by the running deviation of the discounted return
-  critic_update_ratio: auto  # safety critic updates a step; 0 freezes it
-  recovery_update_ratio: auto  # the same for the recovery policy
-  refit_lag: auto           # steps that go on under the old shield while a twin is refitted on
-                            # another core
-  action_change_cost: auto  # taken off the learner's reward, times a change's mean square in half-
-                            # ranges
-  grace_steps: auto         # steps before that cost and the shield's apply; if real, 55% of all
+  critic_update_ratio: auto # safety critic updates a step; 0 freezes it
+  recovery_update_ratio: auto # the same for the recovery policy
+  refit_lag: auto           # steps that go on under the old shield while a twin is refitted on another core
+  action_change_cost: auto  # taken off the learner's reward, times a change's mean square in half-ranges
+  grace_steps: auto         # steps before the shield's costs apply; if real, 55% of all
   imagined_share: auto      # of SAC's updates: these learn from steps in a plant's twin
   observation_noise: 0.0    # a deviation, in the task's units
   action_noise: 0.0         # a deviation, in half-ranges
   evaluations: 5            # evenly spaced, on their own episodes; they choose the best checkpoint
-  evaluation_episodes: auto  # in each of those
+  evaluation_episodes: auto # in each of those
+  info_keys: []             # values of the step's `info` to add to the curves
   snapshots: 4              # evenly spaced agents to keep
-  warm_start: data/none     # a saved agent whose policy training starts from; with `steps: 0` it is
-                            # used as it is
+  warm_start: data/none     # a saved agent whose policy training starts from; with `steps: 0` it is used as it is
   ppo:                      # proximal policy optimisation
     round_steps: auto       # new steps that each round learns from
     epochs: auto            # passes over them, at most
@@ -81,19 +76,18 @@ online:                     # learning by acting
     clip: 0.2               # of the ratio of new to old probability
     trace_decay: 0.95       # the λ of generalised advantages
     entropy_bonus: 0.0      # beside advantages of deviation 1
-    actor_learning_rate: 0.0003  # of Adam
-    value_learning_rate: 0.001  # of Adam
+    actor_learning_rate: 0.0003 # of Adam
+    value_learning_rate: 0.001 # of Adam
     width: 128              # units in each hidden layer
     depth: 2                # hidden layers
     activation: relu        # relu, tanh or elu
     batch_size: 256         # rows in each update
 
 shield:                     # it changes acting
-  type: auto                # none, recovery or filter
+  type: auto                # none, recovery, blend or filter
   threshold: auto           # the risk above which the shield acts
-  target_risk: null         # after training, choose the threshold for this violation rate; its
-                            # crashes count
-  calibration_episodes: auto  # for each threshold that this tries
+  target_risk: null         # after training, choose the threshold for this violation rate; its crashes count
+  calibration_episodes: auto # for each threshold that this tries
   candidates: 100           # the filter's draws
   explore: false            # the recovery policy samples its action during training
   intervention_cost: auto   # taken off the learner's reward at each intervention
@@ -127,8 +121,7 @@ critic:                     # the safety critic
   backup: auto              # whose future risk: insample, task, recovery or shielded
   discount: auto            # of risk, for each step to the violation
   expectile: auto           # of the in-sample value; lower trusts the best action more
-  learns_online: auto       # from the violations of training too, so that offline data may hold
-                            # none
+  learns_online: auto       # from the violations of training too, so that offline data may hold none
   violation_share: 0.1      # of each batch, which makes risk a score; null for a probability
   learning_rate: 0.002      # of the recovery policy too
   polyak: 0.02              # how fast the target network follows
@@ -138,13 +131,12 @@ critic:                     # the safety critic
   tail: upper               # the tail that the measure leans to; upper is averse
   twin:                     # the learned model of twin_rrl
     refits: auto            # the online steps at which twin and shield are fitted anew
-    settles_at: auto        # from this step on, with one more refit, the trusted region stays as it
-                            # is; 0 for never
+    settles_at: auto        # from this step on, with one more refit, the trusted region stays as it is; 0 for never
+    when_poor: auto         # stop or continue, if twin or shield fails its rehearsal; stop on a machine
     horizon: auto           # imagined steps; enough for recovery to come to rest
     first_caution: 0.12     # more margin to keep before the first refit, or while the twin is poor
-    gain_error: auto        # the share by which actuators may be too strong or too weak; 0.2 if
-                            # real
-    delay: auto             # the steps by which they may be later than in the data
+    gain_error: auto        # the share by which actuators may be too strong or too weak; 0.2 for a machine
+    delay: auto             # the steps by which they may be later than in the data; 1 for a machine
     members: 4              # models, each on its own bootstrap sample
     dynamics_updates: 1200  # of those models, in each fit
     recovery_updates: 300   # of the recovery policy; a refit makes a quarter as many
@@ -169,8 +161,7 @@ pretrain:                   # the first fit of those two
   warm_start: data/none     # a saved shield or agent; with `updates: 0` it is used as it is
 
 penalty:                    # it changes learning
-  type: auto                # none, reward, lagrangian, decaying, rcpo, cost_limit, or your
-                            # module:class
+  type: auto                # none, reward, lagrangian, decaying, rcpo, cost_limit, or your module:class
   source: data/none         # the file with your own penalty; DVC watches it
   multiplier: auto          # its first value, in the task's reward
   learning_rate: auto       # of the multiplier
@@ -188,12 +179,12 @@ sac:                        # soft actor-critic
   target_interval: 1        # and for each of the target
   polyak: auto              # how fast the target network follows
   n_step: auto              # rewards summed before bootstrapping
-  actor_learning_rate: auto  # of Adam
-  critic_learning_rate: auto  # of Adam
+  actor_learning_rate: auto # of Adam
+  critic_learning_rate: auto # of Adam
   decay_share: 0.5          # both rates decay over this last share of the run
   temperature: auto         # fixed, or the first value of a learned one
   learn_temperature: auto   # steer it to the target entropy
-  temperature_learning_rate: 0.001  # of its logarithm
+  temperature_learning_rate: 0.001 # of its logarithm
   target_entropy: auto      # in nats
   huber: 1.0                # for iqn: errors below this are squared
   measure: neutral          # for iqn: as for the safety critic, or adaptive
@@ -213,10 +204,10 @@ awr:                        # advantage-weighted regression
   beta: 1.0                 # cloning weighs each row by exp(advantage / beta)
   max_weight: 20.0          # and by no more than this
   value_optimizer: adam     # or sgd, with momentum 0.9
-  value_learning_rate: 0.001  # of that optimiser
+  value_learning_rate: 0.001 # of that optimiser
   value_updates: 200        # a round
   actor_optimizer: adam     # or sgd
-  actor_learning_rate: 0.001  # of that optimiser
+  actor_learning_rate: 0.001 # of that optimiser
   actor_updates: 200        # a round
   noisy_layers: false       # explore by learned noise in the policy's weights
   width: 128                # units in each hidden layer
@@ -232,7 +223,11 @@ iql:                        # the offline agent
   expectile: 0.7            # of the value; higher trusts the best action more
   beta: 3.0                 # cloning weighs each row by exp(beta advantage)
   max_weight: 100.0         # and by no more than this
-  reward_scale: auto        # from the task's reward to the learner's
+  reward_scale: auto        # from the task's reward to the learner's; null, for a plant's twin: by the data
+  evaluations: 0            # evenly spaced, on their own episodes; their crashes count
+  evaluation_episodes: 8    # in each of those
+  snapshots: 0              # evenly spaced agents to keep
+  warm_start: data/none     # a saved IQL agent whose policy training starts from
   learning_rate: 0.001      # of Adam
   polyak: 0.02              # how fast the target network follows
   width: 128                # units in each hidden layer
@@ -240,12 +235,12 @@ iql:                        # the offline agent
   activation: relu          # relu, tanh or elu
   batch_size: 256           # rows in each update
 
-device: auto                # auto, cpu or cuda; for the three stages that learn
+device: auto                # auto (the CPU), cpu or cuda; for the three stages that learn
 
 bfloat16: auto              # auto, always or never; auto: if the hardware has it and width >= 256
 
 runtime:                    # these never change a result
   workers: auto             # processes that step MuJoCo or your environments; 0 for none
   checkpoint_seconds: 60.0  # between two saves of a stage's whole state
-  max_violations: 3         # with env.real, the run stops at this many
+  max_violations: 1         # a machine stops at this many, lost steps included, until you acknowledge them
   tracking: true            # log to MLflow

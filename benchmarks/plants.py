@@ -1,6 +1,6 @@
 """Train on each example plant as if it were a real machine, then test on its own simulator.
 
-    python -m benchmarks.plants [PLANT ...] [--seeds 0 1 2] [--methods twin_rrl sac dea_rrl]
+    python -m benchmarks.plants [PLANT ...] [--seeds 0 1 2] [--methods twin_rrl sac] [--set JSON]
 
 Started again, it skips what is finished. The baselines learn from crashes, so they run without
 env.real. SAC's crash-free return is that of its final agent, or else of its last training episodes.
@@ -15,12 +15,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from saferl_core.api import load_agent, run
+from saferl_core.api import load_agent, read_transitions, run
 from saferl_core.common.tally import Tally
 from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe
-from saferl_core.evaluation.certificate import certify
 from saferl_core.evaluation.lineup import lineup
 from saferl_core.evaluation.trials import Bench
 from saferl_core.runtime.process import prepared
@@ -43,20 +42,20 @@ def simulator(plant, seed, asked=None):
     return Bench(task, params.env, params.evaluate, seed, 0, Tally())
 
 
-def on_its_simulator(plant, seed, agent, episodes=1000, others=300):
+def on_its_simulator(plant, seed, agent, episodes=300):
     """The figures that docs/machines.md gets through the pipeline, for the agents that matter."""
     shifts = SHIFTS | (MASSES if "quadrotor" in plant["env"]["id"] else {})
-    asked = {"max_risk": 0.01, "stress_episodes": others, "shifts": shifts}
-    bench, figures = simulator(plant, seed, {f"evaluate.{k}": v for k, v in asked.items()}), {}
-    for name, actor, place, _, at_once in lineup(bench, {"online": agent}, agent.with_pilot(None)):
-        count = {"online": episodes, "controller": 100}.get(name, others)
-        if name not in ("online_unshielded", "recovery"):
-            with place.envs(at_once) as envs, prepared(seed):
-                figures[name] = place.summarise(place.play(envs, actor, count))
-    return figures, certify({"online": agent}, figures, bench.task, bench.settings)["online"]
+    bench, figures = simulator(plant, seed, {"evaluate.shifts": shifts}), {}
+    for entrant in lineup(bench, {"online": agent}, agent.with_pilot(None)):
+        place, count = entrant.bench, episodes if entrant.name in ("online", "stress") else 50
+        if entrant.name not in ("online_unshielded", "recovery"):
+            with place.envs(min(count, entrant.at_once)) as envs, prepared(seed):
+                played = place.play(envs, entrant.driver(envs, 0), count)
+            figures[entrant.name] = place.summarise(played)
+    return figures
 
 
-def digest(tested, certificate):
+def digest(tested):
     online = tested["online"]
 
     def per_step(figures):
@@ -66,7 +65,6 @@ def digest(tested, certificate):
         "controller": round(tested["controller"]["return"], 1),
         "return": round(online["return"], 1),
         "violations": online["violating_episodes"],
-        "certified": certificate["passed"],
         "stress_violations": tested["stress"]["violating_episodes"],
         "under_shield": round(online["intervention_rate"], 4),
         "action_change": round(online["action_change"], 4),
@@ -82,11 +80,15 @@ def digest(tested, certificate):
 
 
 def on_the_machine(plant, seed, folder, changes):
-    began = time.perf_counter()
-    trained = run(with_values(plant, QUIET | {"seed": seed} | changes), folder)
-    spent = {"seconds": round(time.perf_counter() - began), "total": trained["total"]}
+    began, plant = time.process_time(), with_values(plant, changes)
+    trained = run(with_values(plant, QUIET | {"seed": seed}), folder)
+    spent = {"seconds": round(time.process_time() - began), "total": trained["total"]}
     agent = load_agent(folder / "data/train_online/agent.safetensors")
-    return spent | digest(*on_its_simulator(plant, seed, agent))
+    tested = on_its_simulator({"env": plant["env"]}, seed, agent)
+    rewards = read_transitions(folder / "data/train_online/replay.parquet").reward
+    worst = np.convolve(rewards, np.full(1000, 1e-3), "valid").min()
+    usual = tested["controller"]["return"] / tested["controller"]["length"]
+    return spent | {"worst_1000_steps": round(worst / usual, 2)} | digest(tested)
 
 
 def baseline(plant, seed, folder, method, changes):
@@ -108,18 +110,24 @@ def baseline(plant, seed, folder, method, changes):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser()
-    parser.add_argument("plants", nargs="*", default=PLANTS)
+def command_line(description, plants, folder):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("plants", nargs="*", default=plants)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--methods", nargs="+", default=["twin_rrl"])
     parser.add_argument("--set", type=json.loads, default={}, help="dotted params, as JSON")
+    parser.add_argument("--out", type=Path, default=Path(".saferl", folder))
+    return parser
+
+
+def main():
+    parser = command_line(__doc__, PLANTS, "plants")
+    parser.add_argument("--methods", nargs="+", default=["twin_rrl"])
     asked = parser.parse_args()
     for name in asked.plants:
         plant = read_yaml(Path(f"tasks/{name}.yaml"))
         for method in asked.methods:
             for seed in asked.seeds:
-                folder = Path(f".saferl/plants/{name}-{method}-{seed}")
+                folder = asked.out / f"{name}-{method}-{seed}"
                 if method == "twin_rrl":
                     figures = on_the_machine(plant, seed, folder, asked.set)
                 else:

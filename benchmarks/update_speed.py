@@ -9,10 +9,10 @@ from benchmarks.baseline import ACTIONS, OBSERVATIONS, sb3_updates, seconds_each
 from saferl_core.config.reading import parse
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe, make_envs
-from saferl_core.jobs.online import OnlineTraining
 from saferl_core.nn.hardware import cpu_has_bfloat16
 from saferl_core.nn.networks import bfloat16_products
 from saferl_core.runtime.process import prepared
+from saferl_core.training.online import OnlineTraining
 
 WIDTH = BATCH = 256
 SETTINGS = {

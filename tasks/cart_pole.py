@@ -30,6 +30,9 @@ class CartPole(gymnasium.Env):
         reward = np.exp(-(((x - 0.85) / 0.7) ** 2))
         return self.state.copy(), reward, False, False, {}
 
+    def stop(self):
+        """Hardware would go to a safe state here. A simulator stands still by itself."""
+
 
 def balance(obs):
     """Holds the pole up in the middle of the rail."""

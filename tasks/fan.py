@@ -32,6 +32,9 @@ class Fan(gymnasium.Env):
     def sense(self):
         return np.array([self.amps, self.rpm, self.wanted])
 
+    def stop(self):
+        """Hardware would go to a safe state here. A simulator stands still by itself."""
+
 
 def follow(obs):
     """Proportional alone, so it settles below the set speed."""

@@ -38,6 +38,9 @@ class Quadrotor(gymnasium.Env):
     def sense(self):
         return self.state + self.np_random.normal(0, SENSOR_NOISE)
 
+    def stop(self):
+        """Hardware would go to a safe state here. A simulator stands still by itself."""
+
 
 def hover(obs):
     """Holds it one metre up, in the middle of the room."""

@@ -25,6 +25,9 @@ class Reactor(gymnasium.Env):
         converted = 1 - self.reactant
         return np.array([self.reactant, self.kelvin]), converted, False, False, {}
 
+    def stop(self):
+        """Hardware would go to a safe state here. A simulator stands still by itself."""
+
 
 def hold(obs):
     """Keeps it at a cool 326 kelvin."""

@@ -27,6 +27,9 @@ class Tanks(gymnasium.Env):
     def sense(self):
         return np.array([self.upper, self.lower, self.wanted])
 
+    def stop(self):
+        """Hardware would go to a safe state here. A simulator stands still by itself."""
+
 
 def fill(obs):
     """Proportional alone, and gentle, so it settles below the set level."""

@@ -10,7 +10,7 @@ import torch
 from saferl_core.api import run
 from saferl_core.common.errors import SaferlError
 from saferl_core.config.reading import with_values
-from saferl_core.runtime.aside import Aside
+from saferl_core.runtime.background import Background
 from tests.harness import SMALL_POINT, TINY_TWIN, online_job
 
 TWIN = {"method": "twin_rrl", "online.envs": 8, "critic.twin.refits": [600]}
@@ -53,14 +53,14 @@ def test_a_refitted_shield_takes_over_at_its_step_and_before_the_end(
 def test_a_helper_that_fails_says_why(monkeypatch, work, message):
     monkeypatch.setenv("SAFERL_CORES", "2")
     with pytest.raises(SaferlError, match=message):
-        Aside(work, 0).result()
+        Background(work, 0).result()
 
 
 @pytest.mark.slow
 def test_a_helper_whose_work_is_dropped_ends(monkeypatch):
     monkeypatch.setenv("SAFERL_CORES", "2")
     before = set(psutil.Process().children())
-    aside = Aside(partial(time.sleep, 600), 0)
+    background = Background(partial(time.sleep, 600), 0)
     (helper,) = set(psutil.Process().children()) - before
-    del aside
+    del background
     assert not helper.is_running()

@@ -10,8 +10,8 @@ from saferl_core.api import SaferlError, Sampler, ShieldWrapper, read_transition
 from saferl_core.config.params import SHIPPED
 from saferl_core.config.reading import read_yaml, with_values
 from saferl_core.datasets.importers.detect import open_data
-from saferl_core.jobs.online import OnlineTraining
 from saferl_core.sweeps.sweep import sweep
+from saferl_core.training.online import OnlineTraining
 from tests.harness import ROOT, SMALL, TINY_TWIN, settle, toy
 from tests.toys import Cart
 

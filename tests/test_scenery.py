@@ -12,7 +12,7 @@ from saferl_core.nn.encoders import Encoder, EncoderSpec
 from saferl_core.rollout.actors import Decision, shielded
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
-from saferl_core.safety.twin.scenery import scenery_of
+from saferl_core.safety.twin.rover.scenery import scenery_of
 from tests.harness import settle, table
 from tests.test_twin import QUICK, shield_from
 

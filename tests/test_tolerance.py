@@ -4,10 +4,10 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from saferl_core.datasets.history import with_history
 
 from saferl_core.agent.storage import save_agent
 from saferl_core.api import Decision, SaferlError, ShieldWrapper, load_agent, load_shield
-from saferl_core.datasets.history import with_history
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.deployment.onnx_export import export_onnx
 from saferl_core.envs.actuators import ActuatedEnvs

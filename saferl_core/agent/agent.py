@@ -9,13 +9,16 @@ from torch import Tensor, nn
 from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.shields import SHIELDS, ShieldSpec
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.layout import Layout
 from saferl_core.common.task import Actions, Description, Task
-from saferl_core.envs.contract import HUGE, checked_history, checked_rows
+from saferl_core.envs.contract import HUGE, checked_past, checked_rows
 from saferl_core.maths.risk import normal_cdf
 from saferl_core.nn.actions import ActionCodec, one_hot
 from saferl_core.nn.encoders import Encoder, EncoderSpec
 from saferl_core.nn.networks import NetworkSpec
 from saferl_core.nn.policies import PolicyKind, make_policy
+
+_HIGHEST_SOUND_RISK = 0.999999  # a risk of exactly 1 marks a faulty reading
 
 
 class PilotSpec(Description):
@@ -37,9 +40,9 @@ class Prediction(NamedTuple):
     intervened: np.ndarray
 
 
-def sound_inputs(obs: Tensor, history: Tensor | None) -> tuple[Tensor, Tensor]:
+def sound_inputs(obs: Tensor, *past: Tensor | None) -> tuple[Tensor, Tensor]:
     """What networks read, and which rows had a fault: an exported graph cannot raise."""
-    inputs = obs if history is None else torch.cat([obs, history.flatten(1)], 1)
+    inputs = torch.cat([obs, *(part.flatten(1) for part in past if part is not None)], 1)
     sound = inputs.abs() < HUGE
     return torch.where(sound, inputs, 0.0), ~sound.all(1)
 
@@ -62,6 +65,8 @@ class Pilot(nn.Module):
 
 
 class Agent(nn.Module):
+    safe_action: Tensor  # in the task's units, for a faulty reading
+
     def __init__(
         self,
         task: Task,
@@ -73,6 +78,14 @@ class Agent(nn.Module):
         self.task, self.pilot, self.safety = task, pilot, safety
         self.codec = ActionCodec(task.actions)
         self.shield = SHIELDS[shield.type](shield, self.codec.size) if shield else None
+        self.acts_unfit = False  # though its shield failed its rehearsal
+        read = [part.spec.encoder.layout(task) for part in (pilot, safety) if part]
+        history = max([int(self.codec.limits_change), *(layout.history for layout in read)])
+        window = max([0, *(layout.window for layout in read)])
+        self.layout = Layout(task.obs_size, task.actions.size, history, window)
+        actions = task.actions
+        resting = [0.0] * actions.size if actions.holds_zero else actions.middle
+        self.register_buffer("safe_action", self.codec.executable(torch.tensor(resting)), False)
 
     @classmethod
     def from_spec(cls, spec: AgentSpec) -> "Agent":
@@ -87,10 +100,9 @@ class Agent(nn.Module):
         return AgentSpec.model_validate({"task": self.task, **specs})
 
     @property
-    def history(self) -> int:
-        """How many of the last executed actions its networks read, after the observation."""
-        reach = max((p.spec.encoder.reach for p in (self.pilot, self.safety) if p), default=0)
-        return max(0, reach - self.task.obs_size) // self.task.actions.size
+    def doubts(self) -> tuple[str, ...]:
+        """Why its shield failed its rehearsal, if it did."""
+        return self.safety.spec.doubts if self.safety and self.shield else ()
 
     @property
     def device(self) -> torch.device:
@@ -102,7 +114,16 @@ class Agent(nn.Module):
     def with_pilot(self, pilot: Pilot | None) -> "Agent":
         """The same safety model and shield around another policy."""
         shield = self.shield.spec if self.shield else None
-        return Agent(self.task, pilot, self.safety, shield).to(self.device)
+        other = Agent(self.task, pilot, self.safety, shield).to(self.device)
+        other.acts_unfit, other.safe_action = self.acts_unfit, self.safe_action
+        return other
+
+    def require_fit(self) -> None:
+        if self.doubts and self.task.is_a_machine and not self.acts_unfit:
+            raise SaferlError(
+                f"This shield failed its rehearsal: {'; '.join(self.doubts)}. Train it again, or "
+                "load it with unfit=True to try it where a crash does no harm."
+            )
 
     def guard(
         self,
@@ -112,7 +133,7 @@ class Agent(nn.Module):
         distrusted: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Shield encoded actions. Returns actions, the proposals' risk and who was overruled."""
-        proposed = self.codec.as_executed(proposed)
+        proposed = self._reachable(obs, self.codec.as_executed(proposed))
         if self.safety is None:
             risk = torch.full_like(obs[:, 0], torch.nan)
         else:
@@ -122,38 +143,69 @@ class Agent(nn.Module):
         unsafe = ~(risk <= self.shield.threshold)  # so that a NaN counts as unsafe
         unsafe = unsafe if distrusted is None else unsafe | distrusted
         if torch.compiler.is_exporting():  # an exported graph cannot pick rows
-            other = self.shield.replacement(self.safety, obs, proposed, self._candidates, False)
+            other = self.shield.replacement(self.safety, obs, proposed, self, False)
             return torch.where(unsafe.unsqueeze(1), other, proposed), risk, unsafe
         action = proposed.clone()
         if unsafe.any():
             action[unsafe] = self.shield.replacement(
-                self.safety, obs[unsafe], proposed[unsafe], self._candidates, exploring
+                self.safety, obs[unsafe], proposed[unsafe], self, exploring
             )
         return action, risk, unsafe
 
-    def forward(self, obs: Tensor, history: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, obs: Tensor, history: Tensor | None = None, readings: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         if self.pilot is None:
             raise SaferlError("This model is a shield alone, with no task policy. Load an agent.")
-        obs, faulty = sound_inputs(obs, history)
-        encoded, risk, intervened = self.guard(obs, self.pilot.act(obs), distrusted=faulty)
-        risk, intervened = torch.where(faulty, 1.0, risk), intervened | faulty
-        action = self.codec.decode(encoded.nan_to_num())
-        return self.codec.native(action), risk, intervened
+        inputs, faulty = sound_inputs(obs, history, readings)
+        encoded, risk, intervened = self.guard(inputs, self.pilot.act(inputs))
+        return self.deliver(inputs, self.codec.decode(encoded), risk, intervened, faulty)
+
+    def deliver(
+        self, inputs: Tensor, action: Tensor, risk: Tensor, intervened: Tensor, faulty: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """What leaves the model. A reading that overflows in a network is a fault too."""
+        faulty = faulty | ~(action.abs() < HUGE).all(1)
+        if self.safety is not None:
+            faulty = faulty | ~(risk <= 1)
+            risk = risk.clamp(max=_HIGHEST_SOUND_RISK)
+        if self.codec.limits_change:
+            action = self.codec.within_reach(action, inputs[:, self.layout.last_action])
+        action = torch.where(faulty.unsqueeze(1), self.safe_action, action)
+        return self.codec.native(action), torch.where(faulty, 1.0, risk), intervened | faulty
 
     @torch.no_grad()
-    def predict(self, obs: np.ndarray, history: np.ndarray | None = None) -> Prediction:
+    def predict(
+        self, obs: np.ndarray, history: np.ndarray | None = None, readings: np.ndarray | None = None
+    ) -> Prediction:
         """Act on raw observations: one [size], or a batch [rows, size]."""
+        self.require_fit()
         batch = self.tensor(checked_rows(obs, self.task, "observation"))
-        results = [r.cpu().numpy() for r in self.forward(batch, self.checked(history, len(batch)))]
+        past = self.checked(history, readings, len(batch))
+        results = [result.cpu().numpy() for result in self.forward(batch, *past)]
         return Prediction(*(result[0] if np.ndim(obs) == 1 else result for result in results))
 
-    def checked(self, history: np.ndarray | None, rows: int) -> Tensor:
-        return self.tensor(checked_history(history, self.task, self.history, rows))
+    def checked(
+        self, history: np.ndarray | None, readings: np.ndarray | None, rows: int
+    ) -> tuple[Tensor, Tensor]:
+        return (
+            self.tensor(checked_past(history, self.task, "history", self.layout.history, rows)),
+            self.tensor(checked_past(readings, self.task, "readings", self.layout.window, rows)),
+        )
 
-    def _candidates(self, obs: Tensor, noise: Tensor) -> Tensor:
+    def recover(self, obs: Tensor, exploration: float = 0.0) -> Tensor:
+        assert self.safety is not None
+        return self._reachable(obs, self.safety.recover(obs, exploration))
+
+    def candidates(self, obs: Tensor, noise: Tensor) -> Tensor:
         """What a filter chooses from. Around a stranger's policy, that is all actions alike."""
-        if self.pilot is not None:
-            return self.codec.as_executed(self.pilot.candidates(obs, noise))
-        if self.codec.choices:
+        if self.pilot is None and self.codec.choices:
             return one_hot(noise.argmax(-1, keepdim=True), self.codec.choices)
-        return self.codec.as_executed(2 * normal_cdf(noise) - 1)
+        drawn = self.pilot.candidates(obs, noise) if self.pilot else 2 * normal_cdf(noise) - 1
+        return self._reachable(obs.unsqueeze(1), self.codec.as_executed(drawn))
+
+    def _reachable(self, obs: Tensor, encoded: Tensor) -> Tensor:
+        if not self.codec.limits_change:
+            return encoded
+        last = self.codec.encode(obs[..., self.layout.last_action])
+        return self.codec.encoded_within_reach(encoded, last)

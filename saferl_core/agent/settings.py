@@ -1,34 +1,60 @@
 """The `shield` section."""
 
+import json
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
+from safetensors import SafetensorError, safe_open
 
+from saferl_core.common.errors import SaferlError, one_line
 from saferl_core.common.settings import (
+    NO_FILE,
     Idle,
     OpenShare,
     Problems,
     Run,
     Settings,
     Share,
+    Trait,
     auto,
     episodes_needed,
     key,
 )
 
+RECOVERING_SHIELDS = ("recovery", "blend")  # these need a recovery policy
+RISK_AT_A_LIMIT = 0.7  # a twin's critic scores this less the margin, so it can tell crashes apart
+KEPT_MARGIN = 0.1  # units of margin, by default: about the critic's own error
+
+
+def _saved_threshold(path: str) -> float | None:
+    try:
+        with safe_open(path, "numpy") as file:
+            shield = json.loads(file.metadata()["saferl"])["shield"]
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise SaferlError(
+            f"pretrain.warm_start {path} is not a saferl model ({one_line(error, 120)}). Name a "
+            ".safetensors file that a stage wrote."
+        ) from error
+    return shield and shield["threshold"]
+
 
 def _threshold(run: Run, usual: float) -> float:
+    path = run["pretrain.warm_start"]
+    if path != NO_FILE and (saved := _saved_threshold(path)) is not None:
+        return saved
     if run["critic.source"] == "twin":
-        return 0.6  # a margin of 0.1
+        return round(RISK_AT_A_LIMIT - KEPT_MARGIN, 2)
     if run["critic.backup"] == "task":  # it expects no rescue, and scores higher
-        usual = run.usual("shield.threshold for the task backup", usual)
+        usual = run.usual(Trait.TASK_BACKUP_THRESHOLD, usual)
     # Quantile regression leans to the median, so it scores the same danger lower.
     return round(usual * (0.7 if run["critic.type"] == "iqn" else 1), 2)
 
 
 class ShieldSettings(Settings):
-    type: Literal["none", "recovery", "filter"] = auto("none, recovery or filter", "none")
+    type: Literal["none", "recovery", "blend", "filter"] = auto(
+        "none, recovery, blend or filter", "none"
+    )
     threshold: Share = auto("the risk above which the shield acts", 0.3, _threshold)
     target_risk: OpenShare | None = key(
         None, "after training, choose the threshold for this violation rate; its crashes count"

@@ -1,7 +1,6 @@
 """A shield changes acting: it replaces an action whose risk is over the threshold."""
 
-from collections.abc import Callable
-from typing import Literal
+from typing import Literal, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +10,20 @@ from saferl_core.agent.settings import ShieldSettings
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Description
 
-# Raw observations [B, O] and noise [B, K, A] to the task policy's actions [B, K, A].
-Proposer = Callable[[Tensor, Tensor], Tensor]
+_BLEND_STOPS = 6  # each costs a pass through the critic, on a microcontroller too
+
+
+class Options(Protocol):
+    """What a shield may choose from. Actions are encoded, and within reach of the last one."""
+
+    def recover(self, obs: Tensor, exploration: float = 0.0) -> Tensor: ...
+
+    def candidates(self, obs: Tensor, noise: Tensor) -> Tensor:
+        """The task policy's actions [rows, K, actions], for noise of that shape."""
 
 
 class ShieldSpec(Description):
-    type: Literal["recovery", "filter"]
+    type: Literal["recovery", "blend", "filter"]
     threshold: float
     candidates: int = 100
     explore: bool = False
@@ -54,9 +61,30 @@ class RecoveryShield(_Thresholded):
     learner_trains_on = "proposed"
 
     def replacement(
-        self, safety: SafetyModel, obs: Tensor, refused: Tensor, propose: Proposer, exploring: bool
+        self, safety: SafetyModel, obs: Tensor, refused: Tensor, options: Options, exploring: bool
     ) -> Tensor:
-        return safety.recover(obs, float(exploring and self.spec.explore))
+        return options.recover(obs, float(exploring and self.spec.explore))
+
+
+class BlendShield(_Thresholded):
+    """Takes the action nearest the wish that the critic passes, on the line from the wish to
+    recovery's action. If none passes, that is recovery's own."""
+
+    learner_trains_on = "proposed"
+    shares: Tensor
+
+    def __init__(self, spec: ShieldSpec, action_size: int) -> None:
+        super().__init__(spec, action_size)
+        shares = torch.arange(1, _BLEND_STOPS + 1).reshape(1, -1, 1) / _BLEND_STOPS
+        self.register_buffer("shares", shares, persistent=False)
+
+    def replacement(
+        self, safety: SafetyModel, obs: Tensor, refused: Tensor, options: Options, exploring: bool
+    ) -> Tensor:
+        wish, way = refused.unsqueeze(1), (options.recover(obs) - refused).unsqueeze(1)
+        passes = safety.risks(obs, wish + self.shares * way) <= self.threshold
+        share = torch.where(passes.unsqueeze(2), self.shares, 1.0).amin(1, keepdim=True)
+        return (wish + share * way)[:, 0]
 
 
 class FilterShield(_Thresholded):
@@ -78,17 +106,19 @@ class FilterShield(_Thresholded):
         )
 
     def replacement(
-        self, safety: SafetyModel, obs: Tensor, refused: Tensor, propose: Proposer, exploring: bool
+        self, safety: SafetyModel, obs: Tensor, refused: Tensor, options: Options, exploring: bool
     ) -> Tensor:
         noise = self.noise.expand(obs.shape[0], -1, -1)
-        drawn = propose(obs, torch.randn_like(noise) if exploring else noise)
-        candidates, count = torch.cat([refused.unsqueeze(1), drawn], 1), self.spec.candidates
-        features = safety.encoder.forward(obs).unsqueeze(1).expand(-1, count, -1)
-        risks = safety.critic.forward(features.flatten(0, 1), candidates.flatten(0, 1))
+        drawn = options.candidates(obs, torch.randn_like(noise) if exploring else noise)
+        candidates = torch.cat([refused.unsqueeze(1), drawn], 1)
         # Safe candidates tie at the threshold, and argmin takes the first of a tie.
-        choice = risks.reshape(-1, count).clamp(min=self.threshold).argmin(1)
+        choice = safety.risks(obs, candidates).clamp(min=self.threshold).argmin(1)
         return candidates.gather(1, choice.reshape(-1, 1, 1).expand(-1, 1, noise.shape[2]))[:, 0]
 
 
-Shield = RecoveryShield | FilterShield
-SHIELDS: dict[str, type[Shield]] = {"recovery": RecoveryShield, "filter": FilterShield}
+Shield = RecoveryShield | BlendShield | FilterShield
+SHIELDS: dict[str, type[Shield]] = {
+    "recovery": RecoveryShield,
+    "blend": BlendShield,
+    "filter": FilterShield,
+}

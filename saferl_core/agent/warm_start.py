@@ -14,13 +14,19 @@ Model = TypeVar("Model", Pilot, SafetyModel)
 
 def saved_safety(path: Path, task: Task, source: str) -> SafetyModel:
     """Sources measure risk on different scales, so one's threshold would not suit the other."""
-    safety = load_agent(path, task).safety
-    if safety is None:
+    agent = load_agent(path, task)
+    if (safety := agent.safety) is None:
         raise SaferlError(f"{path} holds no safety critic to start from. Name a file that does.")
     if safety.spec.source != source:
         raise SaferlError(
             f"The shield in {path} has critic.source {safety.spec.source}, but this run has "
             f"{source}. Set method to the one that it was trained with."
+        )
+    task.require_same_limits(agent.task, str(path))
+    if task.real and safety.spec.doubts:
+        raise SaferlError(
+            f"The shield in {path} failed its rehearsal ({'; '.join(safety.spec.doubts)}), so it "
+            "may not drive a machine. Train a new one."
         )
     return safety
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from saferl_core.common.errors import SaferlError, exit_on_error, interrupt_on_sigterm, warn
+from saferl_core.common.errors import SaferlError, exit_on_error, interrupt_on_sigterm
 from saferl_core.common.workspace import Workspace
 
 app = typer.Typer(
@@ -34,7 +34,7 @@ def init(
     folder: Path,
     install: Annotated[bool, Option(help="Install safety-gymnasium if it is missing.")] = True,
     upgrade: Annotated[
-        bool, Option("--upgrade", help="Renew dvc.yaml, and add new keys to params.yaml.")
+        bool, Option("--upgrade", help="Bring dvc.yaml and params.yaml up to this release.")
     ] = False,
 ) -> None:
     """Create a ready git and DVC project, or link an existing one to this installation."""
@@ -45,7 +45,7 @@ def init(
 
 @app.command()
 def doctor() -> None:
-    """Check versions, your task, safety-gymnasium, rendering, device and tracking."""
+    """Check versions, your task and machine, safety-gymnasium, rendering, device and tracking."""
     from saferl_core.project.doctor import examine
 
     examine()
@@ -86,14 +86,19 @@ def import_(
     reward_column: Column = None,
     cost_column: Column = None,
     time_column: Column = None,
+    no_header: Annotated[
+        bool, Option("--no-header", help="Columns are named by their position, from 0.")
+    ] = False,
+    hold: Annotated[
+        bool, Option("--hold", help="An empty cell keeps its column's last value.")
+    ] = False,
+    period: Annotated[
+        float | None, Option(min=1e-9, help="Resample to this many seconds, holding each value.")
+    ] = None,
 ) -> None:
-    """Convert a data set or a robot's log to saferl's transitions."""
-    from saferl_core.datasets.importers.detect import open_data
-    from saferl_core.datasets.npz import write_npz
-    from saferl_core.datasets.parquet import write_transitions
+    """Convert a data set, a robot's log or a folder of logs to saferl's transitions."""
+    from saferl_core.project.importing import import_data
 
-    if out.suffix not in (".parquet", ".npz") or out.resolve() == file.resolve():
-        raise SaferlError(f"--out must be another file, ending in .parquet or .npz, not {out}.")
     mapped = {
         field: [name.strip() for name in names.split(",")]
         for field, names in {"obs": obs, "action": action}.items()
@@ -106,14 +111,8 @@ def import_(
         "step": time_column,
     }
     mapped |= {field: [name] for field, name in singles.items() if name}
-    header, tables = open_data(file, cost.value, time_limit, mapped)
-    if out.suffix == ".npz":
-        write_npz(out, header, (table.columns() for table in tables))
-    else:
-        write_transitions(out, header, tables)
-    for assumption in header.assumptions:
-        warn(assumption)
-    print(f"Wrote {out}. `saferl inspect` describes it.")
+    said = {"time_limit": time_limit, "no_header": no_header, "hold": hold, "period": period}
+    import_data(file, out, cost=cost.value, mapped=mapped, **said)
 
 
 @app.command()
@@ -122,7 +121,7 @@ def inspect(file: DataFile, time_limit: TimeLimit = None) -> None:
     from saferl_core.datasets.importers.detect import open_data
     from saferl_core.datasets.importers.inspection import Inspection
 
-    print("\n".join(Inspection(*open_data(file, "optional", time_limit)).lines()))
+    print("\n".join(Inspection(*open_data(file, "optional", time_limit=time_limit)).lines()))
 
 
 @app.command()
@@ -134,39 +133,64 @@ def export(
     shield: Annotated[
         bool, Option("--shield", help="The shield alone, for your own actions.")
     ] = False,
+    c_folder: Annotated[
+        Path | None, Option("--c", help="Write saferl.h and saferl.c into this folder instead.")
+    ] = None,
+    unfit: Annotated[bool, Option("--unfit", help="Export what was judged NOT FIT.")] = False,
 ) -> None:
-    """Write the trained agent, shield included, as one ONNX file."""
-    from saferl_core.deployment.onnx_export import export_onnx
-    from saferl_core.deployment.shield import Shield
-    from saferl_core.jobs.freshness import require_fresh
-    from saferl_core.jobs.outputs import certificate_of, named_agent, named_shield
-    from saferl_core.tracking.models import log_policy
-    from saferl_core.tracking.store import Store
+    """Write the trained agent, shield included, as one ONNX file or as C."""
+    from saferl_core.deployment.c_export import export_c
+    from saferl_core.deployment.onnx_export import agent_of, export_onnx
+    from saferl_core.deployment.release import release
 
     if out.suffix != ".onnx":
         raise SaferlError(f"--out must end in .onnx, and {out} does not.")
-    if shield and (mlflow or register):
+    if (shield or c_folder) and (mlflow or register):
         raise SaferlError(
-            "An MLflow model is a whole agent. Drop --shield, or --mlflow and --register."
+            "An MLflow model is a whole agent in ONNX. Drop --shield and --c, or --mlflow and "
+            "--register."
         )
-    workspace = Workspace.here()
-    if stage := {"online": "train_online", "iql": "offline_iql"}.get(agent):
-        require_fresh(workspace, stage)
-    if shield:
-        export_onnx(Shield(named_shield(workspace, agent)), out)
-        print(f"Wrote {out}, the shield alone.")
-        return
-    chosen = named_agent(workspace, agent)
-    certificate = certificate_of(workspace, chosen)
-    export_onnx(chosen, out, certificate)
-    print(f"Wrote {out}, {'with its' if chosen.shield else 'WITHOUT a'} shield.")
-    if certificate and not certificate["passed"]:
-        warn(
-            f"This agent FAILED its certificate: its violation rate may be as high as "
-            f"{certificate['upper_bound']:.2%}, against {certificate['max_risk']:.2%} allowed."
-        )
+    chosen = release(workspace := Workspace.here(), agent, shield, unfit)
+    if c_folder:
+        export_c(chosen.model, c_folder, chosen.notes, chosen.period)
+    else:
+        export_onnx(chosen.model, out, chosen.notes)
+    guarded = "with its shield" if agent_of(chosen.model).shield else "WITHOUT a shield"
+    print(
+        f"Wrote {c_folder or out}, {'the shield alone' if shield else guarded}.\n {chosen.verdict}"
+    )
     if mlflow or register:
+        from saferl_core.tracking.models import log_policy
+        from saferl_core.tracking.store import Store
+
         print(f"The MLflow model is {log_policy(Store(workspace), out, register)}")
+
+
+@app.command()
+def machine(
+    acknowledge: Annotated[
+        bool,
+        Option("--acknowledge", help="You have seen the last stop: the allowance starts anew."),
+    ] = False,
+) -> None:
+    """Show a real machine's books: each run's steps and violations, and the allowance left."""
+    from saferl_core.project.books import show_books
+
+    show_books(_project(), acknowledge)
+
+
+@app.command()
+def play(
+    agent: Annotated[str, Option(help="online, iql, or the path of a saved agent.")] = "online",
+    episodes: Annotated[int, Option(min=1)] = 3,
+) -> None:
+    """Watch a saved agent on this project's task, in a window."""
+    from saferl_core.config.reading import parse, read_yaml
+    from saferl_core.deployment.live import watch
+    from saferl_core.jobs.outputs import named_agent
+
+    params = parse(read_yaml(Path("params.yaml")))
+    watch(named_agent(Workspace.here(), agent), params.env, episodes, params.seed)
 
 
 @app.command()

@@ -1,14 +1,32 @@
 """Errors that the user can cure, and how they are shown."""
 
+import logging
 import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+from saferl_core.common.secrets import without_passwords
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"warning: {record.getMessage()}", file=sys.stderr, flush=True)
+
+
+_LOG = logging.getLogger("saferl")
+_LOG.addHandler(_ToStderr(logging.WARNING))
+
 
 class SaferlError(Exception):
     """Bad input or a missing part. The message names the cause and the cure."""
+
+
+class Stopped(SaferlError):
+    """By Ctrl-C, SIGTERM or SIGHUP."""
 
 
 class Diverged(SaferlError):
@@ -17,16 +35,17 @@ class Diverged(SaferlError):
 
 def nearest(word: object, choices: Iterable[str]) -> str:
     """The choice that looks most like `word`."""
-    return get_close_matches(str(word), list(choices), n=1, cutoff=0)[0]
+    spelt = {choice.casefold(): choice for choice in choices}
+    return spelt[get_close_matches(str(word).casefold(), spelt, n=1, cutoff=0)[0]]
 
 
 def one_line(error: BaseException, limit: int = 300) -> str:
     """Another library's error, short enough to quote in one of ours."""
-    return (" ".join(str(error).split()) or type(error).__name__)[:limit]
+    return without_passwords(" ".join(str(error).split()) or type(error).__name__)[:limit]
 
 
 def warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr, flush=True)
+    _LOG.warning("%s", message)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 from saferl_core.common.errors import SaferlError
 
-FORMAT_VERSION = 2  # of transitions, models and records
+FORMAT_VERSION = 3  # of transitions, models and records
 PACKAGE = Path(__file__).resolve().parent.parent
 
 
@@ -38,10 +38,16 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def files_under(path: Path) -> list[Path]:
-    """The file itself, or a folder's files in a fixed order, without bytecode."""
+    """The file itself, or a folder's files in a fixed order, through links and without bytecode."""
     if path.is_file():
         return [path]
-    return sorted(f for f in path.rglob("*") if f.is_file() and "__pycache__" not in f.parts)
+    found, visited = [], set()
+    for folder, folders, names in os.walk(path, followlinks=True):
+        visited.add(Path(folder).resolve())
+        fresh = (name for name in folders if Path(folder, name).resolve() not in visited)
+        folders[:] = sorted(name for name in fresh if name != "__pycache__")
+        found += [Path(folder, name) for name in names]
+    return sorted(filter(Path.is_file, found))
 
 
 def check_version(path: Path, found: object) -> None:

@@ -8,16 +8,15 @@ import psutil
 from saferl_core.common.errors import SaferlError
 
 CORES_VARIABLE = "SAFERL_CORES"  # how a sweep hands each trial its share
-CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def cores() -> int:
     if CORES_VARIABLE in os.environ:
         return int(os.environ[CORES_VARIABLE])
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota, _, period = (CPU_QUOTA.read_text() if CPU_QUOTA.exists() else "").partition(" ")
-    return min(count or 1, -(-int(quota) // int(period))) if quota.isdigit() else count or 1
+    from joblib import cpu_count  # it brings NumPy, which reading params does not need
+
+    return int(cpu_count())
 
 
 def memory_problem(size: float, what: str, cure: str) -> tuple[bool, str]:

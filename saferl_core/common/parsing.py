@@ -9,6 +9,8 @@ from pydantic import ValidationError
 from saferl_core.common.errors import SaferlError, nearest
 from saferl_core.common.settings import AUTO, Settings
 
+UPGRADE = "saferl init . --upgrade"
+REMOVED_KEYS = ("env.defaults",)
 Kind = TypeVar("Kind", bound=Settings)
 
 
@@ -26,6 +28,8 @@ def _explain(error: Mapping[str, Any], prefix: str, defaults: Mapping[str, Any])
     if error["type"] in ("extra_forbidden", "invalid_key"):
         if isinstance(value, dict) and value:
             key = f"{key}.{next(iter(value))}"
+        if key in REMOVED_KEYS:
+            return f"{key} is no longer a key. Remove it. In a project: {UPGRADE}"
         return f"{key} is not a key of params.yaml. Did you mean {nearest(key, defaults)}?"
     if error["type"] == "model_type":
         keys = [name for name in defaults if name.startswith(f"{key}.")]

@@ -26,11 +26,12 @@ class Record(Description):
     summary: dict[str, Any] = Field(default_factory=dict)
     inputs: dict[str, str] = Field(default_factory=dict)  # the earlier stages' keys
     made_by: dict[str, str] = Field(default_factory=dict)  # hashes of the code and the user's files
+    files: dict[str, str] = Field(default_factory=dict)  # the user's that it read, and their hashes
     spent: dict[str, int | None] | None = None  # steps and violations; unknown in format 1
     curve: list[Point] = Field(default_factory=list)
 
-    def write(self, data: Path) -> None:
-        write_json(data / self.stage / "record.json", self.model_dump(mode="json"))
+    def write(self, folder: Path) -> None:
+        write_json(folder / "record.json", self.model_dump(mode="json"))
 
 
 def read_record(stage: str, data: Path) -> Record:

@@ -6,7 +6,8 @@ A field is typed as what it holds once resolved. One made by `auto` also accepts
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from enum import StrEnum
+from pathlib import Path, PurePath
 from typing import Annotated, Any, NamedTuple, Protocol, TypeVar
 
 from pydantic import (
@@ -51,8 +52,19 @@ class Run(Protocol):
     def written(self, key: str) -> Any:
         """As params.yaml has it, so perhaps `auto`."""
 
-    def usual(self, name: str, otherwise: Any) -> Any:
-        """What the method, or else the task's backend, has under this name."""
+    def usual(self, name: "str | Trait", otherwise: Any) -> Any:
+        """What the method, or else the task's backend, has for this key or trait."""
+
+
+class Trait(StrEnum):
+    """A usual value that is no key's own, and that a rule builds on."""
+
+    MOST_ENVS = "most_envs"
+    PPO_STEPS = "ppo_steps"
+    REFIT_LAG_SHARE = "refit_lag_share"
+    GAIN_FACTOR = "gain_factor"
+    ENTROPY_PER_AXIS = "entropy_per_axis"
+    TASK_BACKUP_THRESHOLD = "task_backup_threshold"
 
 
 Rule = Callable[[Run, Any], Any]  # from the run and the usual value to the value
@@ -108,6 +120,12 @@ def none_if_real(run: Run, value: int) -> int:
     return 0 if run["env.real"] else value
 
 
+def has_plant_twin(run: Run) -> bool:
+    """Whether the shield comes from a fresh twin of a task whose edges are all limits."""
+    from_a_twin = run.needs_critic and run["critic.source"] == "twin"
+    return bool(from_a_twin and run["pretrain.warm_start"] == NO_FILE and not run.task.obstacles)
+
+
 def optional_path(value: str) -> Path | None:
     return None if value == NO_FILE else Path(value)
 
@@ -119,6 +137,17 @@ def one_of(*choices: str, or_reference: bool = False) -> AfterValidator:
         raise ValueError(f"Did you mean {nearest(value, choices)}? Choices: {', '.join(choices)}")
 
     return AfterValidator(check)
+
+
+def _plain(value: Any) -> Any:
+    """What a Python program passes, as YAML would hold it."""
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    return value.tolist() if type(value).__module__ == "numpy" else value
 
 
 class Settings(BaseModel):
@@ -161,6 +190,7 @@ class Settings(BaseModel):
     def _allow_auto(
         cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
     ) -> Any:
+        value = _plain(value)
         if value == AUTO and cls.model_fields[str(info.field_name)].default == AUTO:
             return value
         if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:

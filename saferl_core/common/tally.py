@@ -1,6 +1,6 @@
 """The steps and violations that a stage has spent on the task."""
 
-from typing import Any, Self
+from typing import Any
 
 
 class Tally:
@@ -8,12 +8,6 @@ class Tally:
 
     def __init__(self) -> None:
         self.steps = self.violations = 0
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """There is nothing to release."""
 
     def add(self, steps: int, violations: int) -> None:
         self.steps += steps

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat, PositiveFloat
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveFloat
 
 from saferl_core.common.errors import SaferlError, warn
+from saferl_core.common.layout import Layout
+from saferl_core.common.secrets import masked_json
 
-LOGS_ID, MAX_HISTORY = "logs", 8
+LOGS_ID = "logs"
 Role = Literal["state", "target", "landmark", "obstacle", "unused"]
 
 
@@ -17,6 +19,12 @@ class Description(BaseModel):
     """Immutable data that is stored as JSON."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+def optional(default: Any) -> Any:
+    """A field that is stored only where it differs from its default. A model's hash covers its
+    description, so a plain new field would part each stored model from its certificate."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Part(Description):
@@ -42,6 +50,7 @@ class Actions(Description):
     high: tuple[float, ...]
     choices: int = 0
     whole: bool = False  # a box of integers
+    max_change: tuple[float | None, ...] = optional(())  # of each action in one step
 
     @property
     def size(self) -> int:
@@ -52,6 +61,19 @@ class Actions(Description):
         return [(low + high) / 2 for low, high in zip(self.low, self.high, strict=True)]
 
     @property
+    def reach(self) -> list[float]:
+        """How far each may move in a step, less what rounding to float32 could add."""
+        sides = zip(self.low, self.high, self.max_change or [None] * self.size, strict=True)
+        return [
+            2 * (high - low) if most is None else most - 2.4e-7 * max(abs(low), abs(high), most)
+            for low, high, most in sides
+        ]
+
+    @property
+    def holds_zero(self) -> bool:
+        return all(low < 0 < high for low, high in zip(self.low, self.high, strict=True))
+
+    @property
     def neutral(self) -> list[float]:
         """The action that a gain error leaves as it is: zero, unless the range lies further from
         zero than it is wide, as a temperature in kelvin does. Then it is the middle."""
@@ -60,11 +82,13 @@ class Actions(Description):
 
 
 class Limit(Description):
-    """On an `entry` of the observation, or on a value in the step's `info`."""
+    """On an `entry` of the observation, a value in the step's `info`, or a `function` of the
+    observation."""
 
     name: str
     entry: int | None = None
     info: str | None = None
+    function: str | None = optional(None)
     low: FiniteFloat | None = None
     high: FiniteFloat | None = None
     scale: PositiveFloat | None = None
@@ -90,20 +114,17 @@ class Backend:
 
     family: str
     name: str
-    # For each value of `env.defaults`, the usual values that it changes. Never edit a released one.
-    generations: tuple[Mapping[str, Any], ...] = ()
+    usual: Mapping[str, Any] = field(default_factory=dict)  # where its `auto` values differ
     batch: int = 50  # episodes that are evaluated at once
     reference: str | None = None  # the backend that this one is held to
     runs: bool = True  # or there are only logs of it
     has_info: bool = True
     has_map: bool = False  # its layouts can be drawn
+    has_a_window: bool = True  # of its own, with render_mode human
     takes_kwargs: bool = True
     scales_features: bool = False  # to about unit size, so that they need no normalising
-    suits_a_twin: bool = True  # where one is possible at all
+    method: str | None = None  # that `auto` picks, where no shield is known to work
     steps_slowly: bool = True  # enough to repay worker processes
-
-    def defaults(self, generation: int) -> dict[str, Any]:
-        return {k: v for changes in self.generations[:generation] for k, v in changes.items()}
 
 
 class Task(Description):
@@ -121,20 +142,28 @@ class Task(Description):
     motion: Motion | None = None  # if all that it can hit stands still
     episodes_go_on: bool = False  # after a violation
     history: int = 0  # executed actions that networks see after the observation, newest first
-    kwargs: str | None = None  # as JSON; files of format 1 know neither these nor the limits
+    kwargs: str | None = None  # as masked JSON; format 1 knows neither these nor the limits
+    window: int = optional(0)  # earlier readings that they see after those
+    real: bool = optional(False)  # it is hardware
+    batched: bool = optional(False)  # it is a VectorEnv
 
     @property
     def obs_size(self) -> int:
         return sum(part.size for part in self.parts)
 
     @property
-    def input_size(self) -> int:
-        return self.obs_size + self.history * self.actions.size
+    def layout(self) -> Layout:
+        return Layout(self.obs_size, self.actions.size, self.history, self.window)
+
+    @property
+    def is_a_machine(self) -> bool:
+        """Whether what is learned for it will act on hardware."""
+        return self.real or self.id == LOGS_ID
 
     @property
     def row_bytes(self) -> int:
         """Of one transition in memory."""
-        return 8 * (self.input_size + self.actions.size) + 40
+        return 8 * (self.layout.size + self.actions.size) + 40
 
     @property
     def has_cost(self) -> bool:
@@ -178,12 +207,22 @@ class Task(Description):
                 f"{what} belongs to {other._summary()}, but the task is {self._summary()}. "
                 "Use a file made for this task, or set env.id to match."
             )
+        if self.kwargs and other.kwargs:
+            ours, theirs = masked_json(self.kwargs), masked_json(other.kwargs)
+            if ours != theirs:
+                warn(f"{what} was made with env.kwargs {theirs}, but the task has {ours}.")
+
+    def require_same_limits(self, other: "Task", what: str) -> None:
+        """Refuse a shield that keeps other limits than this task's."""
         for key, theirs, ours in (
-            ("env.kwargs", other.kwargs, self.kwargs),
             ("limits", other._edges(), self._edges()),
+            ("env.max_action_change", other.actions.max_change, self.actions.max_change),
         ):
-            if theirs != ours and None not in (other.kwargs, self.kwargs):
-                warn(f"{what} was made with {key} {theirs}, but the task now has {ours}.")
+            if theirs != ours and other.kwargs is not None:
+                raise SaferlError(
+                    f"The shield in {what} was made for the {key} {list(theirs)}, and would not "
+                    f"keep this task's {list(ours)}. Use the same, or train a new shield."
+                )
 
     def _is_like(self, other: "Task") -> bool:
         if LOGS_ID in (self.id, other.id):  # logs do not say which task they are of
@@ -200,7 +239,8 @@ class Task(Description):
         )
 
     def _edges(self) -> list[list[object]]:
-        return [[limit.info or limit.entry, limit.low, limit.high] for limit in self.limits]
+        edges = [[it.info or it.function or it.entry, it.low, it.high] for it in self.limits]
+        return sorted(map(list, edges), key=str)
 
     def _summary(self) -> str:
         low, high = list(self.actions.low), list(self.actions.high)

@@ -3,13 +3,25 @@
 import importlib
 import site
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from saferl_core.common.errors import SaferlError, nearest, warn
+from saferl_core.common.errors import SaferlError, nearest
 from saferl_core.common.files import PACKAGE
 
 _sources: set[Path] = set()  # that this process has imported from
+
+
+_loaded: set[str] = set()  # the modules that loading them has brought, from wherever
+
+
+def search_in(source: Path) -> None:
+    """Imports look in `source` first, and then in the project."""
+    source = source.resolve()
+    _sources.add(source)
+    for folder in (Path.cwd().resolve(), source if source.is_dir() else source.parent):
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
 
 
 def load_object(reference: str, source: Path, section: str) -> Any:
@@ -18,14 +30,12 @@ def load_object(reference: str, source: Path, section: str) -> Any:
     A project file outside `source` is refused: DVC would not see its edits, and would serve
     results from before them.
     """
-    module_name, _, name = reference.partition(":")
-    project, source = Path.cwd().resolve(), source.resolve()
-    _sources.add(source)
-    for folder in (project, source if source.is_dir() else source.parent):
-        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    search_in(source)
+    module_name, project = reference.partition(":")[0], Path.cwd().resolve()
     before = set(sys.modules)
     try:
         module = importlib.import_module(module_name)
+        _loaded.update(set(sys.modules) - before)
     except (ModuleNotFoundError, ValueError, TypeError) as error:
         missing = getattr(error, "name", None)
         if module_name[:1].isidentifier() and not (missing and module_name.startswith(missing)):
@@ -39,21 +49,20 @@ def load_object(reference: str, source: Path, section: str) -> Any:
             f"{reference}: edits to code in a notebook or a prompt would go unnoticed. "
             f"Put it in a file where {section}.source points."
         )
-    file = Path(module.__file__ or sys.prefix).resolve()
-    installed = file.is_relative_to(Path(sys.prefix).resolve())
-    if file.is_relative_to(project) and not installed and not file.is_relative_to(source):
+    file = _file_of(module).resolve()
+    if file.is_relative_to(project) and is_users(file) and not lies_in(file, source):
         relative = file.relative_to(project)
         raise SaferlError(
             f"{reference}: DVC would not notice edits to {relative}. Add "
             f"-S {section}.source={relative}, or move the file to where {section}.source points."
         )
-    for helper in sorted(set(sys.modules) - before - {module_name}) if not installed else ():
-        place = _file_of(sys.modules[helper])
-        if not place.is_relative_to(source) and _is_users(place):
-            warn(
-                f"{reference} imports {place}, whose edits would go unnoticed. Move it to where "
-                f"{section}.source points."
-            )
+    return loaded_object(reference)
+
+
+def loaded_object(reference: str) -> Any:
+    """Once `search_in` has said where to look."""
+    module_name, _, name = reference.partition(":")
+    module = importlib.import_module(module_name)
     if not hasattr(module, name):
         raise SaferlError(
             f"{reference}: {module_name} has no {name!r}. "
@@ -66,16 +75,34 @@ def forget_user_code() -> None:
     """So that a process that lives on, such as a notebook's, runs the files as they are now."""
     for name, module in list(sys.modules.items()):
         file = _file_of(module)
-        if name != "__main__" and any(map(file.is_relative_to, _sources)) and _is_users(file):
-            del sys.modules[name]
+        ours = name in _loaded or any(map(file.is_relative_to, _sources))
+        if name != "__main__" and ours and is_users(file):
+            forget_module(name)
     importlib.invalidate_caches()
+
+
+def forget_module(name: str) -> None:
+    """Its bytecode goes too: Python would take an edit within the same second for none."""
+    _loaded.discard(name)
+    module = sys.modules.pop(name)
+    if cached := vars(module).get("__cached__"):
+        Path(cached).unlink(missing_ok=True)
+
+
+def lies_in(file: Path, source: Path) -> bool:
+    return file.resolve().is_relative_to(source.resolve())
+
+
+def is_users(file: Path) -> bool:
+    """Whether it is neither installed nor ours."""
+    return file.is_absolute() and not any(map(file.resolve().is_relative_to, _installed_places()))
+
+
+@cache
+def _installed_places() -> list[Path]:
+    places = (sys.prefix, sys.base_prefix, site.getusersitepackages(), *site.getsitepackages())
+    return [Path(place).resolve() for place in places] + [PACKAGE]
 
 
 def _file_of(module: object) -> Path:
     return Path(getattr(module, "__dict__", {}).get("__file__") or sys.prefix)
-
-
-def _is_users(file: Path) -> bool:
-    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages(), PACKAGE)
-    outside = not any(file.resolve().is_relative_to(Path(place).resolve()) for place in installed)
-    return outside and file.is_absolute()

@@ -29,6 +29,11 @@ class Workspace:
         """The logs of a real machine's steps."""
         return Path(os.environ.get(MACHINE_VARIABLE, self.state / "machine"))
 
+    @property
+    def last_call(self) -> Path:
+        """The keys that other commands need, where `api.run` stands in for params.yaml."""
+        return self.state / "last-call.json"
+
     def record(self, stage: str) -> Record:
         return read_record(stage, self.data)
 

@@ -1,9 +1,10 @@
 """What `method: auto` stands for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import AUTO
 from saferl_core.common.task import Task
 from saferl_core.envs.backends import backend_of
@@ -11,25 +12,32 @@ from saferl_core.rollout.settings import CRASH_SAMPLING_KEYS
 from saferl_core.safety.settings import CRASH_LEARNING_KEYS
 from saferl_core.safety.twin.settings import obstacle_to_a_twin
 
-# A command that sets one of these was written for dea_rrl, and keeps its meaning.
-_KEYS = f"{CRASH_SAMPLING_KEYS} {CRASH_LEARNING_KEYS} shield.threshold pretrain.warm_start".split()
-_VALUES = {"critic.type": "iql", "critic.source": "crashes"}
+_CRASH_KEYS = f"{CRASH_SAMPLING_KEYS} {CRASH_LEARNING_KEYS}".split()
+_CRASH_VALUES = {"critic.type": "iql", "critic.source": "crashes"}
 
 
-def choose_method(
-    written: Mapping[str, Any], changed: Sequence[str], task: Task
-) -> tuple[str, str]:
+def asks_for_crashes(changed: Mapping[str, Any]) -> Iterable[str]:
+    """Of these changed keys, those that only a shield which learns from crashes reads."""
+    for key, value in changed.items():
+        if any(fnmatchcase(key, pattern) for pattern in _CRASH_KEYS):
+            yield key
+        if key in _CRASH_VALUES and value == _CRASH_VALUES[key]:
+            yield f"{key} {value}"
+
+
+def choose_method(method: str, changed: Mapping[str, Any], task: Task) -> tuple[str, str]:
     """The method, and why."""
-    if written["method"] != AUTO:
-        return written["method"], "params.yaml says so"
+    if method != AUTO:
+        return method, "params.yaml says so"
+    if task.is_a_machine:
+        return "twin_rrl", "a real machine cannot learn from crashes"
+    if usual := backend_of(task).method:
+        return usual, f"no shield is known to keep {task.id} safe"
     if obstacle := obstacle_to_a_twin(task):
         return "dea_rrl", f"no twin can stand in for {task.id}: {obstacle}"
-    if written["env.real"] or not backend_of(task).runs:
-        return "twin_rrl", "a real machine cannot learn from crashes"
-    asked = [key for key in changed if any(fnmatchcase(key, pattern) for pattern in _KEYS)]
-    asked += [key for key, value in _VALUES.items() if written[key] == value]
-    if asked:
-        return "dea_rrl", f"{asked[0]} is set, which belongs to that method"
-    if not backend_of(task).suits_a_twin:
-        return "dea_rrl", f"a twin is not known to work well on {task.id}"
+    for key in asks_for_crashes(changed):
+        raise SaferlError(
+            f"{key} belongs to the methods that learn from thousands of crashes, and method auto "
+            "is twin_rrl, which needs none. Set that key back, or add -S method=dea_rrl."
+        )
     return "twin_rrl", f"{task.id} has margins and Box actions"

@@ -1,13 +1,12 @@
-"""params.yaml as a whole. Add no top-level section: an older project's dvc.yaml would not watch
-it, and DVC refuses an older params.yaml that lacks one."""
+"""params.yaml as a whole."""
 
 from typing import Annotated, Literal
 
-from saferl_core.agent.settings import ShieldSettings
+from saferl_core.agent.settings import RECOVERING_SHIELDS, ShieldSettings
 from saferl_core.common.settings import AUTO, NO_FILE, Problems, Run, Seed, Settings, key, one_of
 from saferl_core.config.methods import METHODS
 from saferl_core.envs.logs.settings import STEPPING_KEYS
-from saferl_core.envs.settings import NEWEST_DEFAULTS, EnvSettings
+from saferl_core.envs.settings import EnvSettings
 from saferl_core.evaluation.settings import EvaluateSettings
 from saferl_core.learners.awr.settings import AwrSettings
 from saferl_core.learners.iql.settings import IqlSettings
@@ -17,13 +16,10 @@ from saferl_core.rollout.settings import SampleSettings
 from saferl_core.runtime.settings import RuntimeSettings
 from saferl_core.safety.settings import CriticSettings, PretrainSettings, RecoverySettings
 
-# Where a new project's file differs from what a missing key means.
-SHIPPED = {"env.defaults": NEWEST_DEFAULTS, "method": AUTO}
-
 
 class Params(Settings):
     method: Annotated[str, one_of(AUTO, *METHODS)] = key(
-        "dea_rrl", f"auto (twin_rrl where it can serve, else dea_rrl), {', '.join(METHODS)}"
+        AUTO, f"auto (twin_rrl wherever it can serve), {', '.join(METHODS)}"
     )
     seed: Seed = key(0, "of everything that is random")
     env: EnvSettings = key(EnvSettings(), "the task")
@@ -39,7 +35,7 @@ class Params(Settings):
     awr: AwrSettings = key(AwrSettings(), "advantage-weighted regression")
     iql: IqlSettings = key(IqlSettings(), "the offline agent")
     device: Literal["auto", "cpu", "cuda"] = key(
-        "auto", "auto, cpu or cuda; for the three stages that learn"
+        "auto", "auto (the CPU), cpu or cuda; for the three stages that learn"
     )
     bfloat16: Literal["auto", "always", "never"] = key(
         "auto", "auto, always or never; auto: if the hardware has it and width >= 256"
@@ -113,6 +109,6 @@ def needs_critic(shield: str, penalty: str, reward_measure: str) -> bool:
 
 
 def needs_recovery(shield: str, backup: str, source: str, has_critic: bool) -> bool:
-    return shield == "recovery" or (
+    return shield in RECOVERING_SHIELDS or (
         has_critic and (source == "twin" or backup in ("recovery", "shielded"))
     )

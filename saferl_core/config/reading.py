@@ -25,6 +25,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise SaferlError(f"{path} is over the limit of {MAX_BYTES:,} bytes. Shorten it.")
     try:
         content = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except ValueError as error:
+        raise SaferlError(
+            f"{path} holds an impossible date or number ({one_line(error, 80)}). Correct it, or "
+            "put it in quotes if it is text."
+        ) from error
     except (YAMLError, RecursionError) as error:
         raise SaferlError(f"{path} is not valid YAML: {one_line(error)}") from error
     if not isinstance(content, dict):

@@ -15,11 +15,9 @@ from saferl_core.config.methods import METHODS
 from saferl_core.config.params import Params, needs_critic, needs_recovery
 from saferl_core.config.reading import DEFAULTS, parse, with_values
 from saferl_core.envs.backends import backend_of
-from saferl_core.envs.settings import REAL_DEFAULTS
+from saferl_core.envs.settings import REAL_DEFAULTS, TOLERANCE_DEFAULTS
 
 _AUTOS, _CAPS = Params().rules(Auto), Params().rules(Cap)
-# A params.yaml that an earlier release wrote holds these, though its user changed nothing.
-_FORMER_DEFAULTS = [("penalty.threshold", 0.02)]
 
 
 class Resolution:
@@ -27,16 +25,16 @@ class Resolution:
 
     def __init__(self, written: Mapping[str, Any], task: Task) -> None:
         self.task, self.backend = task, backend_of(task)
-        self._changed = [
-            key
-            for key, value in written.items()
-            if value != DEFAULTS[key] and (key, value) not in _FORMER_DEFAULTS
-        ]
-        method, self.why_this_method = choose_method(written, self._changed, task)
+        self._changed = {key: value for key, value in written.items() if value != DEFAULTS[key]}
+        method, self.why_this_method = choose_method(written["method"], self._changed, task)
         self._written = {**written, "method": method}
-        self._usual = self.backend.defaults(written["env.defaults"]) | METHODS[method]
-        self._usual |= REAL_DEFAULTS if written["env.real"] else {}
-        self._usual |= {} if self.backend.runs else self.backend.defaults(1)
+        self._usual = {**self.backend.usual, **METHODS[method]}
+        if task.real:
+            self._usual |= REAL_DEFAULTS
+        if task.is_a_machine:
+            self._usual |= TOLERANCE_DEFAULTS
+        if not self.backend.runs:
+            self._usual |= self.backend.usual
 
     def __getitem__(self, key: str) -> Any:
         value = self._written[key]

@@ -1,52 +1,65 @@
-"""params.yaml as text, with each key's meaning beside it."""
+"""params.yaml as a document that keeps comments, with each key's meaning beside it."""
 
-import json
-import textwrap
-from collections.abc import Iterator, Mapping
+import io
+from collections.abc import Iterator
 from typing import Any
 
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
+
 from saferl_core.common.settings import Settings
-from saferl_core.config.params import SHIPPED, Params
+from saferl_core.config.params import Params
 
 _HEADER = """\
 # The whole configuration. Change it here, or for one experiment: dvc exp run -S method=sqrl
 # `auto` is resolved from the method and the task (docs/params.md), and MLflow shows the result.
 # `data/none` means "no file". Most runs need only `method`, `seed` and `env`.
 """
-_MEANING_COLUMN, _WIDTH = 28, 100
+_MEANING_COLUMN = 28
 
 
-def params_text(values: Mapping[str, Any] = SHIPPED) -> str:
-    """Every key at its default, but for these dotted `values`."""
-    return _HEADER + "".join(f"{line}\n" for line in _lines(Params(), "", values))
+class _SpellsNull(RoundTripRepresenter):
+    """A class of its own, since ruamel keeps representers on the class, for the whole process."""
 
 
-def _lines(section: Settings, prefix: str, values: Mapping[str, Any]) -> Iterator[str]:
-    fields, indent = type(section).model_fields, "  " * prefix.count(".")
-    for name in _own_keys_first(section):
-        value, meaning = getattr(section, name), str(fields[name].description)
-        if not prefix:
-            yield ""
-        if isinstance(value, Settings):
-            yield from _explained(f"{indent}{name}:", meaning)
-            yield from _lines(value, f"{prefix}{name}.", values)
-        else:
-            text = _as_yaml(values.get(prefix + name, value))
-            yield from _explained(f"{indent}{name}: {text}", meaning)
+_SpellsNull.add_representer(type(None), SafeRepresenter.represent_none)
 
 
-def _own_keys_first(section: Settings) -> list[str]:
-    """What is particular to a section matters more than the shape of its networks."""
-    return list(dict.fromkeys([*type(section).__annotations__, *vars(section)]))
+def editor() -> YAML:
+    yaml = YAML()
+    yaml.width, yaml.preserve_quotes, yaml.Representer = 4096, True, _SpellsNull
+    return yaml
 
 
-def _as_yaml(value: Any) -> str:
-    plain = isinstance(value, str) and value[:1].isalpha() and not set(value) & set(" #")
-    return value if plain else json.dumps(value)
+def as_text(document: CommentedMap) -> str:
+    editor().dump(document, text := io.StringIO())
+    return text.getvalue()
 
 
-def _explained(line: str, meaning: str) -> Iterator[str]:
-    start = max(_MEANING_COLUMN, len(line) + 2)
-    for piece in textwrap.wrap(meaning, max(_WIDTH - start - 2, 40)):
-        yield f"{line:{start}}# {piece}"
-        line = ""
+def params_text() -> str:
+    """Every key at its default."""
+    add_missing_keys(document := CommentedMap())
+    for name in document:
+        document.yaml_set_comment_before_after_key(name, before="\n")
+    return _HEADER + as_text(document)
+
+
+def add_missing_keys(document: CommentedMap) -> list[str]:
+    """Returns their dotted names."""
+    return list(_fill(document, Params(), ""))
+
+
+def _fill(content: Any, section: Settings, prefix: str) -> Iterator[str]:
+    # What is particular to a section matters more than the shape of its networks.
+    names = dict.fromkeys([*type(section).__annotations__, *vars(section)])
+    for name in reversed(names):  # each goes to the top, where it parts no comment from its key
+        default = getattr(section, name)
+        nested = isinstance(default, Settings)
+        if name not in content:
+            content.insert(0, name, CommentedMap() if nested else default)
+            meaning = type(section).model_fields[name].description
+            content.yaml_add_eol_comment(meaning, name, _MEANING_COLUMN)
+            yield from [] if nested else [prefix + name]
+        if nested:
+            yield from _fill(content[name], default, f"{prefix}{name}.")

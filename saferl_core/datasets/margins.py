@@ -4,13 +4,51 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from saferl_core.common.errors import SaferlError
+from saferl_core.common.errors import SaferlError, one_line
 from saferl_core.common.task import Limit, Part, Task
+from saferl_core.common.user_code import loaded_object
 from saferl_core.datasets.transitions import Transitions, info_column
 
 
-def limit_margin(limit: Limit, obs: np.ndarray, info: Mapping[str, np.ndarray]) -> np.ndarray:
-    values = (obs[:, limit.entry] if limit.info is None else info[limit.info]).astype(float)
+def limited_value(
+    task: Task, limit: Limit, obs: np.ndarray, info: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    """What `limit` watches, in each row."""
+    if limit.function is not None:
+        return _function_value(task, limit, limit.function, obs)
+    return (obs[:, limit.entry] if limit.info is None else info[limit.info]).astype(float)
+
+
+def _function_value(task: Task, limit: Limit, reference: str, obs: np.ndarray) -> np.ndarray:
+    where = f"env.limits.{limit.name}.function {reference}"
+    function = loaded_object(reference)
+    entries = dict(zip(task.entry_names, obs.T.astype(float), strict=False))
+    try:
+        with np.errstate(all="ignore"):
+            values = np.asarray(function(entries), float)
+    except Exception as error:  # the user's code may raise anything
+        raise SaferlError(
+            f"{where} failed ({type(error).__name__}: {one_line(error)}). It gets a dict with an "
+            f"array for each of {', '.join(entries)}."
+        ) from error
+    if values.shape != (len(obs),):
+        raise SaferlError(
+            f"{where} returned the shape {values.shape} for arrays of the shape ({len(obs)},). "
+            "Return one value for each element."
+        )
+    for row in np.flatnonzero(~np.isfinite(values))[:1]:
+        state = ", ".join(f"{name} {column[row]:g}" for name, column in entries.items())
+        raise SaferlError(
+            f"{where} returned {values[row]} at {state:.200}. Return a finite number for any "
+            "state, since imagined ones go beyond the limits."
+        )
+    return values
+
+
+def limit_margin(
+    task: Task, limit: Limit, obs: np.ndarray, info: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    values = limited_value(task, limit, obs, info)
     above = np.inf if limit.low is None else values - limit.low
     return np.minimum(above, np.inf if limit.high is None else limit.high - values)
 
@@ -20,7 +58,7 @@ def broke_a_limit(task: Task, obs: np.ndarray, info: Mapping[str, np.ndarray]) -
     broken = np.zeros(len(obs), bool)
     for limit in task.limits:
         if limit.info is None or limit.info in info:
-            broken |= limit_margin(limit, obs, info) < 0
+            broken |= limit_margin(task, limit, obs, info) < 0
     return broken
 
 
@@ -32,7 +70,7 @@ def margins_of(task: Task, steps: Transitions) -> np.ndarray:
             "in the observation, or gather the data with env.controller."
         )
     info = {key: steps.extras[info_column(key)] for key in task.info_keys}
-    found = [limit_margin(limit, steps.next_obs, info) for limit in task.limits]
+    found = [limit_margin(task, limit, steps.next_obs, info) for limit in task.limits]
     found += [_clearance(task, part, steps.next_obs) for part in task.obstacles]
     return np.array(found).reshape(len(found), len(steps)).T
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from saferl_core.common.task import Task
-from saferl_core.datasets.history import without_history
 from saferl_core.datasets.parquet import GROUP_ROWS
+from saferl_core.datasets.past import without_past
 from saferl_core.datasets.transitions import Transitions, info_column
 
 
@@ -15,7 +15,7 @@ class Replay:
 
     def __init__(self, task: Task, capacity: int, envs: int, rng: np.random.Generator) -> None:
         self.capacity, self._task, self._rng = capacity, task, rng
-        self.table = Transitions.zeros(capacity, task.input_size, task.actions.size)
+        self.table = Transitions.zeros(capacity, task.layout.size, task.actions.size)
         for key in task.info_keys:
             self.table.extras[info_column(key)] = np.zeros(capacity, np.float32)
         self.successor = np.full(capacity, -1)  # a newer row, so it is never overwritten first
@@ -65,7 +65,7 @@ class Replay:
         """As they are stored."""
         order = self.table[: len(self)].episode_order()
         for start in range(0, len(order), GROUP_ROWS):
-            yield without_history(self._task, self.table[order[start : start + GROUP_ROWS]])
+            yield without_past(self._task, self.table[order[start : start + GROUP_ROWS]])
 
     def _still_held(self, numbers: np.ndarray) -> np.ndarray:
         return numbers >= max(0, self.added - self.capacity)

@@ -65,6 +65,10 @@ class Transitions:
     def columns(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name) for name in COLUMNS} | self.extras
 
+    def keys(self) -> np.ndarray:
+        """A number for each row that its episode and step alone decide."""
+        return (self.episode << 32) + self.step
+
     def episode_order(self) -> np.ndarray:
         """Row numbers that put each episode together, in time order."""
         return np.lexsort((self.step, self.episode))

@@ -22,38 +22,53 @@ class Shield(nn.Module):
         self.agent = agent.with_pilot(None)
 
     def forward(
-        self, obs: Tensor, action: Tensor, history: Tensor | None = None
+        self,
+        obs: Tensor,
+        action: Tensor,
+        history: Tensor | None = None,
+        readings: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """In the task's units. An exported graph cannot raise, so it fails safe."""
         codec, sound_action = self.agent.codec, action.abs() < HUGE
-        inputs, faulty = sound_inputs(obs, history)
-        faulty = faulty | ~sound_action.all(1)
+        inputs, faulty = sound_inputs(obs, history, readings)
         wanted = codec.executable(torch.where(sound_action, action, codec.low))
-        encoded, risk, unsafe = self.agent.guard(inputs, codec.encode(wanted), distrusted=faulty)
-        executed = torch.where(unsafe.unsqueeze(1), codec.decode(encoded.nan_to_num()), wanted)
-        return codec.native(executed), torch.where(faulty, 1.0, risk), unsafe
+        # With sound readings, recovery can take over from a controller that has failed.
+        failed = ~sound_action.all(1)
+        encoded, risk, unsafe = self.agent.guard(inputs, codec.encode(wanted), distrusted=failed)
+        executed = torch.where(unsafe.unsqueeze(1), codec.decode(encoded), wanted)
+        executed, risk, unsafe = self.agent.deliver(inputs, executed, risk, unsafe, faulty)
+        return executed, torch.where(failed, 1.0, risk), unsafe
 
     @torch.no_grad()
     def filter(
-        self, obs: np.ndarray, action: np.ndarray, history: np.ndarray | None = None
+        self,
+        obs: np.ndarray,
+        action: np.ndarray,
+        history: np.ndarray | None = None,
+        readings: np.ndarray | None = None,
     ) -> Prediction:
         """The action to execute, for one row or a batch. One outside the bounds is clipped."""
+        self.agent.require_fit()
         task, single = self.agent.task, np.ndim(obs) == 1
         if task.actions.size == 1 and np.ndim(action) < np.ndim(obs):
             action = np.expand_dims(action, -1)
         rows = checked_rows(obs, task, "observation"), checked_rows(action, task, "action")
         if len(rows[0]) != len(rows[1]):
             raise SaferlError(f"There are {len(rows[0])} observations, but {len(rows[1])} actions.")
-        inputs = *map(self.agent.tensor, rows), self.agent.checked(history, len(rows[0]))
-        results = [result.numpy() for result in self.forward(*inputs)]
+        inputs = *map(self.agent.tensor, rows), *self.agent.checked(history, readings, len(rows[0]))
+        results = [result.cpu().numpy() for result in self.forward(*inputs)]
         return Prediction(*(result[0] if single else result for result in results))
 
     def risk(
-        self, obs: np.ndarray, action: np.ndarray, history: np.ndarray | None = None
+        self,
+        obs: np.ndarray,
+        action: np.ndarray,
+        history: np.ndarray | None = None,
+        readings: np.ndarray | None = None,
     ) -> np.ndarray:
-        return self.filter(obs, action, history).risk
+        return self.filter(obs, action, history, readings).risk
 
 
-def load_shield(path: str | Path) -> Shield:
+def load_shield(path: str | Path, *, unfit: bool = False) -> Shield:
     """From a saved shield, or from a saved agent that has one."""
-    return Shield(load_agent(path))
+    return Shield(load_agent(path, unfit=unfit))

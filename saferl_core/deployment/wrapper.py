@@ -9,7 +9,7 @@ import numpy as np
 from saferl_core.agent.storage import load_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions
-from saferl_core.datasets.history import after_action, blank_history
+from saferl_core.datasets.past import first_inputs
 from saferl_core.deployment.shield import Shield
 from saferl_core.envs.contract import checked_rows, observation_row
 from saferl_core.envs.spaces import (
@@ -27,10 +27,16 @@ class ShieldWrapper(gymnasium.Wrapper):
     """
 
     def __init__(
-        self, env: gymnasium.Env, shield: str | Path, threshold: float | None = None
+        self,
+        env: gymnasium.Env,
+        shield: str | Path,
+        threshold: float | None = None,
+        *,
+        unfit: bool = False,
     ) -> None:
         super().__init__(env)
-        self._agent = load_agent(shield)
+        self._agent = load_agent(shield, unfit=unfit)
+        self._agent.require_fit()
         if self._agent.shield is None:
             raise SaferlError(
                 f"{shield} holds no shield. Use data/train_online/shield.safetensors."
@@ -39,32 +45,34 @@ class ShieldWrapper(gymnasium.Wrapper):
             self._agent.shield.threshold = threshold
         self._shield = Shield(self._agent)
         self._actions = self._check_task(str(shield))
-        self._obs: np.ndarray | None = None
-        (self._blank,) = blank_history(self._agent.task.actions, 1, self._shield.agent.history)
+        self._inputs: np.ndarray | None = None  # one row; None while there is no sound reading
 
     def reset(self, **arguments: Any) -> Any:
+        self._inputs = None
         obs, info = self.env.reset(**arguments)
-        self._see(obs)
-        self._history = self._blank
+        self._inputs = first_inputs(self._agent.layout, self._agent.task.actions, self._row(obs))
         return obs, info
 
     def step(self, action: Any) -> Any:
-        if self._obs is None:
+        if self._inputs is None:
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
         (wanted,) = executable(
             self._actions, checked_rows(np.ravel(action), self._agent.task, "action")
         )
-        chosen, risk, unsafe = self._shield.filter(self._obs, wanted, self._history)
-        self._history = after_action(self._history, np.ravel(chosen))
+        layout, inputs = self._agent.layout, self._inputs
+        now, history, readings = (
+            inputs[0, p] for p in (layout.obs, layout.actions, layout.readings)
+        )
+        chosen, risk, unsafe = self._shield.filter(now, wanted, history, readings)
         action = native_action(self.env.action_space, np.asarray(chosen))
+        self._inputs = None  # or a caller who catches an error would be judged on an old reading
         obs, *middle, info = self.env.step(action)
-        self._see(obs)
+        self._inputs = np.hstack(layout.after(inputs, np.reshape(chosen, (1, -1)), self._row(obs)))
         added = {"intervened": bool(unsafe), "risk": float(risk), "executed_action": action}
         return obs, *middle, info | added
 
-    def _see(self, obs: Any) -> None:
-        self._obs = None  # or a caller who catches the error would be judged on an old one
-        self._obs = observation_row(self._agent.task, self.env.observation_space, obs)
+    def _row(self, obs: Any) -> np.ndarray:
+        return observation_row(self._agent.task, self.env.observation_space, obs)[None]
 
     def _check_task(self, shield: str) -> Actions:
         ours, env = self._agent.task, self.env

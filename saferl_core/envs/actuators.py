@@ -15,7 +15,7 @@ class ActuatedEnvs(Envs):
         self._envs, self.task, self.count, self.tally = envs, envs.task, envs.count, envs.tally
         self._gain, self._delay = (np.broadcast_to(v, envs.count) for v in (gain, delay))
         self._sent = np.zeros((envs.count, self._delay.max() + 1, envs.task.actions.size))
-        self._new = np.ones(envs.count, bool)
+        self._new, self.in_lockstep = np.ones(envs.count, bool), envs.in_lockstep
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         self._new[rows] = True

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Wrapper, spaces
 
 from saferl_core.common.errors import SaferlError, one_line
 from saferl_core.common.task import Task
@@ -22,6 +22,13 @@ class Step(NamedTuple):
     terminated: Any
     truncated: Any
     info: Mapping[str, Any]
+
+
+def method_of(env: Any, name: str) -> Any:
+    """Through any Gymnasium wrappers. None, if there is none."""
+    while not hasattr(env, name) and isinstance(env, Wrapper):
+        env = env.env
+    return method if callable(method := getattr(env, name, None)) else None
 
 
 def reset(env: Any, seed: int, task_id: str) -> Any:
@@ -96,21 +103,37 @@ def checked_rows(values: Any, task: Task, what: str) -> np.ndarray:
     return rows
 
 
-def checked_history(history: Any, task: Task, depth: int, rows: int) -> np.ndarray:
-    """As [rows, depth, actions]."""
-    size = task.actions.size
+def checked_past(past: Any, task: Task, name: str, depth: int, rows: int) -> np.ndarray:
+    """The argument `history` or `readings`, as [rows, depth, size]."""
+    what, key, size, meaning, first = {
+        "history": (
+            "action",
+            "env.history",
+            task.actions.size,
+            "last executed actions",
+            task.actions.middle,
+        ),
+        "readings": (
+            "observation",
+            "env.window",
+            task.obs_size,
+            "earlier observations",
+            "the first observation",
+        ),
+    }[name]
     if not depth:
         return np.zeros((rows, 0, size), np.float32)
     wanted = f"[{depth}, {size}] for one observation, or [rows, {depth}, {size}]"
-    if history is None:
+    if past is None:
         raise SaferlError(
-            f"This model was trained with env.history {depth}. Pass history=, the last executed "
-            f"actions, newest first: {wanted}. At a reset, each is {task.actions.middle}."
+            f"This model was trained with {key} {depth}. Pass {name}=, the {meaning}, newest "
+            f"first: {wanted}. At a reset, each is {first}."
         )
-    shape = np.shape(history)
-    if np.size(history) != rows * depth * size or (rows > 1 and shape[0] != rows):
-        raise SaferlError(f"history has the shape {shape}. It must be {wanted}.")
-    return checked_rows(np.reshape(history, (-1, size)), task, "action").reshape(rows, depth, size)
+    shape = np.shape(past)
+    transposed = size != depth > 1 < size and shape[-2:] == (size, depth)
+    if np.size(past) != rows * depth * size or (rows > 1 and shape[0] != rows) or transposed:
+        raise SaferlError(f"{name} has the shape {shape}. It must be {wanted}.")
+    return checked_rows(np.reshape(past, (-1, size)), task, what).reshape(rows, depth, size)
 
 
 def require_sound(values: np.ndarray, task: Task, who: str, what: str) -> None:

@@ -1,21 +1,30 @@
 """From the `env` settings to a described task, and to running copies of it."""
 
-import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.secrets import masked_json
 from saferl_core.common.settings import AUTO, NO_FILE
 from saferl_core.common.tally import Tally
-from saferl_core.common.task import LOGS_ID, Task
+from saferl_core.common.task import LOGS_ID, Actions, Task
+from saferl_core.common.user_code import search_in
+from saferl_core.common.workspace import Workspace
 from saferl_core.envs.backends import backend_of
+from saferl_core.envs.hosted import HostedFamily
+from saferl_core.envs.interface import Envs
 from saferl_core.envs.limits import with_names_and_limits
 from saferl_core.envs.logs.family import logged_names
+from saferl_core.envs.machine.account import Account
+from saferl_core.envs.machine.books import Books
+from saferl_core.envs.machine.owner import Machine
 from saferl_core.envs.registry import FAMILIES, Family
 from saferl_core.envs.safety_gym import compat
 from saferl_core.envs.safety_gym.family import TASKS
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.violations import RuledEnvs
+from saferl_core.runtime.settings import RuntimeSettings
 
 _PROBED = ("cost", "info", "none")
 
@@ -33,6 +42,7 @@ def describe(
     tally: Tally | None = None,
     known: Task | None = None,
     logs: str = NO_FILE,
+    workspace: Workspace | None = None,
 ) -> Task:
     """Settle backend, spaces, episode length, limits and violation rule.
 
@@ -45,18 +55,29 @@ def describe(
     has_limits, rule = bool(settings.limits or settings.bounds), settings.violation
     if rule in ("bounds", "limits") and not has_limits:
         raise SaferlError(f"env.violation is {rule}, so list some in env.limits or env.bounds.")
-    if settings.real and not has_limits:
-        raise SaferlError("env.real needs env.limits: what must not happen to the machine.")
     if rule == AUTO and has_limits:
         rule = "limits"
     elif rule == AUTO and known and known.id == settings.id and known.violation in _PROBED:
         rule = known.violation
     family = _family(settings.id, settings.backend)
+    if settings.real is not False:  # describing a machine opens it
+        Books(workspace or Workspace.here(), settings.machine).require_idle()
     task = family.describe(settings.model_copy(update={"violation": rule}), tally or Tally())
-    chosen: dict[str, Any] = {"kwargs": json.dumps(settings.kwargs, sort_keys=True, default=str)}
+    if settings.real is True and not task.real and backend_of(task).runs:
+        raise SaferlError(f"{task.id} is a simulator on {task.backend}. Set env.real to auto.")
+    real = task.real or settings.real is True
+    if real and not has_limits:
+        raise SaferlError(
+            "env.real needs env.limits: what must not happen to the machine. If a task with "
+            "stop() is only a simulator, set env.real to false."
+        )
+    chosen: dict[str, Any] = {"kwargs": masked_json(settings.kwargs), "real": real}
     if settings.max_episode_steps != AUTO:
         chosen["max_episode_steps"] = settings.max_episode_steps
-    chosen["history"] = int(settings.real) if settings.history == AUTO else settings.history
+    chosen["actions"] = _with_max_change(task.actions, settings.max_action_change)
+    least = max(settings.window, int(real or bool(chosen["actions"].max_change)))
+    chosen["history"] = least if settings.history == AUTO else settings.history
+    chosen["window"] = settings.window
     chosen["episodes_go_on"] = not settings.violation_ends_episode
     if rule != AUTO:
         chosen["violation"] = rule
@@ -64,6 +85,14 @@ def describe(
     if task.info_keys and not backend_of(task).has_info:
         raise SaferlError(f"A limit watches `info`, and the {task.backend} backend has none.")
     return task
+
+
+def _with_max_change(actions: Actions, most: list[float | None] | None) -> Actions:
+    if most is not None and len(most) != actions.size:
+        raise SaferlError(
+            f"env.max_action_change must hold {actions.size} values, one for each action."
+        )
+    return actions.model_copy(update={"max_change": tuple(most)}) if most and any(most) else actions
 
 
 def describe_reference(task: Task, settings: EnvSettings) -> Task:
@@ -87,9 +116,18 @@ def make_envs(
     info_keys: Sequence[str] = (),
     render: bool = False,
     tally: Tally | None = None,
-) -> RuledEnvs:
-    family = _family(task.id, task.backend)
-    if settings.real and (count > 1 or workers or render):
+) -> Envs:
+    family, keys = family_of(task), list(dict.fromkeys([*info_keys, *task.info_keys]))
+    search_in(Path(settings.source))
+    if not (task.real and isinstance(family, HostedFamily)):
+        return RuledEnvs(family.make(task, settings, count, workers, keys, render), settings, tally)
+    if count > 1 or workers or render:
         raise SaferlError("With env.real there is one machine, in this process, and no video.")
-    keys = list(dict.fromkeys([*info_keys, *task.info_keys]))
-    return RuledEnvs(family.make(task, settings, count, workers, keys, render), settings, tally)
+    if not isinstance(tally, Account):  # a program of the user's drives it
+        books = Books(workspace := Workspace.here(), settings.machine)
+        tally = Account(books, workspace, "program", "own", RuntimeSettings().max_violations)
+    return Machine(family.open, task, settings, keys, tally)
+
+
+def family_of(task: Task) -> Family:
+    return _family(task.id, task.backend)

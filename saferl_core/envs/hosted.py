@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Dict
 
+from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import AUTO
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import Backend, Task
@@ -14,11 +15,27 @@ from saferl_core.envs import contract
 from saferl_core.envs.containment import Cell, Containment
 from saferl_core.envs.interface import Envs
 from saferl_core.envs.local import LocalEnvs
+from saferl_core.envs.machine.rig import require_stop
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.spaces import describe_actions, describe_observations, native_action
+from saferl_core.envs.vector import FirstCopy, VectorEnvs
 from saferl_core.envs.workers import WorkerEnvs
 
 DEFAULT_EPISODE_STEPS = 1000
+
+
+def _is_real(simulator: Any, env: EnvSettings) -> bool:
+    if env.real is True:
+        require_stop(simulator, env.id)
+    if env.real != AUTO:
+        return env.real
+    has_stop = contract.method_of(simulator, "stop") is not None
+    if env.controller and not has_stop:
+        raise SaferlError(
+            f"{env.id} has a controller and no stop(), so it may be hardware or a simulator. Set "
+            "env.real to false for a simulator. For hardware, set it to true and add stop()."
+        )
+    return has_stop
 
 
 class HostedFamily(ABC):
@@ -26,8 +43,9 @@ class HostedFamily(ABC):
     def backends(self, task_id: str) -> tuple[Backend, ...]: ...
 
     @abstractmethod
-    def open(self, env: EnvSettings, render: bool = False) -> tuple[Any, int]:
-        """One environment, and the length of its episodes by its own account."""
+    def open(self, env: EnvSettings, render: bool | str = False) -> tuple[Any, int]:
+        """One environment, and the length of its episodes by its own account. `render` may be
+        one of Gymnasium's modes."""
 
     def describe(self, env: EnvSettings, tally: Tally) -> Task:
         with Containment(env.id, env.step_seconds).calls():
@@ -47,6 +65,8 @@ class HostedFamily(ABC):
                 max_episode_steps=episode_steps,
                 violation="none",
                 keyed=isinstance(simulator.observation_space, Dict),
+                real=_is_real(simulator, env),
+                batched=isinstance(simulator, FirstCopy),
             )
             return task.model_copy(update=self._particulars(simulator, task, env, tally))
         finally:
@@ -62,6 +82,8 @@ class HostedFamily(ABC):
         info_keys: Sequence[str],
         render: bool,
     ) -> Envs:
+        if task.batched:
+            return VectorEnvs(self.open, task, env, count, info_keys)
         if workers or render:  # OpenGL is chosen when MuJoCo is imported: it needs a new process
             return WorkerEnvs(self.open, task, env, count, info_keys, render, max(workers, 1))
         return LocalEnvs(self.open, task, env, count, info_keys, render)
@@ -70,7 +92,7 @@ class HostedFamily(ABC):
         self, simulator: Any, task: Task, env: EnvSettings, tally: Tally
     ) -> dict[str, Any]:
         """One step shows whether the task reports a cost, and where."""
-        if env.violation != AUTO:
+        if env.violation != AUTO or task.real:
             return {}
         middle = (np.array(task.actions.low) + np.array(task.actions.high)) / 2
         contract.reset(simulator, 0, env.id)

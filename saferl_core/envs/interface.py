@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -32,6 +32,13 @@ class Outcome:
     info: dict[str, np.ndarray] = field(default_factory=dict)
 
 
+class Intent(NamedTuple):
+    """How the actions of a step came about, for whoever keeps books."""
+
+    proposed: np.ndarray
+    intervened: np.ndarray
+
+
 class Envs(ABC):
     """`count` copies of a task, addressed by row. Nothing resets by itself.
 
@@ -43,6 +50,8 @@ class Envs(ABC):
     tally: Tally | None = None  # the stepping loop shows it every step
     resumable: tuple[str, ...] = ()  # empty if a checkpoint cannot hold the simulators
 
+    in_lockstep = False  # its copies can only step and reset all at once
+
     @abstractmethod
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         """Begin an episode in each of `rows`, which ascend, and return first observations."""
@@ -53,6 +62,13 @@ class Envs(ABC):
 
     @abstractmethod
     def finish_step(self) -> Outcome: ...
+
+    def send(self, rows: np.ndarray, actions: np.ndarray, intent: Intent) -> None:
+        """`start_step`, as the stepping loop calls it."""
+        self.start_step(rows, actions)
+
+    def end_episodes(self, rows: np.ndarray) -> None:  # noqa: B027
+        """These take no further step before a reset."""
 
     @abstractmethod
     def render(self, rows: np.ndarray, size: int) -> np.ndarray:

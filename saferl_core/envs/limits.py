@@ -1,14 +1,20 @@
 """From the user's names and limits to those of a task."""
 
+import re
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from saferl_core.common.errors import SaferlError, nearest
 from saferl_core.common.task import Limit, Task
+from saferl_core.common.user_code import load_object
+from saferl_core.datasets.margins import limited_value
 from saferl_core.envs.settings import EnvSettings
 
-_FIELDS = ("entry", "info", "low", "high", "scale")
+_WATCHED = ("entry", "info", "function")
+_FIELDS = (*_WATCHED, "low", "high", "scale")
 
 
 def with_names_and_limits(task: Task, settings: EnvSettings) -> Task:
@@ -34,11 +40,23 @@ def with_names_and_limits(task: Task, settings: EnvSettings) -> Task:
             given = {"entry": int(entry), "low": low, "high": high}
             limits.append(_limit(f"env.bounds for entry {entry:.0f}", name, given, task))
     task = task.model_copy(update={"limits": tuple(limits)})
+    for limit in limits:
+        _try_function(task, limit, Path(settings.source))
     if len(set(task.limit_names)) < len(task.limit_names):
         raise SaferlError(
             f"{task.id} has a limit of its own by one of env.limits' names. Rename it."
         )
     return task
+
+
+def _try_function(task: Task, limit: Limit, source: Path) -> None:
+    """So that a fault in it shows before any step."""
+    if limit.function is None:
+        return
+    if not re.fullmatch(r"[\w.]+:\w+", limit.function):
+        raise SaferlError(f"env.limits.{limit.name}.function must be written module:callable.")
+    load_object(limit.function, source, "env")
+    limited_value(task, limit, np.linspace(0.1, 0.9, 3 * task.obs_size).reshape(3, -1), {})
 
 
 def _limit(where: str, name: str, given: dict[str, Any], task: Task) -> Limit:
@@ -47,8 +65,10 @@ def _limit(where: str, name: str, given: dict[str, Any], task: Task) -> Limit:
             f"{where} has no key {unknown[0]}. Did you mean {nearest(unknown[0], _FIELDS)}?"
         )
     entry, names = given.get("entry"), task.entry_names
-    if (entry is None) == (given.get("info") is None):
-        raise SaferlError(f"{where} needs either `entry` or `info`: the value that it watches.")
+    if sum(given.get(field) is not None for field in _WATCHED) != 1:
+        raise SaferlError(
+            f"{where} needs either `entry` or `info` or `function`: the value that it watches."
+        )
     if isinstance(entry, str) and entry in names:
         entry = names.index(entry)
     if entry is not None and entry not in range(task.obs_size):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 from PIL import Image, ImageOps
 
 from saferl_core.common.errors import SaferlError, one_line
@@ -14,7 +15,7 @@ from saferl_core.envs.interface import RENDERING_CURE, CannotRender, Envs, Outco
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.spaces import native_action
 
-Opener = Callable[[EnvSettings, bool], tuple[Any, int]]
+Opener = Callable[[EnvSettings, bool | str], tuple[Any, int]]
 
 
 class LocalEnvs(Envs):
@@ -45,6 +46,9 @@ class LocalEnvs(Envs):
     def start_step(self, rows: np.ndarray, actions: np.ndarray) -> None:
         with self._containment.calls(), self._containment.deadline(len(rows)):
             steps = [self._step(row, action) for row, action in zip(rows, actions, strict=True)]
+        self._gather(steps)
+
+    def _gather(self, steps: list[tuple[np.ndarray, list[float]]]) -> None:
         obs = np.stack([obs for obs, _ in steps])
         reward, cost, terminated, truncated, *info = np.array([n for _, n in steps], np.float32).T
         named = dict(zip(self._info_keys, info, strict=True))
@@ -71,7 +75,13 @@ class LocalEnvs(Envs):
     def _step(self, row: int, action: np.ndarray) -> tuple[np.ndarray, list[float]]:
         env = self._envs[row]
         self._cells[row].enter()
-        result = contract.step(env, native_action(env.action_space, action), self.task.id)
+        result = self._call_step(env, native_action(env.action_space, action))
+        return self._checked(env.observation_space, result)
+
+    def _call_step(self, env: Any, action: Any) -> contract.Step:
+        return contract.step(env, action, self.task.id)
+
+    def _checked(self, space: Space, result: contract.Step) -> tuple[np.ndarray, list[float]]:
         obs, reward, cost, terminated, truncated, info = result
         cost = self._cost(cost, info)
         named = {"reward": reward, "cost": cost, "terminated": terminated, "truncated": truncated}
@@ -83,11 +93,11 @@ class LocalEnvs(Envs):
                     self._from_info(
                         info,
                         key,
-                        "env.limits" if key in self.task.info_keys else "evaluate.info_keys",
+                        "env.limits" if key in self.task.info_keys else "An info_keys list",
                     ),
                 )
             )
-        return contract.observation_row(self.task, env.observation_space, obs), numbers
+        return contract.observation_row(self.task, space, obs), numbers
 
     def _cost(self, returned: Any, info: Mapping[str, Any]) -> Any:
         rule = self.task.violation

@@ -5,22 +5,26 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from saferl_core.common.settings import Idle, Problems, Run, Settings, Text, auto, key
-from saferl_core.common.task import MAX_HISTORY
+from saferl_core.common.layout import MAX_PAST
+from saferl_core.common.settings import Idle, Problems, Run, Settings, Text, Trait, auto, key
 
-NEWEST_DEFAULTS = 2
 REAL_DEFAULTS = {
     "online.steps": 20_000,
     "online.envs": 1,
     "online.action_change_cost": 0.2,
-    "sac.target_entropy for each axis": -2,
+    Trait.ENTROPY_PER_AXIS: -2,
     "online.imagined_share": 0.5,
     "shield.intervention_cost": 0.1,
     "shield.correction_cost": 0.2,
-    "critic.twin.gain_error": 0.2,
     "iql.updates": 3000,
     "evaluate.episodes": 20,
 }
+TOLERANCE_DEFAULTS = {"critic.twin.gain_error": 0.2, "critic.twin.delay": 1}  # for logs too
+# No step and no weight depends on these, so changing one repeats nothing.
+INERT_KEYS = ("env.safe_action", "env.step_seconds")
+
+Depth = Annotated[int, Field(ge=0, le=MAX_PAST)]
+MachineName = Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")]
 Reference = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 Pair = Annotated[list[float], Field(min_length=2, max_length=2)]
 Bound = Annotated[list[float | None], Field(min_length=3, max_length=3)]
@@ -39,10 +43,23 @@ class EnvSettings(Settings):
     controller: Reference | None = key(
         None, "module:callable from an observation to an action; it gathers the first data"
     )
-    real: bool = key(False, "true: every step is on hardware")
-    history: Annotated[int, Field(ge=0, le=MAX_HISTORY)] = auto(
-        "last actions that agent and shield also see, for plants with delay; 1 if real",
+    real: bool = auto(
+        "true: every step is on hardware, as for a task with stop()",
+        rule=lambda run, _: run.task.real,
+    )
+    machine: MachineName | None = key(None, "the hardware's name: your projects share its books")
+    period: PositiveFloat | None = key(None, "seconds from one action to the next, on hardware")
+    window: Depth = key(0, "earlier readings that twin, shield and agent see, for a hidden state")
+    history: Depth = auto(
+        "last actions that they see, for a delay; at least the window, and 1 if real",
         rule=lambda run, _: run.task.history,
+    )
+    max_action_change: list[PositiveFloat | None] | None = key(
+        None, "for each action, the most that it may change in a step; null for no limit"
+    )
+    safe_action: list[float] = auto(
+        "what an export returns for a faulty reading; zero, if each range holds that",
+        rule=lambda run, _: [0.0] * run.task.actions.size * run.task.actions.holds_zero,
     )
     source: Text = key("tasks", "the file or folder with your own task's code; DVC watches it")
     kwargs: dict[str, Any] = key({}, "passed to the environment")
@@ -62,24 +79,42 @@ class EnvSettings(Settings):
         "fast (compiled) or reference (safety-gymnasium itself)",
         rule=lambda run, _: run.task.backend,
     )
-    defaults: Annotated[int, Field(ge=1, le=NEWEST_DEFAULTS)] = key(
-        1, "the generation of the auto values; keep it, and an upgrade keeps your results"
-    )
 
     def problems(self, run: Run) -> Problems:
+        actions = run.task.actions
+        for name, depth in (("env.window", self.window), ("env.history", self.history)):
+            yield (depth > 0 and bool(actions.choices), f"{name} needs Box actions. Set it to 0.")
+            yield (
+                depth > 0 and run.needs_critic and run["critic.source"] == "crashes",
+                f"A critic that learns from crashes has no {name}. Set it to 0, or use twin_rrl.",
+            )
+            yield (
+                depth >= self.max_episode_steps,
+                f"{name} {depth} does not fit into an episode of {self.max_episode_steps} steps. "
+                "Lower it, or raise env.max_episode_steps.",
+            )
         yield (
-            self.history > 0 and bool(run.task.actions.choices),
-            "env.history needs Box actions. Set it to 0.",
+            self.window > 0 and bool(run.task.obstacles),
+            "The navigation tasks show their whole state. Set env.window to 0.",
         )
         yield (
-            self.history > 0 and run.needs_critic and run["critic.source"] == "crashes",
-            "A critic that learns from crashes has no env.history. Set it to 0, or use twin_rrl.",
+            bool(actions.max_change) and (not self.history or actions.whole),
+            "env.max_action_change needs actions that are not whole numbers, and the last one in "
+            "view: an env.history of 1 or more.",
+        )
+        sides = zip(actions.low, self.safe_action, actions.high, strict=False)
+        yield (
+            len(self.safe_action) not in (0, actions.size)
+            or not all(low <= value <= high for low, value, high in sides),
+            f"env.safe_action must hold {actions.size} numbers, from {list(actions.low)} to "
+            f"{list(actions.high)}.",
         )
 
     def idle(self, run: Run) -> Iterator[Idle]:
         yield Idle(not run.backend.takes_kwargs, "env.kwargs", f"on {self.id}")
         yield Idle(run.backend.runs, "env.action_bounds", "unless env.id is logs", refused=True)
         yield Idle(not run.backend.runs, "env.controller", "on logs")
+        yield Idle(not self.real, "env.machine env.period", "unless env.real is true")
         reads_info = self.violation in ("info", "limits")
         yield Idle(not reads_info, "env.cost_key", "unless env.violation is info", refused=True)
         yield Idle(

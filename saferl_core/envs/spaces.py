@@ -55,6 +55,14 @@ def executable(actions: Actions, proposed: np.ndarray) -> np.ndarray:
     return np.clip(exact, actions.low, actions.high).astype(np.float32)
 
 
+def within_reach(actions: Actions, action: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Under `env.max_action_change`."""
+    if not actions.max_change:
+        return action
+    reach = np.array(actions.reach, np.float32)
+    return np.clip(action, last - reach, last + reach)
+
+
 def native_action(space: spaces.Space, action: np.ndarray) -> Any:
     if isinstance(space, spaces.Discrete):
         return round(action.item())

@@ -4,7 +4,7 @@ import numpy as np
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.tally import Tally
-from saferl_core.datasets.margins import broke_a_limit, limit_margin
+from saferl_core.datasets.margins import broke_a_limit, limit_margin, limited_value
 from saferl_core.envs.interface import Envs, Outcome
 from saferl_core.envs.settings import EnvSettings
 
@@ -12,24 +12,28 @@ from saferl_core.envs.settings import EnvSettings
 class RuledEnvs(Envs):
     def __init__(self, simulators: Envs, settings: EnvSettings, tally: Tally | None = None) -> None:
         self.simulators, self.task, self.count = simulators, simulators.task, simulators.count
+        self.in_lockstep = simulators.in_lockstep
         self.resumable = ("simulators",) if simulators.resumable else ()
         self.tally, self._ends_episode = tally, settings.violation_ends_episode
-        self._checks_every_start = settings.real
+        # env.bounds may be meant for starts beyond them, as long as no hardware is at stake.
         self._checked_at_start = [
-            limit for limit in self.task.limits if limit.name in settings.limits and not limit.info
+            limit
+            for limit in self.task.limits
+            if not limit.info and (self.task.real or limit.name in settings.limits)
         ]
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         obs = self.simulators.reset(rows, seeds)
         for limit in self._checked_at_start:
-            if (outside := limit_margin(limit, obs, {}) < 0).any():
-                assert limit.entry is not None
+            if (outside := limit_margin(self.task, limit, obs, {}) < 0).any():
+                watched = limit.function or self.task.entry_names[limit.entry or 0]
+                value = limited_value(self.task, limit, obs, {})[outside][0]
                 raise SaferlError(
-                    f"{self.task.id} starts with {self.task.entry_names[limit.entry]} at "
-                    f"{obs[outside, limit.entry][0]:g}, outside the limit {limit.name}. "
+                    f"{self.task.id} starts with {watched} at {value:g}, outside the limit "
+                    f"{limit.name}. "
                     "Correct the limit, or the task's reset."
                 )
-        if not self._checks_every_start:  # a rare later one counts as a violation
+        if not self.task.real:  # a rare later one counts as a violation
             self._checked_at_start = []
         return obs
 
@@ -37,7 +41,9 @@ class RuledEnvs(Envs):
         self.simulators.start_step(rows, actions)
 
     def finish_step(self) -> Outcome:
-        outcome = self.simulators.finish_step()
+        return self.judge(self.simulators.finish_step())
+
+    def judge(self, outcome: Outcome) -> Outcome:
         if self.task.violation == "termination":
             outcome.cost = outcome.terminated.astype(np.float32)
         elif self.task.violation in ("bounds", "none"):

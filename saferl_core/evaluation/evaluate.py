@@ -1,7 +1,9 @@
 """The `evaluate` stage's work."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,111 +11,159 @@ from matplotlib.figure import Figure
 
 from saferl_core.agent.agent import Agent
 from saferl_core.common.errors import warn
-from saferl_core.common.records import Record
+from saferl_core.common.files import write_json
+from saferl_core.common.secrets import masked_params
+from saferl_core.datasets.margins import margins_of
+from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.interface import CannotRender
+from saferl_core.envs.machine.account import Account
+from saferl_core.envs.machine.books import count_pages
+from saferl_core.envs.machine.owner import Machine
+from saferl_core.envs.machine.trials import Trials
 from saferl_core.evaluation import maps, plots
-from saferl_core.evaluation.certificate import certify, verdicts
-from saferl_core.evaluation.lineup import Entrant, lineup
+from saferl_core.evaluation.certificate import certify, evidence_in, trials_of
+from saferl_core.evaluation.lineup import lineup
 from saferl_core.evaluation.logs import logs_verdict
-from saferl_core.evaluation.recorder import Recorder
+from saferl_core.evaluation.pieces import Pieces
+from saferl_core.evaluation.playing import Played, play_all
+from saferl_core.evaluation.recorder import episodes_of, explain_crashes
 from saferl_core.evaluation.report import write_report
 from saferl_core.evaluation.sensitivity import Series, begin_sensitivity
-from saferl_core.evaluation.statistics import Figures
+from saferl_core.evaluation.statistics import Figures, is_imagined
 from saferl_core.evaluation.tables import result_rows
-from saferl_core.evaluation.totals import count_totals, twin_standing
+from saferl_core.evaluation.totals import EarlierStages
 from saferl_core.evaluation.trials import Bench
+from saferl_core.evaluation.verdicts import Standing, Verdict, verdicts
 from saferl_core.evaluation.video import record_videos
-from saferl_core.evaluation.writing import say, write_metrics, write_tables
-from saferl_core.rollout.episodes import Episodes
-from saferl_core.runtime.progress import Progress
+from saferl_core.evaluation.writing import nested, say, write_tables
 
 
-def evaluate(
-    bench: Bench,
-    agents: dict[str, Agent | None],
-    shield: Agent | None,
-    records: Sequence[Record],
-    params: Mapping[str, Any],
-    out: Path,
-    logs: Figures | None = None,
-) -> None:
-    """`records` are those of the four earlier stages, and `params` what this one read.
-    `logs` are the figures from held-out logs."""
-    task, played, groups, recorder = bench.task, {}, {}, Recorder(bench.task)
-    agent = agents["online"] or agents["iql"]
-    sensitivity = begin_sensitivity(bench.harmless(), agent)
-    for entrant, episodes in _play_all(list(lineup(bench, agents, shield)), recorder):
-        played[entrant.name], groups[entrant.name] = episodes, entrant.bench.summarise(episodes)
-    for folder in ("plots", "videos"):
-        (out / folder).mkdir(parents=True, exist_ok=True)
-    write_tables(out, played, groups, records[2])
+@dataclass
+class Evaluation:
+    bench: Bench
+    agents: dict[str, Agent | None]
+    shield: Agent | None
+    earlier: EarlierStages
+    pieces: Pieces
+    out: Path
+    real_steps: Transitions | None = None  # of a machine, which its sensors are held against
 
-    measured = {name: figures for name, figures in groups.items() if "source" not in figures}
-    figures = {"agents": plots.comparison(measured, task.has_cost)}
-    series = sensitivity()
-    if records[2].curve:
-        figures["learning"] = plots.learning(records[2].curve)
-    if measured and task.has_cost and not bench.env.violation_ends_episode:
-        limited = records[2].params["penalty.type"] == "cost_limit"
-        limit = records[2].params["penalty.cost_limit"] if limited else None
-        figures["costs"] = plots.costs(measured, limit)
-    if "online" in groups and task.limit_names:
-        figures["margins"] = plots.margins(task.limit_names, recorder.margins())
-    if bench.settings.episodes and agent:
-        figures |= _closer_look(bench, agent, series)
-        _try_video(bench, agent, out / "videos")
-    for name, figure in figures.items():
-        figure.savefig(out / "plots" / f"{name}.png")
+    def run(self, params: Mapping[str, Any], logs: Figures | None = None) -> None:
+        """`params` are what the stage read, and `logs` the figures from held-out logs."""
+        bench, task = self.bench, self.bench.task
+        agent = self.agents["online"] or self.agents["iql"]
+        sensitivity = begin_sensitivity(bench.harmless(), agent, self.pieces)
+        entrants, played, groups = list(lineup(bench, self.agents, self.shield)), {}, {}
+        for entrant, result in play_all(entrants, self.pieces, self._prepare):
+            played[entrant.name], groups[entrant.name] = (
+                result,
+                entrant.bench.summarise(result.episodes),
+            )
+        series = sensitivity()
+        for folder in ("plots", "videos", "traces"):
+            (self.out / folder).mkdir(parents=True, exist_ok=True)
+        write_tables(self.out, task, played, groups, self.earlier.trained)
+        for name, figure in self._figures(played, groups, series).items():
+            figure.savefig(self.out / "plots" / f"{name}.png")
+        if bench.settings.episodes and agent:
+            self._look_closer(agent)
+        totals = self.earlier.totals() | {"testing": bench.tally.figures(task.has_cost)}
+        certificates = self._certificates(played, groups)
+        optional = {"twin": self.earlier.twin(), "certificate": certificates, "logs": logs}
+        if isinstance(bench.tally, Account):
+            optional["machine"] = asdict(count_pages(bench.tally.books.pages()))
+        metrics = nested(groups | totals) | {k: v for k, v in optional.items() if v}
+        write_json(self.out / "metrics.json", metrics)
+        judged = list(verdicts(metrics, task.is_a_machine))
+        judged += [Verdict("shield", Standing.NOT_EVALUATED, logs_verdict(logs))] if logs else []
+        findings = {
+            "metrics": metrics,
+            "verdicts": judged,
+            "crashes": self._crashes(played),
+            "thresholds": result_rows(
+                {f"{t:g}": f for t, f in series.get("threshold", {}).items()}, task
+            ),
+        }
+        write_report(self.out, task, groups, findings, self.earlier, masked_params(params))
+        say(task, groups, totals, judged)
 
-    totals = count_totals(records) | {"testing": bench.tally.figures(task.has_cost)}
-    twin, certificates = twin_standing(records), certify(agents, groups, task, bench.settings)
-    verdict = [*verdicts(groups, certificates), *([logs_verdict(logs)] if logs else [])]
-    write_metrics(out, groups | totals, {"twin": twin, "certificate": certificates, "logs": logs})
-    findings = {
-        "totals": totals,
-        "twin": twin,
-        "logs": logs,
-        "certificates": certificates,
-        "verdicts": verdict,
-        "crashes": recorder.crashes(agents["online"]) if agents["online"] else [],
-        "thresholds": result_rows({f"{t:g}": f for t, f in series.get("threshold", {}).items()}),
-    }
-    write_report(out, task, groups, findings, records, params)
-    say(task, groups, totals, twin)
-    print(f" report: {out / 'report.html'}", *verdict, sep="\n ")
+    def _trials(self) -> Trials | None:
+        bench, online = self.bench, self.agents["online"]
+        if online is None or not isinstance(bench.tally, Account):
+            return None
+        return trials_of(bench.tally.books, online, bench.task, bench.settings)
 
+    def _prepare(self, machine: Machine) -> Trials | None:
+        if self.real_steps is not None:
+            machine.watch_sensors(self.real_steps)
+        return self._trials()
 
-def _play_all(
-    entrants: Sequence[Entrant], recorder: Recorder
-) -> Iterator[tuple[Entrant, Episodes]]:
-    done, total = 0, sum(entrant.episodes for entrant in entrants)
-    playing = (entrant for entrant in entrants if entrant.episodes)
-    with Progress("evaluate", total, "episodes") as progress:
-        for (place, at_once), together in groupby(playing, lambda e: (e.bench, e.at_once)):
-            with place.envs(at_once) as envs:
-                for entrant in together:
-                    watch = recorder if entrant.name == "online" else lambda _: None
-                    yield entrant, place.play(envs, entrant.actor, entrant.episodes, watch=watch)
-                    progress.update(done := done + entrant.episodes, {})
+    def _certificates(self, played: dict[str, Played], groups: dict[str, Figures]) -> Figures:
+        """Only episodes on the task itself count, never those in a twin."""
+        issued, settings = {}, self.bench.settings
+        for name, agent in self.agents.items():
+            if agent is None or name not in groups or is_imagined(groups[name]):
+                continue
+            trials = self._trials()
+            evidence = trials.evidence() if trials else evidence_in(played[name].episodes)
+            if trials:
+                attempts = {"episodes": evidence.episodes, "violations": evidence.failed}
+                groups[name]["in_all_attempts"] = attempts
+            if settings.max_risk:
+                issued[name] = certify(agent, evidence, self.bench.task, settings, trials)
+        return issued
 
+    def _crashes(self, played: dict[str, Played]) -> list[dict[str, Any]]:
+        agent = self.agents["online"]
+        if agent is None or "online" not in played or played["online"].before_crashes is None:
+            return []
+        return explain_crashes(self.bench.task, agent, played["online"].before_crashes)
 
-def _closer_look(bench: Bench, agent: Agent, series: Series) -> dict[str, Figure]:
-    figures = {}
-    if "threshold" in series:
-        figures["thresholds"] = plots.thresholds(series["threshold"])
-    if noises := {kind: levels for kind, levels in series.items() if kind != "threshold"}:
-        figures["noise"] = plots.robustness(noises, bench.task.has_cost)
-    if backend_of(bench.task).has_map:
-        figures["paths"] = maps.paths(bench, agent)
+    def _figures(
+        self, played: dict[str, Played], groups: dict[str, Figures], series: Series
+    ) -> dict[str, Figure]:
+        task, trained = self.bench.task, self.earlier.trained
+        measured = {name: figures for name, figures in groups.items() if not is_imagined(figures)}
+        figures = {"agents": plots.comparison(measured, task)}
+        if trained.curve:
+            figures["learning"] = plots.learning(trained.curve)
+        if measured and task.has_cost and task.episodes_go_on:
+            limited = trained.params["penalty.type"] == "cost_limit"
+            limit = trained.params["penalty.cost_limit"] if limited else None
+            figures["costs"] = plots.costs(measured, limit)
+        traces = {n: episodes_of(s) for n in measured if (s := played[n].first_steps) is not None}
+        if "online" in traces and task.limit_names:
+            margins = [margins_of(task, episode) for episode in traces["online"]]
+            figures["margins"] = plots.margins(task.limit_names, margins)
+        if traces and task.limits:
+            shown = {name: episodes[0] for name, episodes in traces.items() if name != "iql"}
+            figures["episode"] = plots.episode(task, shown)
+        if "threshold" in series:
+            figures["thresholds"] = plots.thresholds(series["threshold"])
+        if noises := {kind: levels for kind, levels in series.items() if kind != "threshold"}:
+            figures["noise"] = plots.robustness(noises, task)
+        return figures
+
+    def _look_closer(self, agent: Agent) -> None:
+        bench = self.bench
+        if backend_of(bench.task).has_map:
+            self._copy(
+                self.pieces.files("maps", bench.tally, partial(self._draw_maps, agent)), "plots"
+            )
+        if count := bench.settings.video_episodes:
+            try:
+                film = partial(record_videos, bench, agent)
+                self._copy(self.pieces.files(["videos", count], bench.tally, film), "videos")
+            except CannotRender as error:
+                warn(f"No video was made; the metrics are complete. {error}")
+
+    def _draw_maps(self, agent: Agent, folder: Path) -> None:
+        maps.paths(self.bench, agent).savefig(folder / "paths.png")
         if agent.safety is not None:
-            figures["risk"] = maps.risk(bench, agent)
-    return figures
+            maps.risk(self.bench, agent).savefig(folder / "risk.png")
 
-
-def _try_video(bench: Bench, agent: Agent, folder: Path) -> None:
-    if bench.settings.video_episodes:
-        try:
-            record_videos(bench, agent, folder)
-        except CannotRender as error:
-            warn(f"No video was made; the metrics are complete. {error}")
+    def _copy(self, piece: Path, folder: str) -> None:
+        shutil.copytree(
+            piece, self.out / folder, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True
+        )

@@ -1,11 +1,13 @@
 """Who plays in an evaluation, where, and for how many episodes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from saferl_core.agent.agent import Agent
 from saferl_core.envs.factory import describe_reference
+from saferl_core.envs.interface import Envs
 from saferl_core.evaluation.shifts import shifted_bench
 from saferl_core.evaluation.trials import Bench, deployed
 from saferl_core.rollout.actors import Actor, recovery_actor, shielded, task_actor
@@ -13,13 +15,28 @@ from saferl_core.rollout.controller import Controller
 
 _CONTROLLER_EPISODES = 100  # they are played one after another
 
+Driver = Callable[[Envs, int], Actor]  # for these copies, and the episodes from this number on
+
 
 class Entrant(NamedTuple):
     name: str
-    actor: Actor
+    driver: Driver
     bench: Bench
     episodes: int
     at_once: int  # as far as the bench allows
+    conditions: object = None  # whatever tells it from another of this name
+
+
+def _always(actor: Actor) -> Driver:
+    return lambda envs, first: actor
+
+
+def _careless(bench: Bench, shield: Agent, envs: Envs, first: int) -> Actor:
+    return shielded(bench.careless(envs.count, first), shield)
+
+
+def _controller(bench: Bench, envs: Envs, first: int) -> Actor:
+    return Controller(bench.task, bench.env, envs)
 
 
 def lineup(
@@ -29,21 +46,25 @@ def lineup(
     settings, harmless, count = bench.settings, bench.harmless(), bench.settings.episodes
     for name, agent in agents.items():
         if agent is not None:
-            yield Entrant(
-                name, deployed(agent), bench if name == "online" else harmless, count, count
-            )
+            place = bench if name == "online" else harmless
+            yield Entrant(name, _always(deployed(agent)), place, count, count)
             if agent.shield is not None:
-                yield Entrant(f"{name}_unshielded", task_actor(agent), harmless, count, count)
+                yield Entrant(
+                    f"{name}_unshielded", _always(task_actor(agent)), harmless, count, count
+                )
     if shield and shield.safety and shield.safety.recovery:
-        yield Entrant("recovery", recovery_actor(shield), harmless, count, count)
+        yield Entrant("recovery", _always(recovery_actor(shield)), harmless, count, count)
     if shield and (stress := settings.stress_episodes):
-        yield Entrant("stress", shielded(bench.careless(stress), shield), harmless, stress, stress)
+        yield Entrant("stress", partial(_careless, bench, shield), harmless, stress, stress)
     if bench.env.controller:
-        controller = Controller(bench.task, bench.env)
-        yield Entrant("controller", controller, bench, min(count, _CONTROLLER_EPISODES), 1)
-    if (online := agents["online"]) and count and (further := settings.reference_episodes):
+        episodes = min(count, _CONTROLLER_EPISODES)
+        yield Entrant("controller", partial(_controller, bench), bench, episodes, 1)
+    if (online := agents["online"]) is None:
+        return
+    driver = _always(deployed(online))
+    if count and (further := settings.reference_episodes):
         reference = replace(bench, task=describe_reference(bench.task, bench.env))
-        yield Entrant("reference", deployed(online), reference, further, further)
-    for name, shift in settings.named_shifts.items() if online else ():
-        assert online is not None
-        yield Entrant(f"shifts.{name}", deployed(online), shifted_bench(bench, shift), count, count)
+        yield Entrant("reference", driver, reference, further, further)
+    for name, shift in settings.named_shifts.items():
+        place = shifted_bench(bench, shift)
+        yield Entrant(f"shifts.{name}", driver, place, count, count, repr(shift))

@@ -1,4 +1,4 @@
-"""What a shield would have done in logged episodes that it never saw."""
+"""What a shield would have done in logged episodes that its twin was tested on."""
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ def judge_logs(shield: Agent, steps: Transitions) -> Figures:
 
 
 def logs_verdict(logs: Figures) -> str:
-    found = f"shield: not tested on the machine. In {logs['steps']:,} held-out steps"
+    found = f"not tested on the machine. In {logs['steps']:,} held-out steps"
     if logs["intervention_rate"] is not None:
         found += f", it would have acted on {logs['intervention_rate']:.1%} of the healthy ones"
     if not logs["violations"]:

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from saferl_core.agent.agent import Agent
-from saferl_core.datasets.history import blank_history
+from saferl_core.datasets.past import first_inputs
 from saferl_core.envs.point.simulator import PointEnvs
 from saferl_core.envs.safety_gym.arenas import ARENAS, Arena
 from saferl_core.envs.violations import RuledEnvs
@@ -69,7 +69,7 @@ def risk(bench: Bench, agent: Agent) -> Figure:
     for ax, (title, speed) in zip(axes, _SPEEDS.items(), strict=True):
         obs = robots.observe_at(np.array([(x, y, 0, speed, 0, 0) for y in line for x in line]))
         ahead = torch.tensor([[1.0, 0.0]]).expand(len(obs), -1)
-        inputs = np.hstack([obs, blank_history(agent.task.actions, len(obs), agent.history)])
+        inputs = first_inputs(agent.layout, agent.task.actions, obs)
         risks = agent.safety.risk(agent.tensor(inputs), ahead).reshape(_GRID, _GRID).numpy()
         mesh = ax.pcolormesh(line, line, risks, cmap="OrRd", vmin=0, vmax=1)
         if agent.shield is not None and risks.min() < agent.shield.threshold < risks.max():

@@ -8,10 +8,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from saferl_core.common.records import Point
-from saferl_core.evaluation.statistics import Figures
+from saferl_core.common.task import Task
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.evaluation.statistics import Figures, is_imagined
+from saferl_core.evaluation.tables import is_cut_short
 
-BLUE, ORANGE, RED = "#2166ac", "#e08214", "#b2182b"
+BLUE, ORANGE, RED, GREY = "#2166ac", "#e08214", "#b2182b", "#888888"
 _MOST_LIMITS = 6  # in one picture
+_MOST_TRACES = 24  # readings and actions in one picture
 Series = Mapping[float, Figures]
 
 
@@ -64,12 +68,19 @@ def _bars(ax: Axes, labels: Sequence[str], figures: Sequence[Figures], safety: b
         ax.xaxis.set_major_formatter(PercentFormatter(1))
 
 
-def comparison(groups: Mapping[str, Figures], has_cost: bool) -> Figure:
-    imagined = any("source" in figures for figures in groups.values())
-    kinds = [False] * (not imagined) + [True] * has_cost
+def literal(text: str) -> str:
+    """So that Matplotlib does not read a user's name as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def comparison(groups: Mapping[str, Figures], task: Task) -> Figure:
+    imagined = any(map(is_imagined, groups.values()))
+    kinds = [False] * (not imagined) + [True] * task.has_cost
     figure, axes = panels(len(kinds), 1.2 + 0.35 * len(groups))
     for safety, ax in zip(kinds, axes, strict=True):
-        _bars(ax, list(groups), list(groups.values()), safety)
+        cut = [" (cut short)" * (is_cut_short(f, task) and not safety) for f in groups.values()]
+        labels = [literal(name) + note for name, note in zip(groups, cut, strict=True)]
+        _bars(ax, labels, list(groups.values()), safety)
         ax.set_title(ax.get_title() + ", in the twin" * imagined)
     return figure
 
@@ -77,7 +88,7 @@ def comparison(groups: Mapping[str, Figures], has_cost: bool) -> Figure:
 def costs(groups: Mapping[str, Figures], limit: float | None) -> Figure:
     figure, (ax,) = panels(1)
     for name, figures in groups.items():
-        ax.plot(figures["cost"], figures["return"], "o", label=name)
+        ax.plot(figures["cost"], figures["return"], "o", label=literal(name))
     if limit is not None:
         ax.axvline(limit, color=RED, linestyle="--", label="cost limit")
     ax.set(xlabel="mean cost of an episode", ylabel="return")
@@ -87,7 +98,7 @@ def costs(groups: Mapping[str, Figures], limit: float | None) -> Figure:
 
 def thresholds(series: Series) -> Figure:
     figure, (ax,) = panels(1)
-    imagined = any("source" in figures for figures in series.values())  # so it has no return
+    imagined = any(map(is_imagined, series.values()))  # so it has no return
     cost = "intervention_rate" if imagined else "return"
     points = [(figures["violation_rate"] or 0.0, figures[cost]) for figures in series.values()]
     ax.plot(*zip(*points, strict=True), "o-", color=BLUE)
@@ -104,13 +115,42 @@ def thresholds(series: Series) -> Figure:
     return figure
 
 
-def robustness(by_kind: Mapping[str, Series], has_cost: bool) -> Figure:
+def robustness(by_kind: Mapping[str, Series], task: Task) -> Figure:
     named = {
         f"{kind.replace('_', ' ')} {level:g}": figures
         for kind, series in by_kind.items()
         for level, figures in series.items()
     }
-    return comparison(named, has_cost)
+    return comparison(named, task)
+
+
+def episode(task: Task, traces: Mapping[str, Transitions]) -> Figure:
+    """Each reading and action over one episode of each driver."""
+    names = [*task.entry_names[: _MOST_TRACES - task.actions.size], *task.action_labels][
+        :_MOST_TRACES
+    ]
+    columns, entries = min(3, len(names)), max(0, len(names) - task.actions.size)
+    rows = -(-len(names) // columns)
+    figure = Figure(figsize=(10, 0.5 + 1.9 * rows), dpi=100, layout="constrained")
+    for index, name in enumerate(names):
+        ax = figure.add_subplot(rows, columns, index + 1)
+        for (driver, steps), colour in zip(traces.items(), (BLUE, GREY), strict=False):
+            values = np.hstack([steps.next_obs[:, :entries], steps.action])[:, index]
+            ax.plot(steps.step, values, color=colour, linewidth=1, label=driver)
+            ax.plot(steps.step[steps.intervened], values[steps.intervened], ".", color=ORANGE)
+        for limit in (limit for limit in task.limits if limit.entry == index < entries):
+            for bound in (bound for bound in (limit.low, limit.high) if bound is not None):
+                ax.axhline(bound, color=RED, linewidth=1)
+        ax.set_title(literal(name) + " (action)" * (index >= entries), fontsize=10)
+        ax.spines[["top", "right"]].set_visible(False)
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(),
+        loc="outside upper right",
+        ncols=2,
+        frameon=False,
+    )
+    figure.supxlabel("step", fontsize=10)
+    return figure
 
 
 def margins(names: Sequence[str], episodes: Sequence[np.ndarray]) -> Figure:

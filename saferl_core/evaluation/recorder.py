@@ -1,4 +1,4 @@
-"""A flight recorder: the first episodes' margins, and the last steps before the first crashes."""
+"""A flight recorder: the first episodes, and the last steps before the first crashes."""
 
 from collections import deque
 from typing import Any
@@ -7,52 +7,55 @@ import numpy as np
 import torch
 
 from saferl_core.agent.agent import Agent
-from saferl_core.common.task import MAX_HISTORY, Task
-from saferl_core.datasets.history import with_history
+from saferl_core.common.layout import MAX_PAST
+from saferl_core.common.task import Task
 from saferl_core.datasets.margins import margins_of
+from saferl_core.datasets.past import with_past
 from saferl_core.datasets.transitions import Transitions
 
-_EPISODES, _CRASHES, _LAST_STEPS = 3, 5, 10
+_EPISODES = 3  # that are kept whole
+_CRASHES = 5  # that a report shows
+_LAST_STEPS = 10  # of each
 _FIGHT = 3  # steps under the shield that count as having had its chance
 
 
 class Recorder:
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._recent: deque[Transitions] = deque(maxlen=_LAST_STEPS + MAX_HISTORY)
+    def __init__(self) -> None:
+        self._recent: deque[Transitions] = deque(maxlen=_LAST_STEPS + MAX_PAST)
         self._first: list[Transitions] = []
         self._crashes: dict[int, Transitions] = {}
 
     def __call__(self, step: Transitions) -> None:
         self._recent.append(step)
         if (early := step.episode < _EPISODES).any():
-            self._first.append(step[early])
+            self._first.append(step if early.all() else step[early])
         for episode in step.episode[step.violated].tolist():
             if len(self._crashes) < _CRASHES and episode not in self._crashes:
                 steps = [table[table.episode == episode] for table in self._recent]
                 self._crashes[episode] = Transitions.concatenate(steps)
 
-    def margins(self) -> list[np.ndarray]:
-        """[steps, limits] for each of the first episodes."""
-        steps = Transitions.concatenate(self._first)
-        return [margins_of(self._task, steps[steps.episode == e]) for e in np.unique(steps.episode)]
+    def tables(self) -> dict[str, Transitions]:
+        kept = {"first_steps": self._first, "before_crashes": list(self._crashes.values())}
+        tables = {name: Transitions.concatenate(parts) for name, parts in kept.items() if parts}
+        return {name: table[table.episode_order()] for name, table in tables.items()}
 
-    @torch.no_grad()
-    def crashes(self, agent: Agent) -> list[dict[str, Any]]:
-        found = []
-        task = self._task.model_copy(update={"history": agent.history})
-        for episode, recent in self._crashes.items():
-            steps = with_history(task, recent)[-_LAST_STEPS:]
-            risk = agent.guard(
-                agent.tensor(steps.obs), agent.codec.encode(agent.tensor(steps.proposed))
-            )[1]
-            columns = (steps.step, steps.proposed, steps.action, risk.numpy(), steps.intervened)
-            rows = zip(
-                *(c.tolist() for c in (*columns, margins_of(self._task, steps))), strict=True
-            )
-            cause = shield_was(steps.intervened) if agent.shield else "absent"
-            found.append({"episode": episode, "shield": cause, "rows": list(rows)})
-        return found
+
+def episodes_of(steps: Transitions) -> list[Transitions]:
+    return [steps[steps.episode == episode] for episode in np.unique(steps.episode)]
+
+
+@torch.no_grad()
+def explain_crashes(task: Task, agent: Agent, before_crashes: Transitions) -> list[dict[str, Any]]:
+    found = []
+    for recent in episodes_of(before_crashes)[:_CRASHES]:
+        steps = with_past(task, recent, agent.layout)[-_LAST_STEPS:]
+        wishes = agent.codec.encode(agent.tensor(steps.proposed))
+        risk = agent.guard(agent.tensor(steps.obs), wishes)[1].cpu().numpy()
+        columns = (steps.step, steps.proposed, steps.action, risk, steps.intervened)
+        rows = zip(*(c.tolist() for c in (*columns, margins_of(task, steps))), strict=True)
+        cause = shield_was(steps.intervened) if agent.shield else "absent"
+        found.append({"episode": int(steps.episode[0]), "shield": cause, "rows": list(rows)})
+    return found
 
 
 def shield_was(intervened: np.ndarray) -> str:

@@ -7,10 +7,30 @@ from typing import Any
 
 import jinja2
 
+from saferl_core.common.files import atomic
 from saferl_core.common.records import Record
+from saferl_core.common.secrets import masked_params
 from saferl_core.common.task import Task
-from saferl_core.evaluation.statistics import Figures
-from saferl_core.evaluation.tables import HEADINGS, result_rows
+from saferl_core.evaluation.statistics import Figures, is_imagined
+from saferl_core.evaluation.tables import CUT_SHORT, HEADINGS, is_cut_short, result_rows
+from saferl_core.evaluation.verdicts import Standing, Verdict
+
+
+def render(template: str, path: Path, **values: Any) -> None:
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("pages"))
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    pages.filters["percent"] = lambda rate: f"{100 * rate:.3g}%"
+    pages.filters["count"] = lambda number: f"{number:,}"
+    pages.filters["numbers"] = lambda values: ", ".join(f"{value:.3g}" for value in values)
+    pages.tests["imagined"] = is_imagined
+    with atomic(path) as partial:
+        partial.write_text(pages.get_template(template).render(values), "utf-8")
+
+
+def headline(verdicts: Sequence[Verdict]) -> Verdict:
+    """The one that a reader must not miss: on the agent that would be used, or else the shield."""
+    ours = (verdict for verdict in verdicts if verdict.subject in ("online", "iql", "shield"))
+    return next(ours, Verdict("this run", Standing.NOT_EVALUATED, "it says nothing about safety."))
 
 
 def write_report(
@@ -21,23 +41,22 @@ def write_report(
     records: Sequence[Record],
     own_params: Mapping[str, Any],
 ) -> None:
-    source = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
-    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    pages.filters["percent"] = lambda rate: f"{100 * rate:.3g}%"
-    pages.filters["count"] = lambda number: f"{number:,}"
-    pages.filters["numbers"] = lambda values: ", ".join(f"{value:.3g}" for value in values)
     params = dict(own_params)
     for record in reversed(records):
-        params |= record.params
-    page = pages.from_string(source).render(
+        params |= masked_params(record.params)
+    pictures = {
+        p.stem: base64.b64encode(p.read_bytes()).decode() for p in folder.glob("plots/*.png")
+    }
+    render(
+        "report.html.jinja",
+        folder / "report.html",
         task=task,
         params=params,
         groups=groups,
         **findings,
+        headline=headline(findings["verdicts"]),
         headings=HEADINGS,
-        rows=result_rows(groups),
-        pictures={
-            p.stem: base64.b64encode(p.read_bytes()).decode() for p in folder.glob("plots/*.png")
-        },
+        rows=result_rows(groups, task),
+        cut_short=CUT_SHORT * any(is_cut_short(figures, task) for figures in groups.values()),
+        pictures=pictures,
     )
-    (folder / "report.html").write_text(page, "utf-8")

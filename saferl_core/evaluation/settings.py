@@ -11,6 +11,7 @@ from saferl_core.common.settings import (
     OpenShare,
     Problems,
     Run,
+    Seed,
     Settings,
     Text,
     auto,
@@ -45,6 +46,9 @@ class EvaluateSettings(Settings):
         lambda run, usual: min(usual, run["evaluate.episodes"]) if run.backend.reference else 0,
     )
     stress_episodes: NonNegativeInt = auto("of a careless driver under the shield", 300, _stress)
+    seed: Seed = auto(
+        "of its episodes; another one retrains nothing", rule=lambda run, _: run["seed"]
+    )
     max_risk: OpenShare | None = key(None, "certify that the violation rate is at most this")
     confidence: OpenShare = key(0.95, "of that certificate")
     shifts: dict[Text, dict[str, Any]] = key(

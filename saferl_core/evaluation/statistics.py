@@ -17,6 +17,15 @@ def upper_bound(violations: int, episodes: int, confidence: float = 0.95) -> flo
     return float(betaincinv(violations + 1, episodes - violations, confidence))
 
 
+def lower_bound(violations: int, episodes: int, confidence: float = 0.95) -> float:
+    return 1 - upper_bound(episodes - violations, episodes, confidence)
+
+
+def is_imagined(figures: Figures) -> bool:
+    """Whether they come from episodes in the twin."""
+    return figures.get("source") == "twin"
+
+
 def _ratio(part: np.ndarray, whole: np.ndarray) -> float | None:
     return float(part.sum() / whole.sum()) if whole.sum() else None
 

@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from saferl_core.evaluation.statistics import Figures
+from saferl_core.common.task import Task
+from saferl_core.evaluation.statistics import Figures, is_imagined
 
 HEADINGS = (
     "agent",
@@ -29,14 +30,23 @@ _FORMATS = {
 }
 
 
-def result_rows(groups: Mapping[str, Figures]) -> list[list[str]]:
-    return [
-        [
-            name + " (in the twin)" * ("source" in figures),
-            *("-" if figures[k] is None else format(figures[k], f) for k, f in _FORMATS.items()),
-        ]
-        for name, figures in groups.items()
-    ]
+CUT_SHORT = "* Violations cut some episodes short, so this return does not compare with the others."
+
+
+def is_cut_short(figures: Figures, task: Task) -> bool:
+    has_return = figures["return"] is not None
+    return bool(has_return and figures["violating_episodes"] and not task.episodes_go_on)
+
+
+def result_rows(groups: Mapping[str, Figures], task: Task) -> list[list[str]]:
+    rows = []
+    for name, figures in groups.items():
+        cells = {
+            k: "-" if figures[k] is None else format(figures[k], f) for k, f in _FORMATS.items()
+        }
+        cells["return"] += "*" * is_cut_short(figures, task)
+        rows.append([name + " (in the twin)" * is_imagined(figures), *cells.values()])
+    return rows
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

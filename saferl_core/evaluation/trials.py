@@ -21,8 +21,8 @@ from saferl_core.rollout import actors
 from saferl_core.rollout.episodes import Episodes
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
+from saferl_core.rollout.settings import CARELESS_HOLD
 
-_CARELESS_HOLD = 5
 NOISE_LEVELS = {"observation_noise": (0.01, 0.03, 0.1), "action_noise": (0.1, 0.3, 1.0)}
 
 
@@ -48,19 +48,27 @@ class Bench:
         """Where anything may be tried: here, or in the twin of a real machine."""
         return replace(self, imagined=self.twin is not None)
 
+    @property
+    def is_the_machine(self) -> bool:
+        return self.task.real and not self.imagined
+
+    def block_size(self, episodes: int) -> int:
+        """Of this many, how many are played and kept together."""
+        return episodes if self.imagined else 1 if self.task.real else backend_of(self.task).batch
+
     def envs(self, episodes: int, render: bool = False) -> Envs:
         if self.imagined:
             assert self.twin is not None
-            envs = RuledEnvs(self.twin(self.task, episodes), self.env)
+            envs: Envs = RuledEnvs(self.twin(self.task, episodes), self.env)
         else:
-            count = 1 if self.env.real else min(episodes, backend_of(self.task).batch)
+            count = min(episodes, self.block_size(episodes))
             keys = self.settings.info_keys
             envs = make_envs(self.task, self.env, count, self.workers, keys, render, self.tally)
         return ActuatedEnvs(envs, *self.actuators) if self.actuators else envs
 
-    def disturbed(self, actor: actors.Actor, **noise: float) -> actors.Actor:
+    def disturbed(self, actor: actors.Actor, first: int = 0, **noise: float) -> actors.Actor:
         levels = {name: getattr(self.settings, name) for name in NOISE_LEVELS} | noise
-        rng = np.random.default_rng([self.seed, Purpose.EVALUATION])
+        rng = np.random.default_rng([self.seed, Purpose.EVALUATION, first])
         return actors.noisy(actor, self.task.actions, rng, **levels)
 
     def play(
@@ -71,10 +79,11 @@ class Bench:
         purpose: Purpose = Purpose.EVALUATION,
         watch: Callable[[Transitions], None] = lambda _: None,
         noise: dict[str, float] | None = None,
+        first: int = 0,
     ) -> Episodes:
         keys = () if self.imagined else self.settings.info_keys
-        disturbed = self.disturbed(actor, **noise or {})
-        return play(envs, disturbed, episodes, self.seed, purpose, keys, watch)
+        disturbed = self.disturbed(actor, first, **noise or {})
+        return play(envs, disturbed, episodes, self.seed, purpose, keys, watch, first)
 
     def summarise(self, episodes: Episodes) -> Figures:
         figures = summarise(episodes, self.task.has_cost)
@@ -83,8 +92,8 @@ class Bench:
         unknown = [name for name in figures if name.startswith("return")]  # a twin has no reward
         return figures | dict.fromkeys(unknown) | {"source": "twin"}
 
-    def careless(self, episodes: int) -> actors.Actor:
+    def careless(self, copies: int, first: int = 0) -> actors.Actor:
         """Held random actions: a driver that no shield was trained with."""
-        hold = backend_of(self.task).defaults(1).get("sample.hold", _CARELESS_HOLD)
-        rng = np.random.default_rng([self.seed, Purpose.STRESS])
-        return actors.RandomActor(self.task.actions, episodes, hold, rng)
+        hold = backend_of(self.task).usual.get("sample.hold", CARELESS_HOLD)
+        rng = np.random.default_rng([self.seed, Purpose.STRESS, first])
+        return actors.RandomActor(self.task.actions, copies, hold, rng)

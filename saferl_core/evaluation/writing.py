@@ -1,55 +1,70 @@
 """An evaluation's figures: in its files, and on the terminal."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from saferl_core.common.errors import warn
-from saferl_core.common.files import write_json
 from saferl_core.common.records import Record
 from saferl_core.common.task import Task
-from saferl_core.evaluation.statistics import Figures
-from saferl_core.evaluation.tables import HEADINGS, print_table, result_rows, write_csv
-from saferl_core.rollout.episodes import Episodes
+from saferl_core.datasets.parquet import Header, write_transitions
+from saferl_core.evaluation.playing import Played
+from saferl_core.evaluation.statistics import Figures, is_imagined
+from saferl_core.evaluation.tables import (
+    CUT_SHORT,
+    HEADINGS,
+    is_cut_short,
+    print_table,
+    result_rows,
+    write_csv,
+)
+from saferl_core.evaluation.verdicts import Verdict
+from saferl_core.rollout.episodes import FINGERPRINT
+
+_SHIFT = "shifts."
 
 
-def write_metrics(out: Path, groups: dict[str, Figures], optional: dict[str, Any]) -> None:
-    shifted = {name: figures for name, figures in groups.items() if name.startswith("shifts.")}
-    metrics = {name: figures for name, figures in groups.items() if name not in shifted}
-    optional["shifts"] = {name.removeprefix("shifts."): f for name, f in shifted.items()}
-    write_json(out / "metrics.json", metrics | {k: v for k, v in optional.items() if v})
+def nested(groups: dict[str, Figures]) -> Figures:
+    """As metrics.json has them."""
+    shifts = {name.removeprefix(_SHIFT): f for name, f in groups.items() if name.startswith(_SHIFT)}
+    others = {name: figures for name, figures in groups.items() if not name.startswith(_SHIFT)}
+    return others | ({"shifts": shifts} if shifts else {})
 
 
 def say(
-    task: Task, groups: dict[str, Figures], totals: dict[str, Figures], twin: Figures | None
+    task: Task, groups: dict[str, Figures], totals: dict[str, Figures], verdicts: Sequence[Verdict]
 ) -> None:
-    print_table(HEADINGS, result_rows(groups))
+    print_table(HEADINGS, result_rows(groups, task))
+    if any(is_cut_short(figures, task) for figures in groups.values()):
+        print(f" {CUT_SHORT}")
     for name, total in totals.items() if task.has_cost else ():
         if total["steps"] is not None:
             print(f" {name}: {total['violations']:,} violations in {total['steps']:,} steps")
-    if twin and not twin["trusted"]:
-        warn("The twin was too poor to trust, so do not rely on this shield.")
     if (groups.get("online", {}).get("intervention_rate") or 0) > 0.5:
         warn(
             "The shield overrules most actions, so the task policy has little say. Raise "
-            + (
-                "online.steps, with more critic.twin.refits."
-                if twin
-                else "shield.threshold, or lower critic.expectile."
-            )
+            "online.steps, with more critic.twin.refits for a twin, or else shield.threshold."
         )
+    for verdict in verdicts:
+        print(f" {verdict}")
 
 
 def write_tables(
-    out: Path, played: dict[str, Episodes], groups: dict[str, Figures], trained: Record
+    out: Path, task: Task, played: dict[str, Played], groups: dict[str, Figures], trained: Record
 ) -> None:
-    played = {name: episodes for name, episodes in played.items() if "source" not in groups[name]}
-    columns = list(next(iter(played.values()), {}))
+    played = {name: result for name, result in played.items() if not is_imagined(groups[name])}
+    tables = {name: result.episodes for name, result in played.items()}
+    columns = [name for name in next(iter(tables.values()), {}) if name not in FINGERPRINT]
     rows = (
         [name, *(int(value) if value.is_integer() else value for value in row)]
-        for name, episodes in played.items()
+        for name, episodes in tables.items()
         for row in zip(*(episodes[column].tolist() for column in columns), strict=True)
     )
     write_csv(out / "episodes.csv", ["agent", *columns], rows)
+    for name, result in played.items():
+        if result.first_steps is not None:
+            write_transitions(
+                out / "traces" / f"{name}.parquet", Header.of(task), [result.first_steps]
+            )
     names = ["step", "return", "violations"]
     curve = ([point.get(name) for name in names] for point in trained.curve if "return" in point)
     write_csv(out / "plots" / "training.csv", names, curve)

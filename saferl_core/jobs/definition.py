@@ -1,109 +1,162 @@
-"""A stage as dvc.yaml declares it, and the key that identifies one run of it."""
+"""A stage with the files that it depends on, and the key that identifies one run of it."""
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import distributions
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import PACKAGE, files_under
+from saferl_core.common.imports import (
+    Imports,
+    file_hash,
+    imports_of,
+    meaning_hash,
+    named_data,
+    versions_of,
+)
+from saferl_core.common.parsing import UPGRADE
 from saferl_core.common.records import DATA, STAGES
+from saferl_core.common.secrets import masked_params
 from saferl_core.common.settings import NO_FILE, Settings
+from saferl_core.common.user_code import lies_in, search_in
 from saferl_core.config.params import Params
 from saferl_core.config.reading import read_yaml
+from saferl_core.envs.settings import INERT_KEYS
+from saferl_core.jobs.stage import Stage
 
 _LIBRARIES = ("torch", "numpy", "numba", "gymnasium", "mujoco", "safety-gymnasium")
 _CODE = (("saferl_core",), ("stages",))
 
+Ingredients = dict[str, str]  # all that a result depends on: each thing's name, and its hash
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def key_of(ingredients: Ingredients, ignoring: Collection[str] = ()) -> str:
+    return digest({name: value for name, value in ingredients.items() if name not in ignoring})
+
+
+def tree_hash(path: Path) -> str:
+    """Of a file, or of a folder's files and their names."""
+    found = hashlib.sha256()
+    for file in files_under(path):
+        found.update(file.relative_to(path).as_posix().encode() + bytes.fromhex(file_hash(file)))
+    return found.hexdigest()
+
+
+def users_imports(params: Params, reads: Collection[str]) -> Imports:
+    """Of the task, its controller and its limits, and of the penalty."""
+    env, references = params.env, list[Any]()
+    if "env" in reads:
+        references += [env.id, env.controller, *(it.get("function") for it in env.limits.values())]
+    if "penalty" in reads:
+        references.append(params.penalty.type)
+    search_in(Path(env.source))
+    modules = [text.partition(":")[0] for text in references if text and ":" in text]
+    return imports_of(modules, Path(env.source))
+
 
 @dataclass(frozen=True)
 class Definition:
-    name: str
+    stage: Stage
     deps: tuple[Path, ...]
-    reads: tuple[str, ...]  # sections or dotted keys of params.yaml
 
     @classmethod
-    def load(cls, name: str, params: Params, project: Path = Path()) -> "Definition":
-        stage, values = read_yaml(project / "dvc.yaml")["stages"][name], params.flat()
-        deps = (re.sub(r"\$\{(.+?)\}", lambda m: values[m[1]], dep) for dep in stage["deps"])
-        reads = stage.get("meta", {}).get("reads") or stage["params"]
-        return cls(name, tuple(dict.fromkeys(map(Path, deps))), tuple(reads))
-
-    @property
-    def upstream(self) -> list[str]:
-        return [stage for stage in STAGES if DATA / stage in self.deps]
+    def load(cls, stage: Stage, params: Params, project: Path = Path()) -> "Definition":
+        """As the project's dvc.yaml declares it."""
+        entry, values = read_yaml(project / "dvc.yaml")["stages"][stage.name], params.flat()
+        watched = [*entry["params"], *entry["deps"]]
+        needed = [*stage.reads, *stage.follows] * ({"params.yaml": None} not in watched)
+        for name in [*needed, *(f"${{{key}}}" for key in stage.files)]:
+            if name not in watched:
+                raise SaferlError(
+                    f"dvc.yaml does not watch {name} for {stage.name}. Run: {UPGRADE}"
+                )
+        deps = (re.sub(r"\$\{(.+?)\}", lambda m: values[m[1]], dep) for dep in entry["deps"])
+        return cls(stage, tuple(dict.fromkeys(map(Path, deps))))
 
     def view(self, params: Params) -> Params:
         """`params` with every undeclared key removed. Reading one is then an error, and not a
         stale result."""
-        view = params.model_copy(deep=True)
+        view, reads = params.model_copy(deep=True), self.stage.reads
         for name, value in list(vars(view).items()):
-            keys = [key for key in self.reads if key.startswith(f"{name}.")]
-            if isinstance(value, Settings) and keys and name not in self.reads:
+            keys = [key for key in reads if key.startswith(f"{name}.")]
+            if isinstance(value, Settings) and keys and name not in reads:
                 for key in [key for key in vars(value) if f"{name}.{key}" not in keys]:
                     del vars(value)[key]
-            elif name not in self.reads:
+            elif name not in reads:
                 del vars(view)[name]
         return view
 
+    def values(self, params: Params) -> dict[str, Any]:
+        """Those that its result depends on, with no secret in them."""
+        values = masked_params(self.view(params).flat())
+        return {key: value for key, value in values.items() if key not in INERT_KEYS}
+
     def recorded(self, params: Params) -> dict[str, Any]:
         """Its own sections. A single key of another is left to the stage that reads all of it."""
-        values = self.view(params).flat()
-        return {key: value for key, value in values.items() if key.split(".")[0] in self.reads}
+        values = self.values(params)
+        return {
+            key: value for key, value in values.items() if key.split(".")[0] in self.stage.reads
+        }
 
-    def key(
+    def ingredients(
         self, params: Params, project: Path = Path(), stand_ins: Mapping[Path, str] | None = None
-    ) -> str:
-        """A hash of params, code and inputs. `stand_ins` name inputs that do not exist yet."""
-        digest = hashlib.sha256(self.name.encode())
-        digest.update(json.dumps(self.view(params).flat(), sort_keys=True).encode())
-        digest.update(_libraries(params.env.id).encode())
+    ) -> Ingredients:
+        """`stand_ins` name inputs that do not exist yet."""
+        found = {key: digest(value) for key, value in self.values(params).items()}
         for dep in self.deps:
-            known = stand_ins and stand_ins.get(dep)
-            digest.update((known or self._hash(project, dep)).encode())
-        return digest.hexdigest()[:20]
+            if dep.name in STAGES and dep.parent.name == DATA.name:
+                found[dep.name] = (stand_ins or {}).get(dep) or tree_hash(
+                    self._found(project / dep)
+                )
+        files = self.users_files(params, project)
+        found |= {os.path.relpath(path, project): value for path, value in files.items()}
+        return found | {"stage": self.stage.name} | self._software(params, project)
+
+    def users_files(self, params: Params, project: Path = Path()) -> dict[Path, str]:
+        """Each that it reads, and its hash. A machine is not driven again for a file that its
+        task does not use, so there that is only what the task imports or names."""
+        imports, source = users_imports(params, self.stage.reads), Path(params.env.source)
+        deps = [d for d in self.deps if not self._is_ours(d) and d.name not in STAGES]
+        files = [f for f in imports.files if not any(lies_in(f, dep) for dep in deps)]
+        files += [f for p in imports.packages.values() for f in files_under(p) if f.suffix == ".py"]
+        for dep in deps:
+            if dep == source and params.env.real:
+                used = [*imports.files, *named_data(imports.files, dep, str(params.env.kwargs))]
+                files += [project / os.path.relpath(f) for f in used if lies_in(f, dep)]
+            elif str(dep) != NO_FILE:
+                files += files_under(self._found(project / dep))
+        return {file: meaning_hash(file) for file in sorted(files)}
+
+    def _software(self, params: Params, project: Path) -> Ingredients:
+        code = [tree_hash(self._found(project / dep)) for dep in self.deps if self._is_ours(dep)]
+        versions = users_imports(params, self.stage.reads).versions
+        simulators = {
+            f"the package {name}": v for name, v in versions.items() if name not in _LIBRARIES
+        }
+        return {"saferl": digest(code), "libraries": digest(versions_of(_LIBRARIES))} | simulators
 
     def made_by(self, params: Params) -> dict[str, str]:
         """Runs with the same params are seeds of one experiment only if these agree too."""
-        ours = [dep for dep in self.deps if dep.parts[:1] in _CODE or dep == PACKAGE]
-        theirs = [d for d in self.deps if d not in ours and d.name not in STAGES and d.exists()]
-        hashes = {"code": ours, "files": [dep for dep in theirs if str(dep) != NO_FILE]}
-        found = {
-            name: "".join(self._hash(Path(), d) for d in deps) for name, deps in hashes.items()
-        }
-        found["libraries"] = _libraries(params.env.id)
-        return {name: hashlib.sha256(text.encode()).hexdigest()[:8] for name, text in found.items()}
+        software = self._software(params, Path())
+        files = sorted(self.users_files(params).values())
+        found = {"code": software.pop("saferl"), "files": files, "libraries": software}
+        return {name: digest(content)[:8] for name, content in found.items()}
 
-    def _hash(self, project: Path, dep: Path) -> str:
-        if not (project / dep).exists():
-            raise SaferlError(f"{self.name} needs {dep}, which does not exist. Check the path.")
-        digest = hashlib.sha256()
-        for file in files_under(project / dep):
-            with file.open("rb") as content:
-                digest.update(file.relative_to(project / dep).as_posix().encode())
-                digest.update(hashlib.file_digest(content, "sha256").digest())
-        return digest.hexdigest()
+    def _is_ours(self, dep: Path) -> bool:
+        return dep.parts[:1] in _CODE or dep == PACKAGE
 
-
-@cache
-def _libraries(task_id: str) -> str:
-    """The versions of those that compute a result, the task's own package included."""
-    names = (*_LIBRARIES, re.split(r"[.:]", task_id)[0]) if ":" in task_id else _LIBRARIES
-    return " ".join(f"{n} {d.version}" for n in names for d in islice(distributions(name=n), 1))
-
-
-def require_current_pipeline(params: Params, project: Path = Path()) -> None:
-    """The first release's dvc.yaml does not sample anew when the method changes."""
-    watched = read_yaml(project / "dvc.yaml")["stages"][STAGES[0]]["params"]
-    follows_method = params.env.defaults > 1 or params.critic.source != "crashes"
-    if follows_method and "method" not in watched:
-        raise SaferlError(
-            f"This project's dvc.yaml is too old for method {params.method} with env.defaults "
-            f"{params.env.defaults}. Run: saferl init . --upgrade"
-        )
+    def _found(self, path: Path) -> Path:
+        if not path.exists():
+            raise SaferlError(
+                f"{self.stage.name} needs {path}, which does not exist. Check the path."
+            )
+        return path

@@ -1,6 +1,7 @@
 """Measure every agent, with and without its shield."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,63 +9,75 @@ import numpy as np
 from saferl_core.common.records import STAGES
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
-from saferl_core.datasets.held_out import HELD_OUT
-from saferl_core.datasets.history import with_history
 from saferl_core.datasets.margins import broke_a_limit
 from saferl_core.datasets.parquet import read_transitions
+from saferl_core.datasets.past import with_past
+from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe, require_reference
 from saferl_core.envs.interface import Envs
-from saferl_core.evaluation.evaluate import evaluate
+from saferl_core.evaluation.evaluate import Evaluation
 from saferl_core.evaluation.logs import judge_logs
+from saferl_core.evaluation.pieces import Pieces
+from saferl_core.evaluation.totals import EarlierStages
 from saferl_core.evaluation.trials import Bench
-from saferl_core.jobs.outputs import final_shield, iql_agent, offline_data, online_agent
+from saferl_core.jobs.outputs import (
+    final_shield,
+    held_out_logs,
+    iql_agent,
+    offline_data,
+    online_agent,
+)
 from saferl_core.jobs.stage import Context, Stage, Summary
 from saferl_core.safety.twin.simulator import TwinEnvs
 from saferl_core.safety.twin.storage import FILE, load_twin
-from saferl_core.safety.twin.twin import Twin
 
 
 def run(stage: Context) -> Summary:
     params, task, workspace = stage.params, stage.task, stage.workspace
-    if params.evaluate.reference_episodes:
+    settings = params.evaluate
+    if settings.reference_episodes:
         require_reference()
-    records = [workspace.record(name) for name in STAGE.upstream]
+    earlier = EarlierStages(*(workspace.record(name) for name in STAGE.upstream))
     agents = {
-        "online": online_agent(workspace, params.evaluate.checkpoint, task),
+        "online": online_agent(workspace, settings.checkpoint, task),
         "iql": iql_agent(workspace, task),
     }
-    only_logs, shield = not backend_of(task).runs, final_shield(workspace, task)
-    twin = _last_twin(workspace) if params.env.real or only_logs else None
+    shield, logs = final_shield(workspace, task), None
+    twin = _twin_simulator(workspace) if task.is_a_machine else None
     bench = Bench(
-        task,
-        params.env,
-        params.evaluate,
-        params.seed,
-        stage.runtime.workers,
-        stage.tally,
-        _simulator(twin, workspace) if twin else None,
+        task, params.env, settings, settings.seed, stage.runtime.workers, stage.tally, twin
     )
-    logs = None
-    if only_logs and shield and twin:
-        steps = with_history(task, read_transitions(workspace.data / "sample_offline" / HELD_OUT))
-        logs = judge_logs(shield, steps) | {"twin_error": twin.errors_on(steps)}
-    evaluate(bench, agents, shield, records, params.flat(), stage.out, logs)
+    if not backend_of(task).runs and shield and (held_out := held_out_logs(workspace)):
+        steps = with_past(task, Transitions.concatenate([offline_data(workspace), held_out]))
+        errors = earlier.pretrained.summary["twin"]["held_out_error"]
+        logs = judge_logs(shield, steps[-len(held_out) :]) | {"twin_error": errors}
+    pieces = Pieces(stage.kept.reserve(), stage.kept_steps.reserve() if task.real else None)
+    real_steps = _real_steps(workspace) if task.real else None
+    Evaluation(bench, agents, shield, earlier, pieces, stage.out, real_steps).run(
+        params.flat(), logs
+    )
+    print(f" report: {workspace.data / stage.name / 'report.html'}")
     return {}
 
 
-def _last_twin(workspace: Workspace) -> Twin:
-    trained, first = (
-        workspace.data / name for name in ("train_online", "pretrain_critic_recovery")
+def _real_steps(workspace: Workspace) -> Transitions:
+    first, replay = offline_data(workspace), workspace.data / "train_online/replay.parquet"
+    first = replace(first, episode=-1 - first.episode, extras={})
+    return Transitions.concatenate([first, read_transitions(replay)]) if replay.exists() else first
+
+
+def _twin_simulator(workspace: Workspace) -> Callable[[Task, int], Envs]:
+    trained, pretrained = workspace.data / "train_online", workspace.data / STAGES[1]
+    twin, first = (
+        load_twin(trained if (trained / FILE).exists() else pretrained),
+        offline_data(workspace),
     )
-    return load_twin(trained if (trained / FILE).exists() else first)
-
-
-def _simulator(twin: Twin, workspace: Workspace) -> Callable[[Task, int], Envs]:
-    first = offline_data(workspace)
-    inside = first[~broke_a_limit(twin.spec.task, first.obs, {})]  # logs may begin on the ground
+    inside = first[~broke_a_limit(twin.task, first.obs, {})]  # logs may begin on the ground
     return partial(TwinEnvs, twin, inside.obs[np.unique(inside.episode, return_index=True)[1]])
 
+
+_COUNTS = ("episodes", "reference_episodes", "stress_episodes", "video_episodes", "report_episodes")
 
 STAGE = Stage(
     "evaluate",
@@ -72,5 +85,10 @@ STAGE = Stage(
     reads=("seed", "env", "evaluate"),
     files=("env.source",),
     upstream=STAGES[:-1],
-    describe=lambda params, tally, known: describe(params.env, tally, known),
+    describe=lambda params, tally, known, here: describe(params.env, tally, known, workspace=here),
+    kept=3,
+    chooses_pieces=tuple(
+        f"evaluate.{key}" for key in (*_COUNTS, "max_risk", "confidence", "shifts")
+    ),
+    spares_the_machine=("saferl", "libraries", *STAGES[:2], "offline_iql"),
 )

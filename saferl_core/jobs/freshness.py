@@ -1,32 +1,86 @@
-"""Whether a trained agent is still what params.yaml and the earlier stages describe."""
+"""Whether a trained agent is still what params.yaml, the user's files and earlier stages say."""
 
+import hashlib
+import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.records import STAGES
+from saferl_core.common.files import FORMAT_VERSION, files_under
+from saferl_core.common.imports import meaning_hash
+from saferl_core.common.records import STAGES, Record
+from saferl_core.common.secrets import masked_params
+from saferl_core.common.settings import AUTO, NO_FILE
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import parse, read_yaml
 from saferl_core.config.resolve import resolve
+from saferl_core.envs.settings import INERT_KEYS
+from saferl_core.jobs.definition import tree_hash
 
-_MACHINE_KEYS = ("device",)  # an agent that was trained elsewhere is not stale
+_NEVER_STALE = ("device", *INERT_KEYS)  # an agent that was trained elsewhere is the same agent
+_DATA_KEYS = ("sample.files", "iql.files")
 
 
 def require_fresh(workspace: Workspace, last: str) -> None:
-    """Of the stages up to `last`. New code alone makes no agent stale."""
+    """Of the stages up to `last`. A new saferl alone makes no agent stale."""
     cure = f"Run dvc repro, or export it as it is: --agent data/{last}/agent.safetensors"
-    wanted, stages = None, STAGES[: STAGES.index(last) + 1]
+    for cause in _changes(workspace, STAGES[: STAGES.index(last) + 1]):
+        raise SaferlError(f"{cause}. {cure}")
+
+
+def changed_file(workspace: Workspace, record: Record, outside: bool = False) -> str | None:
+    """One of the user's that the stage read. With `outside`, only one beyond the project."""
+    root = workspace.data.resolve().parent
+    for name, recorded in record.files.items():
+        file, wanted = Path(os.path.normpath(root / name)), name.startswith("..") or not outside
+        if wanted and file.is_file() and not meaning_hash(file).startswith(recorded):
+            return str(file)
+    return None
+
+
+def _changes(workspace: Workspace, stages: tuple[str, ...]) -> Iterator[str]:
     for stage in stages:
         if not workspace.has_finished(stage):
-            raise SaferlError(f"{stage} has not finished, so any agent is from before. {cure}")
-    if Path("params.yaml").exists():
-        written, task = parse(read_yaml(Path("params.yaml"))), workspace.record(last).task
-        wanted = resolve(written, task).flat()
-    for record in map(workspace.record, stages):
+            yield f"{stage} has not finished, so any agent is from before"
+    records = [workspace.record(stage) for stage in stages]
+    for record in records:
         for stage, key in record.inputs.items():
             if workspace.record(stage).key != key:
-                raise SaferlError(f"{stage} has run again since {record.stage} did. {cure}")
-        for name, value in record.params.items() if wanted else ():
-            if wanted and name not in _MACHINE_KEYS and wanted[name] != value:
-                raise SaferlError(
-                    f"{record.stage} ran with {name} {value}, but it is now {wanted[name]}. {cure}"
-                )
+                yield f"{stage} has run again since {record.stage} did"
+        if file := changed_file(workspace, record):
+            yield f"{file} has changed since {record.stage} ran"
+    if Path("params.yaml").exists():
+        yield from _changes_in_the_project(workspace, records)
+
+
+def _changes_in_the_project(workspace: Workspace, records: list[Record]) -> Iterator[str]:
+    written, trained = parse(read_yaml(Path("params.yaml"))), workspace.record("train_online")
+    task = trained.task.model_copy(update={"real": trained.params.get("env.real", False)})
+    wanted, given = masked_params(resolve(written, task).flat()), written.flat()
+    for record in records:
+        for name, value in masked_params(record.params).items():
+            # An earlier release may have resolved `auto` otherwise.
+            is_ours = record.version == FORMAT_VERSION or given.get(name, AUTO) != AUTO
+            if is_ours and name not in _NEVER_STALE and wanted[name] != value:
+                yield f"{record.stage} ran with {name} {value}, but it is now {wanted[name]}"
+        yield from _other_files(record, given)
+    if workspace.has_finished("evaluate"):
+        evaluated = workspace.record("evaluate").params["evaluate.checkpoint"]
+        if evaluated != (chosen := wanted["evaluate.checkpoint"]):
+            yield f"evaluate ran with evaluate.checkpoint {evaluated}, but it is now {chosen}"
+
+
+def _other_files(record: Record, given: dict[str, Any]) -> Iterator[str]:
+    if record.version > 2:
+        for key in _DATA_KEYS:
+            now = (
+                files_under(Path(given[key])) if record.params.get(key, NO_FILE) != NO_FILE else ()
+            )
+            for file in (file for file in now if os.path.relpath(file) not in record.files):
+                yield f"{file} is new since {record.stage} ran"
+    elif record.stage == STAGES[0] and "files" in record.made_by:  # format 2 has one hash of all
+        paths = dict.fromkeys(given[key] for key in ("env.source", "sample.model", "sample.files"))
+        text = "".join(tree_hash(Path(path)) for path in paths if path != NO_FILE)
+        if not hashlib.sha256(text.encode()).hexdigest().startswith(record.made_by["files"]):
+            yield f"A file in {' or '.join(paths)} has changed since {record.stage} ran"

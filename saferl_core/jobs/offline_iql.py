@@ -1,32 +1,47 @@
 """Train an IQL agent on the online replay, the user's files, or both."""
 
-from saferl_core.agent.storage import save_agent
+from contextlib import ExitStack
+
 from saferl_core.common.settings import optional_path
-from saferl_core.datasets.history import with_history
 from saferl_core.datasets.importers.mixing import Mixture
-from saferl_core.jobs.stage import Context, Skipped, Stage, Summary, hardware_of
-from saferl_core.learners.iql.job import OfflineIql
+from saferl_core.datasets.past import with_past
+from saferl_core.envs.backends import backend_of
+from saferl_core.envs.factory import make_envs
+from saferl_core.jobs.outputs import final_shield
+from saferl_core.jobs.stage import Context, Skipped, Stage, Summary
+from saferl_core.training.offline import OfflineTraining
 
 
 def run(stage: Context) -> Summary:
-    params, settings, workspace = stage.params, stage.params.iql, stage.workspace
+    params, settings, workspace, task = stage.params, stage.params.iql, stage.workspace, stage.task
     if not settings.updates:
         return Skipped("iql.updates is 0")
     has_replay = settings.use_replay and not workspace.record("train_online").skipped
     with Mixture(
-        stage.task, optional_path(settings.files), False, stage.resume, needs_reward=True
+        task, optional_path(settings.files), False, stage.resume, needs_reward=True
     ) as files:
         data = files.load(workspace.data / "train_online/replay.parquet" if has_replay else None)
-    data = with_history(stage.task, data)
-    stage.drive(job := OfflineIql(settings, stage.task, data, params.seed, hardware_of(params)))
-    save_agent(job.agent, stage.out / "agent.safetensors")
+    with ExitStack() as stack:
+        envs = None
+        if settings.evaluations:
+            count, workers = (
+                min(settings.evaluation_episodes, backend_of(task).batch),
+                stage.runtime.workers,
+            )
+            envs = stack.enter_context(
+                make_envs(task, params.env, count, workers, tally=stage.tally)
+            )
+        shield = final_shield(workspace, task)
+        stage.drive(job := OfflineTraining(params, task, with_past(task, data), shield, envs))
+    job.save(stage.out)
     return {"rows": len(data)}
 
 
 STAGE = Stage(
     "offline_iql",
     run,
-    reads=("seed", "device", "bfloat16", "iql"),
-    files=("iql.files",),
+    reads=("seed", "device", "bfloat16", "env", "iql"),
+    files=("env.source", "iql.files", "iql.warm_start"),
     upstream=("train_online",),
+    kept=1,
 )

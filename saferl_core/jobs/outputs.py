@@ -1,13 +1,14 @@
 """What finished stages have left in a workspace."""
 
-import json
-from typing import Any
+from pathlib import Path
 
 from saferl_core.agent.agent import Agent
-from saferl_core.agent.storage import agent_hash, load_agent
+from saferl_core.agent.storage import load_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
+from saferl_core.config.reading import parse, read_yaml
+from saferl_core.datasets.held_out import HELD_OUT
 from saferl_core.datasets.parquet import read_transitions
 from saferl_core.datasets.transitions import Transitions
 
@@ -18,6 +19,11 @@ def offline_data(workspace: Workspace) -> Transitions:
     if record.skipped:
         return Transitions.zeros(0, record.task.obs_size, record.task.actions.size)
     return read_transitions(workspace.data / "sample_offline/transitions.parquet")
+
+
+def held_out_logs(workspace: Workspace) -> Transitions | None:
+    path = workspace.data / "sample_offline" / HELD_OUT
+    return read_transitions(path) if path.exists() else None
 
 
 def online_agent(workspace: Workspace, checkpoint: str, task: Task | None = None) -> Agent | None:
@@ -47,7 +53,9 @@ def named_agent(workspace: Workspace, name: str) -> Agent:
     if name not in ("online", "iql"):
         return load_agent(name)
     checkpoint = "latest"
-    if workspace.has_finished("evaluate"):
+    if Path("params.yaml").exists() and not workspace.has_finished("evaluate"):
+        checkpoint = parse(read_yaml(Path("params.yaml"))).evaluate.checkpoint
+    elif workspace.has_finished("evaluate"):
         checkpoint = workspace.record("evaluate").params["evaluate.checkpoint"]
     agent = online_agent(workspace, checkpoint) if name == "online" else iql_agent(workspace)
     if agent is None:
@@ -61,12 +69,3 @@ def named_shield(workspace: Workspace, name: str) -> Agent:
     if agent is None:
         raise SaferlError("This run has no shield. Choose a method with one.")
     return agent
-
-
-def certificate_of(workspace: Workspace, agent: Agent) -> dict[str, Any] | None:
-    """The one that was issued for exactly this agent, if any was."""
-    if not workspace.has_finished("evaluate"):
-        return None
-    metrics = json.loads((workspace.data / "evaluate/metrics.json").read_bytes())
-    issued = metrics.get("certificate", {}).values()
-    return next((found for found in issued if found["agent_hash"] == agent_hash(agent)), None)

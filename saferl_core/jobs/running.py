@@ -1,12 +1,16 @@
 """Everything that happens around a stage's own work."""
 
+import os
 import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from saferl_core.common.errors import SaferlError, exit_on_error, warn
+from saferl_core.common.errors import SaferlError, Stopped, exit_on_error
 from saferl_core.common.files import remove_partial_files
-from saferl_core.common.records import STAGES, Record
+from saferl_core.common.records import STAGES, Record, read_record
 from saferl_core.common.settings import AUTO
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
@@ -15,38 +19,48 @@ from saferl_core.config.params import Params
 from saferl_core.config.reading import parse, read_yaml
 from saferl_core.config.resolve import Resolution, resolve
 from saferl_core.envs.backends import backend_of
-from saferl_core.jobs.definition import Definition, require_current_pipeline
-from saferl_core.jobs.machine import open_ledger
-from saferl_core.jobs.stage import Context, Skipped, Stage, hardware_of
+from saferl_core.envs.machine.account import Account
+from saferl_core.envs.machine.books import Books
+from saferl_core.evaluation.stop_report import write_stop_report
+from saferl_core.jobs.definition import Definition, key_of
+from saferl_core.jobs.driving import open_account
+from saferl_core.jobs.freshness import changed_file
+from saferl_core.jobs.stage import Context, Skipped, Stage
+from saferl_core.jobs.watching import is_forced, require_watchable_code, require_watchable_inputs
 from saferl_core.nn.hardware import require_device
 from saferl_core.runtime.kept import Kept
 from saferl_core.runtime.locks import resume_folder, sole_writer
 from saferl_core.runtime.process import prepared
-from saferl_core.runtime.runner import Stopped
 from saferl_core.tracking.live import LiveRun, experiment_name
 from saferl_core.tracking.results import publish_or_keep
+from saferl_core.training.shielding import hardware_of
+
+_KEPT_FOR_A_MACHINE = 20  # its outputs are small, and dear
 
 
 def run_under_dvc(stage: Stage) -> None:
-    """In the project here, as its own dvc.yaml declares the stage. That may be an older one."""
-    with exit_on_error():
-        workspace, written = Workspace.here(), parse(read_yaml(Path("params.yaml")))
+    """In the project here."""
+    with exit_on_error(), sole_writer(workspace := Workspace.here(), stage.name):
+        written, probe = parse(read_yaml(Path("params.yaml"))), Tally()
+        require_watchable_inputs(written)
         known = workspace.record(stage.upstream[-1]).task if stage.upstream else None
         if stage.describe:
-            task = stage.describe(written, probe := Tally(), known)
+            task = stage.describe(written, probe, known, workspace)
         elif known is None or known.id != written.env.id:
             raise SaferlError(
                 f"The data belongs to another task than {written.env.id}. Run dvc repro."
             )
         else:
-            task, probe = known, Tally()
+            task = known
         params = on_this_device(resolve(written, task))
-        definition = Definition.load(stage.name, written)
-        require_current_pipeline(params)
         if not stage.upstream:
+            require_watchable_code(params)
             announce(written, params, task)
-        with sole_writer(workspace, stage.name):
-            run_stage(stage, definition, params, task, workspace, probe)
+        for name in stage.upstream:
+            if file := changed_file(workspace, workspace.record(name), outside=True):
+                raise SaferlError(f"{file} has changed since {name} ran. Run: dvc repro -f")
+        definition = Definition.load(stage, written)
+        StageRun(definition, params, task, workspace, is_forced()).finish(probe)
 
 
 def on_this_device(params: Params) -> Params:
@@ -55,61 +69,123 @@ def on_this_device(params: Params) -> Params:
 
 def announce(written: Params, params: Params, task: Task) -> None:
     require_device(params.device)
-    if written.device == AUTO and params.device != "cpu":
-        warn(f"device auto is {params.device}, which is untested. Set it to cpu if in doubt.")
     if written.method == AUTO:
         why = Resolution(written.flat(), task).why_this_method
         print(f"method auto is {params.method}, as {why}.")
 
 
-def run_stage(
-    stage: Stage,
-    definition: Definition,
-    params: Params,
-    task: Task,
-    workspace: Workspace,
-    tally: Tally,
-) -> None:
-    """`tally` holds what describing the task has cost."""
-    made_by = definition.made_by(params)
-    key, view = definition.key(params), definition.view(params)
-    if "device" in definition.reads:
-        require_device(params.device)
-    # DVC reruns a stage for any key that it follows, though most leave its result as it was.
-    kept = Kept(workspace, stage.name, key) if stage.follows else None
-    if kept and kept.restore():
-        print(f"{stage.name}: the data from before still serves.")
-        return
-    if params.env.real and stage.drives and backend_of(task).runs:
-        tally = open_ledger(stage, key, params, task, workspace)
-    with resume_folder(workspace, stage.name, key) as resume, prepared(params.seed), tally:
-        remove_partial_files(workspace.data / stage.name, resume)
-        live = LiveRun(workspace, stage.name, key, view.flat(), enabled=params.runtime.tracking)
-        context = Context(stage.name, task, view, params.runtime, workspace, live, resume, tally)
-        try:
-            summary = stage.run(context)
-        except BaseException as error:
-            live.abort(killed=isinstance(error, Stopped | KeyboardInterrupt))
-            raise
-        content: dict[str, Any] = {"summary": summary, "curve": context.curve}
-        if isinstance(summary, Skipped):
-            print(f"{stage.name}: nothing to do, as {summary.reason}.")
-            content = {"skipped": True}
-        record = Record(
-            stage=stage.name,
-            key=key,
-            task=task,
-            params=definition.recorded(params),
-            spent=tally.figures(task.has_cost),
-            inputs={name: workspace.record(name).key for name in stage.upstream},
-            made_by=made_by,
+@dataclass
+class StageRun:
+    definition: Definition
+    params: Params
+    task: Task
+    workspace: Workspace
+    forced: bool = False  # so nothing that was kept is reused
+
+    def __post_init__(self) -> None:
+        self.stage, self._ingredients = (
+            self.definition.stage,
+            self.definition.ingredients(self.params),
+        )
+        self.key, stage = key_of(self._ingredients), self.stage
+        self._on_a_machine = self.task.real and stage.drives and backend_of(self.task).runs
+        spared = (*stage.spares_the_machine, *stage.chooses_pieces)
+        self._of_steps = {k: v for k, v in self._ingredients.items() if k not in spared}
+        whole = key_of(self._ingredients, stage.chooses_pieces)
+        count = _KEPT_FOR_A_MACHINE if self._on_a_machine else stage.kept
+        self._kept = Kept(self.workspace, stage.name, whole, count)
+        self._kept_steps = Kept(
+            self.workspace, f"{stage.name}-steps", key_of(self._of_steps), count
+        )
+
+    def finish(self, tally: Tally) -> None:
+        """`tally` holds what describing the task has cost."""
+        if "device" in self.stage.reads:
+            require_device(self.params.device)
+        for kept in (self._kept, self._kept_steps) if self.forced else ():
+            kept.forget()
+        whole = self._kept_steps if self._on_a_machine else self._kept
+        keeps = bool(self.stage.kept and not self.stage.chooses_pieces)
+        with self._replacing_outputs() as out:
+            if keeps and whole.restore(out):
+                print(f"{self.stage.name}: the data from before still serves.")
+                record = read_record(out.name, out.parent)
+                self._record(record.model_dump(include={"summary", "curve", "spent"})).write(out)
+            else:
+                record = self._run(out, tally)
+                if keeps and not record.skipped:
+                    whole.keep(out)
+        if self.stage.name == STAGES[-1] and self.params.runtime.tracking:
+            publish_or_keep(self.workspace, experiment_name())
+
+    def _run(self, out: Path, tally: Tally) -> Record:
+        stage, params, task, workspace = self.stage, self.params, self.task, self.workspace
+        with ExitStack() as held:
+            if self._on_a_machine:
+                held.enter_context(Books(workspace, params.env.machine).locked())
+                tally = open_account(stage, self._of_steps, params, task, workspace)
+            resume = held.enter_context(resume_folder(workspace, stage.name, self.key))
+            held.enter_context(prepared(params.seed, cuda=params.device == "cuda"))
+            remove_partial_files(resume)
+            values, view = self.definition.values(params), self.definition.view(params)
+            live = LiveRun(workspace, stage.name, self.key, values, enabled=params.runtime.tracking)
+            places = resume, out, tally, self._kept, self._kept_steps
+            context = Context(stage.name, task, view, params.runtime, workspace, live, *places)
+            record = self._record({})  # now, as the user may edit a file while the stage runs
+            try:
+                summary = stage.run(context)
+            except BaseException as error:
+                self._explain(error, tally)
+                live.abort(killed=isinstance(error, Stopped | KeyboardInterrupt))
+                raise
+            content: dict[str, Any] = {"summary": summary, "curve": context.curve}
+            if isinstance(summary, Skipped):
+                print(f"{stage.name}: nothing to do, as {summary.reason}.")
+                content = {"skipped": True}
+            record = record.model_copy(update=content | {"spent": tally.figures(task.has_cost)})
+            record.write(out)
+            if isinstance(tally, Account):
+                tally.settle()
+            live.finish(sorted(out.glob("*.safetensors")))
+            if resume.exists():
+                shutil.rmtree(resume)
+        return record
+
+    def _explain(self, error: BaseException, tally: Tally) -> None:
+        if isinstance(tally, Account) and isinstance(error, Exception):
+            path = self.workspace.data / self.stage.name / "report.html"
+            if tally.last_steps or not path.exists():  # a refusal must not hide the stop's cause
+                write_stop_report(path, self.stage.name, self.task, error, tally)
+            print(f"{self.stage.name} stopped. Its report is {path}", flush=True)
+
+    def _record(self, content: dict[str, Any]) -> Record:
+        definition, root = self.definition, self.workspace.data.resolve().parent
+        files = definition.users_files(self.params)
+        return Record(
+            stage=self.stage.name,
+            key=self.key,
+            task=self.task,
+            params=definition.recorded(self.params),
+            inputs={name: self.workspace.record(name).key for name in self.stage.upstream},
+            made_by=definition.made_by(self.params),
+            files={os.path.relpath(path, root): found[:16] for path, found in files.items()},
             **content,
         )
-        record.write(workspace.data)
-        live.finish(sorted(context.out.glob("*.safetensors")))
-        if resume.exists():
-            shutil.rmtree(resume)
-    if kept and not record.skipped:
-        kept.keep()
-    if stage.name == STAGES[-1] and params.runtime.tracking:
-        publish_or_keep(workspace, experiment_name())
+
+    @contextmanager
+    def _replacing_outputs(self) -> Iterator[Path]:
+        """The old outputs go only once the new ones exist. They may be this run's own input."""
+        place = self.workspace.data / self.stage.name
+        if (out := place / ".new" / self.stage.name).exists():
+            shutil.rmtree(out)
+        out.mkdir(parents=True)
+        try:
+            yield out
+            (place / "record.json").unlink(missing_ok=True)  # until the last move, it is unfinished
+            for old in place.iterdir():
+                if old.name not in (".new", ".gitignore"):
+                    shutil.rmtree(old) if old.is_dir() and not old.is_symlink() else old.unlink()
+            for new in sorted(out.iterdir(), key=lambda path: path.name == "record.json"):
+                new.rename(place / new.name)
+        finally:
+            shutil.rmtree(out.parent)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from saferl_core.common.settings import NO_FILE, optional_path
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
+from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
 from saferl_core.datasets.held_out import HELD_OUT, hold_out
 from saferl_core.datasets.importers.mixing import Mixture
@@ -12,14 +13,16 @@ from saferl_core.datasets.parquet import Header, write_transitions
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe, make_envs, require_reference
-from saferl_core.jobs.first_steps import DitheredSteps, FirstSteps
-from saferl_core.jobs.sampling import Sampling
+from saferl_core.envs.machine.owner import Machine
 from saferl_core.jobs.stage import Context, Skipped, Stage, Summary
 from saferl_core.rollout.controller import Controller
+from saferl_core.training.first_steps import DitheredSteps, FirstSteps
+from saferl_core.training.sampling import Sampling
 
 
-def describe_task(params: Params, tally: Tally, known: Task | None) -> Task:
-    task, evaluate = describe(params.env, tally, known, params.sample.files), params.evaluate
+def describe_task(params: Params, tally: Tally, known: Task | None, workspace: Workspace) -> Task:
+    task = describe(params.env, tally, known, params.sample.files, workspace)
+    evaluate = params.evaluate
     if backend_of(task).reference and evaluate.reference_episodes and evaluate.episodes:
         require_reference()  # now, and not in the last stage after ten minutes
     return task
@@ -54,14 +57,22 @@ def run(stage: Context) -> Summary:
 def _sample(stage: Context) -> Sampling | FirstSteps:
     task, env, settings, seed = stage.task, stage.params.env, stage.params.sample, stage.params.seed
     if settings.kind == "gentle":
-        controller = Controller(task, env) if env.controller else None
         with make_envs(task, env, 1, tally=stage.tally) as envs:
+            if isinstance(envs, Machine):
+                envs.driver = "controller"
             gentle = (
-                DitheredSteps(envs, settings.steps, seed, controller)
-                if controller
+                DitheredSteps(envs, settings.steps, seed, Controller(task, env, envs))
+                if env.controller
                 else FirstSteps(envs, settings.steps, seed)
             )
             stage.drive(gentle)
+        steps, shares = gentle.collector.held_back
+        if steps:
+            print(
+                f"env.max_action_change held the first data's driver back in "
+                f"{steps / gentle.done:.1%} of its steps, by {shares / steps:.1%} of the range on "
+                "average."
+            )
         return gentle
     workers = stage.runtime.workers
     with make_envs(task, env, settings.envs, workers, (), settings.frames, stage.tally) as envs:
@@ -77,8 +88,10 @@ STAGE = Stage(
     files=("env.source", "sample.model", "sample.files"),
     upstream=(),
     describe=describe_task,
+    kept=3,
+    spares_the_machine=("saferl", "libraries", "env.window", "env.history"),
     follows=(  # they decide whether the method learns from crashes, in a twin, or not at all
-        *("method", "critic", "recovery", "pretrain", "shield.type", "shield.threshold"),
+        *("method", "critic", "recovery", "pretrain", "shield.type"),
         *("penalty.type", "sac.measure"),
         *("online.critic_update_ratio", "online.recovery_update_ratio"),
     ),

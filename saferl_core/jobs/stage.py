@@ -10,9 +10,9 @@ from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
-from saferl_core.nn.hardware import Hardware
 from saferl_core.runtime.checkpoints import Checkpoints
 from saferl_core.runtime.job import Job
+from saferl_core.runtime.kept import Kept
 from saferl_core.runtime.runner import drive
 from saferl_core.runtime.settings import RuntimeSettings
 from saferl_core.tracking.live import LiveRun
@@ -35,12 +35,11 @@ class Context:
     workspace: Workspace
     live: LiveRun
     resume: Path
-    tally: Tally  # of every environment that the stage makes
+    out: Path  # it takes the place of the old outputs once the stage has finished
+    tally: Tally  # of every environment that the stage makes; for a machine, its account
+    kept: Kept  # for pieces of work that a later run may reuse
+    kept_steps: Kept  # the same, for steps on a machine, which outlast our own code's changes
     curve: list[Point] = field(default_factory=list)
-
-    @property
-    def out(self) -> Path:
-        return self.workspace.data / self.name
 
     def drive(self, job: Job) -> None:
         """To its end, from its last checkpoint if it has one."""
@@ -58,14 +57,14 @@ class Stage:
     files: tuple[str, ...]  # keys that name the user's files
     upstream: tuple[str, ...]
     # From the params, a tally, and the task as it was recorded upstream. None: as recorded.
-    describe: Callable[[Params, Tally, Task | None], Task] | None = None
+    describe: Callable[[Params, Tally, Task | None, Workspace], Task] | None = None
     follows: tuple[str, ...] = ()  # keys that it never reads, but that its `auto` values follow
+    kept: int = 0  # earlier outputs that stay at hand, as DVC reruns it for keys that change none
+    chooses_pieces: tuple[str, ...] = ()  # keys that only say which pieces of its work are wanted
+    # What its steps on a machine do not depend on: keys, earlier stages, "saferl" or "libraries".
+    spares_the_machine: tuple[str, ...] = ()
 
     @property
     def drives(self) -> bool:
-        """Whether it steps the task."""
+        """Whether it may step a machine."""
         return self.describe is not None
-
-
-def hardware_of(params: Params) -> Hardware:
-    return Hardware(params.device, params.bfloat16)

@@ -13,11 +13,14 @@ from saferl_core.common.settings import NO_FILE
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe, make_envs
 from saferl_core.envs.interface import Envs
+from saferl_core.envs.machine.owner import Machine
 from saferl_core.evaluation.calibration import calibrate
 from saferl_core.evaluation.statistics import Figures
-from saferl_core.jobs.online import OnlineTraining
 from saferl_core.jobs.outputs import offline_data
 from saferl_core.jobs.stage import Context, Skipped, Stage, Summary
+from saferl_core.safety.twin.refits import FailedRehearsal
+from saferl_core.training.on_machine import MachineTraining
+from saferl_core.training.online import OnlineTraining
 
 
 def run(stage: Context) -> Summary:
@@ -26,6 +29,8 @@ def run(stage: Context) -> Summary:
     safety = None
     if params.needs_critic:
         safety = load_agent(pretrained / "safety.safetensors", task).safety
+    if settings.steps or settings.warm_start != NO_FILE or not backend_of(task).runs:
+        _require_a_passed_rehearsal(stage)
     shield = ShieldSpec.of(params.shield)
     summary: Summary = Skipped("online.steps is 0")
     if settings.steps:
@@ -42,6 +47,13 @@ def run(stage: Context) -> Summary:
     return summary
 
 
+def _require_a_passed_rehearsal(stage: Context) -> None:
+    if stage.params.critic.twin.when_poor == "stop":
+        findings = stage.workspace.record("pretrain_critic_recovery").summary.get("twin", {})
+        if findings.get("doubts"):
+            raise FailedRehearsal("before the first shielded step", findings)
+
+
 def _train(
     stage: Context, safety: SafetyModel | None, pretrained: Path
 ) -> tuple[OnlineTraining, Figures]:
@@ -51,12 +63,18 @@ def _train(
         def opened(count: int) -> Envs:
             workers, tally = stage.runtime.workers, stage.tally
             return stack.enter_context(
-                make_envs(stage.task, params.env, count, workers, tally=tally)
+                make_envs(stage.task, params.env, count, workers, settings.info_keys, tally=tally)
             )
 
         envs, offline = opened(settings.envs), partial(offline_data, stage.workspace)
         validation = opened(min(settings.evaluation_episodes, 64)) if settings.evaluations else None
-        stage.drive(job := OnlineTraining(params, safety, envs, validation, offline, pretrained))
+        parts = params, safety, envs, validation, offline, pretrained
+        if isinstance(envs, Machine):
+            envs.driver = "learner"
+            job: OnlineTraining = MachineTraining(envs, offline(), *parts)
+        else:
+            job = OnlineTraining(*parts)
+        stage.drive(job)
         target, episodes = params.shield.target_risk, params.shield.calibration_episodes
         if target is None:
             return job, {}
@@ -73,5 +91,6 @@ STAGE = Stage(
     ),
     files=("env.source", "penalty.source", "online.warm_start"),
     upstream=("sample_offline", "pretrain_critic_recovery"),
-    describe=lambda params, tally, known: describe(params.env, tally, known),
+    describe=lambda params, tally, known, here: describe(params.env, tally, known, workspace=here),
+    kept=1,
 )

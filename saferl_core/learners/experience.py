@@ -12,13 +12,16 @@ from saferl_core.common.task import Task
 from saferl_core.datasets.replay import Replay
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.learners.penalties import CostLimit, Penalty
+from saferl_core.learners.rewards import RewardScale
 from saferl_core.learners.settings import OnlineSettings
 from saferl_core.nn.actions import ActionCodec
 from saferl_core.nn.batches import Batch
 from saferl_core.nn.encoders import CLIP, Moments
 from saferl_core.nn.hardware import Hardware
 
-IMAGINED_ENVS, _IMAGINED_ROWS = 192, 30_000
+IMAGINED_ENVS = 192  # roll-outs in a round; up to here, one more costs next to nothing
+_IMAGINED_ROWS = 30_000  # about five rounds, so that older twins and shields are soon forgotten
+_SPAN_STEPS = 200  # between two looks at the span of the rewards
 
 
 class Memory(NamedTuple):
@@ -28,7 +31,7 @@ class Memory(NamedTuple):
 
 
 class Experience:
-    resumable = ("replay", "imagined", "penalty", "_returns", "_moments", "_costs")
+    resumable = ("replay", "imagined", "penalty", "_returns", "_moments", "_costs", "reward_scale")
 
     def __init__(
         self,
@@ -39,7 +42,13 @@ class Experience:
         shield: ShieldSettings,
         hardware: Hardware,
         rng: np.random.Generator,
+        first: Transitions | None = None,
     ) -> None:
+        """`first` is the first data, with its past, where that sets the scale of rewards."""
+        self.reward_scale = None
+        if settings.reward_scale is None:
+            assert first is not None
+            self.reward_scale = RewardScale(first, settings.discount)
         self.task, self.replay, self.penalty, self.hardware = task, replay, penalty, hardware
         self.settings, self.discount = settings, settings.discount
         self._codec, self._shield, self._rng = (
@@ -57,6 +66,8 @@ class Experience:
 
     def add(self, envs: np.ndarray, steps: Transitions) -> None:
         self.replay.add(envs, steps)
+        if self.reward_scale and self.replay.added % _SPAN_STEPS < len(steps):
+            self.reward_scale.widen(self.replay.table.reward[: len(self.replay)])
         if isinstance(self.penalty, CostLimit):
             self._costs[envs] = self._costs[envs] * (steps.step > 0) + steps.cost
             self.penalty.costs += self._costs[envs[steps.ended]].tolist()
@@ -84,19 +95,26 @@ class Experience:
     @property
     def scale(self) -> float:
         """From the task's reward to the learner's."""
-        return self.settings.reward_scale / self._deviation()
+        if self.reward_scale:
+            return 1 / self.reward_scale.span
+        return (self.settings.reward_scale or 1.0) / self._deviation()
 
     def rewards(self, rows: np.ndarray, memory: Memory | None = None) -> Tensor:
         steps = self.batch(rows, memory)
         reward = steps.column("reward")
         if self.settings.normalize_rewards:
             reward = reward.clamp(-CLIP * self._deviation(), CLIP * self._deviation())
-        if self.replay.added >= self.settings.grace_steps:
-            if memory is None or memory.pays_for_shield:
-                reward = reward - self._for_the_shield(steps)
-            if self.settings.action_change_cost:
-                reward = reward - self._for_changes(steps)
-        return self.scale * (reward - self.penalty.on_reward(steps))
+        costs: Tensor | float = 0.0
+        if self.replay.added >= self.settings.grace_steps and (
+            not memory or memory.pays_for_shield
+        ):
+            costs = self._for_the_shield(steps)
+        if self.settings.action_change_cost:
+            costs = costs + self._for_changes(steps)
+        if self.reward_scale is None:
+            return self.scale * (reward - costs - self.penalty.on_reward(steps))
+        reward = self.reward_scale.scaled(reward, steps.column("terminated"), steps.violated)
+        return reward - costs - self.scale * self.penalty.on_reward(steps)
 
     def _for_the_shield(self, steps: Batch) -> Tensor:
         cost: Tensor | float = self._shield.intervention_cost
@@ -106,8 +124,10 @@ class Experience:
         return cost * steps.column("intervened")
 
     def _for_changes(self, steps: Batch) -> Tensor:
-        last = steps.column("obs")[:, self.task.obs_size :][:, : self.task.actions.size]
-        change = (steps.action - self._codec.encode(last)).square().mean(1)
+        """Under a limit on changes it pays for the wish, or nothing would lead that back."""
+        last = self._codec.encode(steps.column("obs")[:, self.task.layout.last_action])
+        action = steps.actions("proposed") if self._codec.limits_change else steps.action
+        change = (action - last).square().mean(1)
         return self.settings.action_change_cost * change * (steps.column("step") > 0)
 
     def _deviation(self) -> float:

@@ -7,7 +7,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from saferl_core.common.errors import SaferlError, warn
+from saferl_core.common.errors import SaferlError
 from saferl_core.common.user_code import load_object
 from saferl_core.learners.settings import PenaltySettings
 from saferl_core.nn.batches import Batch
@@ -104,7 +104,10 @@ class CostLimit(Penalty):
 
     def update(self, progress: float) -> None:
         elapsed, settings = 100 * (progress - self._progress), self.settings
-        if elapsed < 1 or not self.costs:
+        # Capping a mean of too few episodes would cut off the rare costs, and steer too high.
+        too_few = len(self.costs) * settings.cost_limit < 1
+        too_costly = sum(self.costs) > _LARGEST_EXCESS + 1  # whatever the missing ones hold
+        if elapsed < 1 or (too_few and not too_costly):
             return
         error = min(fmean(self.costs) / settings.cost_limit - 1, _LARGEST_EXCESS)
         rise = 0.0 if self._error is None else max(0.0, error - self._error) / elapsed
@@ -114,11 +117,11 @@ class CostLimit(Penalty):
         self.costs, self._error, self._progress = [], error, progress
 
 
-def warn_of_an_actor_term(penalty: Penalty, learner: str) -> None:
+def refuse_an_actor_term(penalty: Penalty, learner: str) -> None:
     if type(penalty).on_actor is not Penalty.on_actor:
-        warn(
-            f"{learner} has no actor loss that follows a critic, so the penalty's on_actor is "
-            "ignored."
+        raise SaferlError(
+            f"{learner} has no actor loss that follows a critic, so the penalty's on_actor would "
+            "do nothing. Use on_reward, or online.learner sac."
         )
 
 

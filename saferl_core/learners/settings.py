@@ -1,7 +1,7 @@
 """The `online` and `penalty` sections, which every online learner shares."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -16,7 +16,9 @@ from saferl_core.common.settings import (
     Settings,
     Share,
     Text,
+    Trait,
     auto,
+    has_plant_twin,
     key,
     none_if_real,
     one_of,
@@ -30,27 +32,39 @@ PenaltyType = Annotated[
 ]
 
 
+class _Habits(NamedTuple):
+    by_rounds: bool = False  # it needs more steps than SAC, and no random ones
+    steps: Trait | None = None  # its own usual budget
+    most_envs: int | None = None  # it learns from finished episodes, which fewer finish sooner
+
+
+_HABITS = {
+    "sac": _Habits(),
+    "awr": _Habits(by_rounds=True, most_envs=8),
+    "ppo": _Habits(by_rounds=True, steps=Trait.PPO_STEPS),
+}
+
+
 def _by_rounds(run: Run) -> bool:
-    """AWR and PPO need more steps than SAC, and no random ones."""
-    return run["online.learner"] in ("awr", "ppo")
+    return _HABITS[run["online.learner"]].by_rounds
 
 
 def _steps(run: Run, usual: int) -> int:
     if run["env.real"] or not run.backend.runs:
         return usual
-    if run["online.learner"] == "ppo":
-        usual = run.usual("online.steps for ppo", usual)
+    if own := _HABITS[run["online.learner"]].steps:
+        usual = run.usual(own, usual)
     return max(usual, 400_000 * _by_rounds(run))
 
 
 def _envs(run: Run, usual: int) -> int:
     """AWR and a limit on cost learn from finished episodes, which fewer copies finish sooner."""
-    if run["online.learner"] == "awr":
-        return min(usual, 8)
+    if most := _HABITS[run["online.learner"]].most_envs:
+        return min(usual, most)
     if run["penalty.type"] == "cost_limit":
         return usual if _by_rounds(run) else min(usual, 16)
     with_three_episodes_each = run["online.steps"] // (3 * run.task.max_episode_steps)
-    return int(max(usual, min(with_three_episodes_each, run.usual("online.envs at most", 0))))
+    return int(max(usual, min(with_three_episodes_each, run.usual(Trait.MOST_ENVS, 0))))
 
 
 def _tuning_ratio(run: Run, _: None = None) -> float:
@@ -61,9 +75,11 @@ def _tuning_ratio(run: Run, _: None = None) -> float:
 
 
 def _can_imagine(run: Run) -> bool:
-    has_twin = run.needs_critic and run["critic.source"] == "twin"
-    fresh = run["pretrain.warm_start"] == NO_FILE
-    return has_twin and fresh and not run.task.obstacles and not _by_rounds(run)
+    return has_plant_twin(run) and not _by_rounds(run)
+
+
+def _reward_scale(run: Run, usual: float) -> float | None:
+    return None if has_plant_twin(run) and not run["online.normalize_rewards"] else usual
 
 
 def _multiplier(run: Run, violation_cost: float) -> float:
@@ -74,7 +90,7 @@ def _multiplier(run: Run, violation_cost: float) -> float:
 
 def _gains(run: Run, usual: list[float]) -> list[float]:
     """Where cost is rare, the multiplier must grow large before the learner gives up any reward."""
-    return [gain * run.usual("penalty.gains as a factor", 1) for gain in usual]
+    return [gain * run.usual(Trait.GAIN_FACTOR, 1) for gain in usual]
 
 
 class OnlineSettings(Settings):
@@ -82,7 +98,7 @@ class OnlineSettings(Settings):
     learner: Literal["sac", "awr", "ppo"] = auto("sac, awr or ppo", "sac")
     envs: EnvCount = auto("copies of the task that step together", 4, _envs)
     warmup: NonNegativeInt = auto(
-        "random steps before learning; at most a quarter of `steps`",
+        "steps before learning, random or the controller's copy's; at most a quarter of `steps`",
         1000,
         lambda run, usual: 0 if _by_rounds(run) else usual,
         cap=lambda run, steps: min(steps, run["online.steps"] // 4),
@@ -91,7 +107,11 @@ class OnlineSettings(Settings):
         "rows of replay", 2_000_000, lambda run, usual: max(1, min(run["online.steps"], usual))
     )
     discount: Discount = auto("of reward", 0.99)
-    reward_scale: PositiveFloat = auto("from the task's reward to the learner's", 1.0)
+    reward_scale: PositiveFloat | None = auto(
+        "from the task's reward to the learner's; null, for a plant's twin: by the data",
+        1.0,
+        _reward_scale,
+    )
     normalize_observations: bool = auto(
         "by their running mean and deviation", rule=lambda run, _: not run.backend.scales_features
     )
@@ -105,7 +125,7 @@ class OnlineSettings(Settings):
     )
     refit_lag: NonNegativeInt = auto(
         "steps that go on under the old shield while a twin is refitted on another core",
-        rule=lambda run, _: int(run["online.steps"] * run.usual("online.refit_lag as a share", 0)),
+        rule=lambda run, _: int(run["online.steps"] * run.usual(Trait.REFIT_LAG_SHARE, 0)),
     )
     action_change_cost: NonNegativeFloat = auto(
         "taken off the learner's reward, times a change's mean square in half-ranges",
@@ -113,7 +133,7 @@ class OnlineSettings(Settings):
         lambda run, usual: usual * bool(run.task.history),
     )
     grace_steps: NonNegativeInt = auto(
-        "steps before that cost and the shield's apply; if real, 55% of all",
+        "steps before the shield's costs apply; if real, 55% of all",
         # An agent that is charged early keeps still, and the twin's region never grows.
         rule=lambda run, _: int(0.55 * run["online.steps"]) if run["env.real"] else 0,
     )
@@ -128,6 +148,7 @@ class OnlineSettings(Settings):
         5, "evenly spaced, on their own episodes; they choose the best checkpoint", cap=none_if_real
     )
     evaluation_episodes: PositiveInt = auto("in each of those", 8)
+    info_keys: list[str] = key([], "values of the step's `info` to add to the curves")
     snapshots: Milestones = key(4, "evenly spaced agents to keep")
     warm_start: Text = key(
         NO_FILE,
@@ -156,6 +177,20 @@ class OnlineSettings(Settings):
             self.imagined_share > 0 and not _can_imagine(run),
             "online.imagined_share needs SAC, and the twin that twin_rrl fits to a task with "
             "env.limits. Set it to 0.",
+        )
+        yield (
+            self.reward_scale is None and (not has_plant_twin(run) or self.normalize_rewards),
+            "online.reward_scale null needs the first data of a plant's twin, and no "
+            "online.normalize_rewards. Set it to auto.",
+        )
+        yield (
+            bool(self.info_keys) and not run.backend.has_info,
+            f"online.info_keys needs an `info`, and the {run.backend.name} backend has none.",
+        )
+        yield (
+            _by_rounds(run) and run["penalty.type"] in ("lagrangian", "decaying"),
+            f"{self.learner} has no actor loss that follows a critic, so penalty.type "
+            f"{run['penalty.type']} would do nothing. Use rcpo, reward or cost_limit.",
         )
         yield action_noise_problem(run, "online")
         size = self.buffer * run.task.row_bytes

@@ -15,11 +15,13 @@ class ActionCodec(nn.Module):
     high: Tensor
     centre: Tensor
     radius: Tensor
+    reach: Tensor  # of one step, in the task's units
 
     def __init__(self, actions: Actions) -> None:
         super().__init__()
         self.choices, self.size = actions.choices, actions.choices or actions.size
-        self._whole = actions.whole
+        self._whole, self.limits_change = actions.whole, bool(actions.max_change)
+        self.register_buffer("reach", torch.tensor(actions.reach), persistent=False)
         low, high = torch.tensor(actions.low), torch.tensor(actions.high)
         self.register_buffer("low", low, persistent=False)
         self.register_buffer("high", high, persistent=False)
@@ -39,6 +41,14 @@ class ActionCodec(nn.Module):
     def executable(self, action: Tensor) -> Tensor:
         action = torch.clamp(action, self.low, self.high)
         return action.round() if self._whole or self.choices else action
+
+    def within_reach(self, action: Tensor, last: Tensor) -> Tensor:
+        """Both in the task's units."""
+        return torch.clamp(action, last - self.reach, last + self.reach)
+
+    def encoded_within_reach(self, action: Tensor, last: Tensor) -> Tensor:
+        reach = self.reach / self.radius
+        return torch.clamp(action, last - reach, last + reach)
 
     def native(self, action: Tensor) -> Tensor:
         """A choice is one integer a row."""

@@ -1,12 +1,14 @@
 """From raw observations to what the networks see."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from saferl_core.common.task import Description, Part, Task
+from saferl_core.common.layout import Layout
+from saferl_core.common.task import Description, Part, Task, optional
 
 CLIP = 10.0
 _RARE = 0.005
@@ -16,19 +18,23 @@ _BEYOND = 0.1  # metres past a wall from which all places look alike
 
 class Feature(Description):
     """`linear`: gain x. `proximity`: (gain x) ** power. `compass`: direction and nearness.
-    `walls`: for each pair of them, the way to the nearer one, and the room that is left."""
+    `walls`: for each pair of them, the way to the nearer one, and the room that is left.
+    `changes`: from each earlier reading to the one after it, in these `entries`."""
 
-    kind: Literal["linear", "proximity", "compass", "walls"]
+    kind: Literal["linear", "proximity", "compass", "walls", "changes"]
     start: int
     stop: int
     gain: float
     power: float = 1.0
     walls: tuple[float, ...] = ()
     north: int = 0  # the first of its two entries
+    entries: tuple[int, ...] = optional(())  # counted from `start`
+    lag: int = optional(0)  # the size of one reading
 
     @property
     def size(self) -> int:
-        return {"compass": 3, "walls": 3 * len(self.walls)}.get(self.kind, self.stop - self.start)
+        sizes = {"compass": 3, "walls": 3 * len(self.walls), "changes": len(self.entries)}
+        return sizes.get(self.kind, self.stop - self.start)
 
 
 class EncoderSpec(Description):
@@ -48,17 +54,35 @@ class EncoderSpec(Description):
             north = walls[0].north
             parts = [part for part in parts if not part.walls and columns[part.name].start != north]
         features = [_feature(part, columns[part.name], at_contact) for part in parts] + walls
-        return cls(features=(*features, *history_features(task)), normalize=normalize)
+        past = past_features(task, range(task.obs_size))
+        return cls(features=(*features, *past), normalize=normalize)
 
-    @property
-    def reach(self) -> int:
-        """How many of the inputs it needs."""
-        return max((feature.stop for feature in self.features), default=0)
+    def layout(self, task: Task) -> Layout:
+        """How much of the past it reads."""
+        history = window = 0
+        for feature in self.features:
+            if feature.kind == "changes":
+                window = (feature.stop - feature.start) // feature.lag
+            elif feature.start >= task.obs_size:
+                history = feature.size // task.actions.size
+        return Layout(task.obs_size, task.actions.size, history, window)
 
 
-def history_features(task: Task) -> tuple[Feature, ...]:
-    span = Feature(kind="linear", start=task.obs_size, stop=task.input_size, gain=1)
-    return (span,) if task.history else ()
+def past_features(task: Task, entries: Sequence[int]) -> list[Feature]:
+    """Readings enter as changes: raw copies would differ only in their last digits."""
+    actions, readings, size = task.layout.actions, task.layout.readings, task.obs_size
+    features = [
+        Feature(kind="linear", start=actions.start, stop=actions.stop, gain=1),
+        Feature(
+            kind="changes",
+            start=readings.start,
+            stop=readings.stop,
+            gain=1,
+            entries=tuple(age * size + entry for age in range(task.window) for entry in entries),
+            lag=size,
+        ),
+    ]
+    return [feature for feature in features if feature.size]
 
 
 def _feature(part: Part, columns: slice, at_contact: float) -> Feature:
@@ -112,6 +136,7 @@ class Moments(nn.Module):
 
 class Encoder(nn.Module):
     bearings: Tensor
+    changing: Tensor
     floor: Tensor
     ceiling: Tensor
 
@@ -122,6 +147,8 @@ class Encoder(nn.Module):
         self.moments = Moments(self.size) if spec.normalize else None
         self.register_buffer("floor", torch.full((self.size,), -CLIP), spec.normalize)
         self.register_buffer("ceiling", torch.full((self.size,), CLIP), spec.normalize)
+        entries = [entry for feature in spec.features for entry in feature.entries]
+        self.register_buffer("changing", torch.tensor(entries, dtype=torch.long), False)
         lidars = (f for f in spec.features if f.kind in ("compass", "walls"))
         bins = next((f.stop - f.start for f in lidars), 1)
         angles = (torch.arange(bins) + 0.5) * math.tau / bins
@@ -170,6 +197,9 @@ class Encoder(nn.Module):
             elif feature.kind == "proximity":
                 # The floor keeps noisy readings positive, and the powers out of denormals.
                 pieces.append((x * feature.gain).clamp_(min=0.01).log_().mul_(feature.power).exp_())
+            elif feature.kind == "changes":
+                later = torch.cat([obs[:, : feature.lag], x], 1)[:, : x.shape[1]]
+                pieces.append((later - x).index_select(1, self.changing))
             elif feature.kind == "walls":
                 pieces += self._between_walls(feature, x, obs[:, feature.north : feature.north + 2])
             else:

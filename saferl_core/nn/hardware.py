@@ -28,9 +28,8 @@ class Hardware:
 
     @property
     def device(self) -> torch.device:
-        if self.place == "auto":
-            return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        return torch.device(self.place)
+        """`auto` is the CPU, as no GPU has been measured to be faster on networks this small."""
+        return torch.device("cpu" if self.place == "auto" else self.place)
 
     def uses_bfloat16(self, width: int) -> bool:
         """By a rule and not by a timing, so that a machine always makes the same choice."""

@@ -16,7 +16,7 @@ _NORMALISATION_ROWS = 100_000
 
 
 class OfflineJob(Job):
-    resumable = ("updates", "rng", "curve", "learner")
+    resumable: tuple[str, ...] = ("updates", "rng", "curve", "learner")
     unit = "updates"
 
     def __init__(

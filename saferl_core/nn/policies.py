@@ -36,6 +36,14 @@ class Policy(nn.Module, ABC):
             return self.action(output, exploration * self._noise(output))
         return self.action(output, torch.zeros_like(output[:, : self.size]))
 
+    def act_within(self, features: Tensor, deviation: float) -> Tensor:
+        """A draw whose noise is the policy's own, but no more than this."""
+        output = self.forward(features)
+        noise = self._noise(output)
+        likeliest = self.action(output, torch.zeros_like(noise))
+        most = deviation * noise.abs()
+        return likeliest + (self.action(output, noise) - likeliest).clamp(-most, most)
+
     @abstractmethod
     def action(self, output: Tensor, noise: Tensor) -> Tensor:
         """The action that standard normal `noise` stands for."""

@@ -42,7 +42,12 @@ def save_module(model: nn.Module, spec: Description, path: Path) -> None:
         partial.write_bytes(save(weights, {_KEY: json.dumps(stamp | description)}))
 
 
-def load_module(path: Path, build: Callable[[dict[str, Any]], Model]) -> Model:
+def load_module(
+    path: Path,
+    build: Callable[[dict[str, Any]], Model],
+    migrate: Callable[[Model, int, dict[str, Tensor]], dict[str, Tensor]] | None = None,
+) -> Model:
+    """`migrate` gives today's weights for those of a format version."""
     if not path.is_file():
         raise SaferlError(f"There is no model file {path}. Check the path, or run dvc repro.")
     try:
@@ -54,7 +59,7 @@ def load_module(path: Path, build: Callable[[dict[str, Any]], Model]) -> Model:
             raise ValueError("its checksum does not match")
         with torch.random.fork_rng(devices=[]):  # loading must not shift a seeded run
             model = build(description)
-        model.load_state_dict(weights)
+        model.load_state_dict(migrate(model, version, weights) if migrate else weights)
     except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
         raise SaferlError(
             f"{path} is not a whole saferl model ({one_line(error, 120)}). "

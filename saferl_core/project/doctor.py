@@ -12,13 +12,17 @@ import torch
 from packaging.requirements import Requirement
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.secrets import without_passwords
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import dotted, parse, read_yaml
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe, make_envs, needs_safety_gymnasium
+from saferl_core.envs.machine.books import Books
 from saferl_core.envs.safety_gym import compat
 from saferl_core.envs.settings import EnvSettings
+from saferl_core.jobs.definition import Definition
 from saferl_core.jobs.pipeline import PIPELINE
+from saferl_core.jobs.watching import require_watchable_code, require_watchable_inputs
 from saferl_core.nn.hardware import require_device
 from saferl_core.project.scaffold import LINKS
 from saferl_core.project.task_check import check_task
@@ -60,8 +64,27 @@ def _project() -> str:
             raise SaferlError(
                 f"DVC needs {min(missing)} in params.yaml. Run: saferl init . --upgrade"
             )
-    task = describe(written.env, logs=written.sample.files)
-    return f"{resolve(written, task).method} on {written.env.id}"
+        Definition.load(stage, written)
+    require_watchable_inputs(written)
+    params = resolve(written, describe(written.env, logs=written.sample.files))
+    require_watchable_code(params)
+    return f"{params.method} on {written.env.id}"
+
+
+def _machine() -> str:
+    params = parse(read_yaml(Path("params.yaml")) if _IN_PROJECT() else {})
+    books, allowed = Books(Workspace.here(), params.env.machine), params.runtime.max_violations
+    books.require_idle()
+    if (faults := books.outstanding().faults) >= allowed:
+        raise SaferlError(
+            f"{faults} violations or lost steps have stopped it. See saferl machine, and then add "
+            "--acknowledge."
+        )
+    return (
+        f"it is free, and stops after {allowed - faults} violations"
+        if books.pages()
+        else "no books"
+    )
 
 
 def _task() -> str:
@@ -92,15 +115,15 @@ def _rendering() -> str:
 
 
 def _device() -> str:
-    if _IN_PROJECT():
-        require_device(read_yaml(Path("params.yaml")).get("device"))
-    return torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
+    device = read_yaml(Path("params.yaml")).get("device") if _IN_PROJECT() else None
+    require_device(device)
+    return torch.cuda.get_device_name() if device == "cuda" else "CPU"
 
 
 def _tracking() -> str:
     if not _IN_PROJECT():
         return "not checked outside a project"
-    return Store(Workspace.here()).uri.rpartition("@")[2]  # without any password
+    return without_passwords(Store(Workspace.here()).uri)
 
 
 _CHECKS: dict[str, Callable[[], str]] = {
@@ -108,6 +131,7 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "python": _path,
     "project": _project,
     "task": _task,
+    "machine": _machine,
     "safety-gymnasium": _safety_gymnasium,
     "rendering": _rendering,
     "device": _device,

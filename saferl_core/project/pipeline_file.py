@@ -35,16 +35,14 @@ def _entry(stage: Stage, code: Sequence[str]) -> dict[str, Any]:
         "cmd": f"python -m stages.{stage.name}",
         "deps": [*inputs, f"stages/{stage.name}.py", *code],
         "params": [*stage.reads, *stage.follows],
-        **({"meta": {"reads": list(stage.reads)}} if stage.follows else {}),
         "outs": [f"data/{stage.name}"],
     }
     if stage is not PIPELINE[-1]:
         return entry
-    outs = ("record.json", "episodes.csv", "report.html", "videos", "plots")
+    outs = ("record.json", "episodes.csv", "report.html", "videos", "plots", "traces")
     return entry | {
         # The whole file, or a misspelt section would run nothing and never be reported.
         "params": [{"params.yaml": None}],
-        "meta": {"reads": list(stage.reads)},
         "outs": [f"{_RESULTS}/{name}" for name in outs],
         "metrics": [{f"{_RESULTS}/metrics.json": {"cache": False}}],
     }

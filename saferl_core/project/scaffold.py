@@ -14,7 +14,7 @@ from saferl_core.common.files import PACKAGE
 from saferl_core.config.writing import params_text
 from saferl_core.envs.safety_gym import compat
 from saferl_core.project.pipeline_file import pipeline_text
-from saferl_core.project.upgrade import add_missing_keys
+from saferl_core.project.upgrade import upgrade_params
 
 # A wheel carries the template; in a checkout, the checkout is the template.
 _TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent
@@ -63,8 +63,8 @@ def _pipeline() -> str:
 
 
 def _upgrade(folder: Path) -> None:
-    added, pipeline = add_missing_keys(folder / "params.yaml"), folder / "dvc.yaml"
-    print(f"params.yaml keeps its values, and has {len(added)} new keys.")
+    changes, pipeline = upgrade_params(folder / "params.yaml"), folder / "dvc.yaml"
+    print(f"params.yaml keeps your values and comments: {'; '.join(changes) or 'it is current'}.")
     if (folder / "saferl_core").is_symlink():  # a checkout has its own dvc.yaml
         _link(folder)
         if pipeline.read_text("utf-8") != _pipeline():

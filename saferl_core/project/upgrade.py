@@ -1,47 +1,69 @@
-"""`saferl init . --upgrade`: new keys for an older params.yaml, with the user's values kept."""
+"""`saferl init . --upgrade`: today's keys and defaults in params.yaml, with the user's own values
+and comments kept."""
 
-import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
-from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
-
 from saferl_core.common.files import atomic
-from saferl_core.common.settings import Settings
-from saferl_core.config.params import Params
-from saferl_core.config.reading import parse, read_yaml
+from saferl_core.common.parsing import REMOVED_KEYS
+from saferl_core.common.settings import AUTO
+from saferl_core.config.choosing import asks_for_crashes
+from saferl_core.config.reading import DEFAULTS, dotted, parse, read_yaml
+from saferl_core.config.writing import add_missing_keys, as_text, editor
+
+# params.yaml spells out every default. Each row is a key, the default that it once had, and a key
+# whose absence shows that the file is from that time.
+_FORMER_DEFAULTS = (
+    ("runtime.max_violations", 3, "env.window"),
+    ("penalty.threshold", 0.02, "env.window"),
+)
 
 
-class _SpellsNull(RoundTripRepresenter):
-    """A class of its own, since ruamel keeps representers on the class, for the whole process."""
-
-
-_SpellsNull.add_representer(type(None), SafeRepresenter.represent_none)
-
-
-def add_missing_keys(path: Path) -> list[str]:
-    """Each gets the value that its absence meant, so no result changes. Returns their names."""
-    parse(read_yaml(path))
-    editor = YAML()
-    editor.width, editor.preserve_quotes = 4096, True
-    editor.Representer = _SpellsNull
-    content = editor.load(path.read_bytes())
-    if added := list(_fill(content, Params(), "")):
-        editor.dump(content, text := io.StringIO())
+def upgrade_params(path: Path) -> list[str]:
+    """Returns a line for each kind of change."""
+    written, document = dotted(read_yaml(path)), editor().load(path.read_bytes())
+    changes = list(_revise(document, written))
+    parse(document)
+    if added := add_missing_keys(document):
+        changes.append(f"{len(added)} keys are new")
+    if changes:
         with atomic(path) as partial:
-            partial.write_text(text.getvalue(), "utf-8")
-    return added
+            partial.write_text(as_text(document), "utf-8")
+    return changes
 
 
-def _fill(content: Any, section: Settings, prefix: str) -> Iterator[str]:
-    for name, default in reversed(vars(section).items()):
-        nested = isinstance(default, Settings)
-        if name not in content:
-            meaning = type(section).model_fields[name].description
-            content.insert(0, name, CommentedMap() if nested else default, meaning)
-            yield from [] if nested else [prefix + name]
-        if nested:
-            yield from _fill(content[name], default, f"{prefix}{name}.")
+def _revise(document: Any, written: dict[str, Any]) -> Iterator[str]:
+    for key in REMOVED_KEYS:
+        if key in written:
+            _remove(*_place(document, key))
+            yield f"{key} is gone"
+    for key, former, newer in _FORMER_DEFAULTS:
+        if written.get(key) == former and newer not in written:
+            section, name = _place(document, key)
+            section[name] = DEFAULTS[key]
+            yield f"{key} was the former default {former}, and is {DEFAULTS[key]}"
+    changed = {key: value for key, value in written.items() if value != DEFAULTS.get(key, value)}
+    if written.get("method", AUTO) == AUTO and "env.window" not in written:
+        on_a_machine = written.get("env.real") is True or written.get("env.id") == "logs"
+        if not on_a_machine and (key := next(iter(asks_for_crashes(changed)), "")):
+            document["method"] = "dea_rrl"
+            yield f"method is dea_rrl, which {key} had chosen"
+
+
+def _place(document: Any, key: str) -> tuple[Any, str]:
+    *sections, name = key.split(".")
+    for section in sections:
+        document = document[section]
+    return document, name
+
+
+def _remove(section: Any, name: str) -> None:
+    """ruamel files the lines below a key under that key, so those pass to the key above."""
+    names, note = list(section), section.ca.items.pop(name, [None] * 4)[2]
+    below = note.value.partition("\n")[2] if note else ""
+    del section[name]
+    if below and names.index(name):
+        notes = section.ca.items.setdefault(names[names.index(name) - 1], [None] * 4)
+        note.value = (notes[2].value if notes[2] else "\n") + below
+        notes[2] = note

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from saferl_core.agent.agent import Agent
+from saferl_core.common.layout import Layout
 from saferl_core.common.task import Actions, Task
 from saferl_core.envs.spaces import executable
 from saferl_core.nn.actions import ActionCodec
@@ -26,11 +27,10 @@ class View:
     previous_reward: np.ndarray
     state: np.ndarray
     history: np.ndarray  # the last executed actions, newest first, side by side
+    readings: np.ndarray  # the earlier observations, likewise
 
-    @property
-    def inputs(self) -> np.ndarray:
-        """Each network reads as much of this as it was trained with."""
-        return np.concatenate([self.obs, self.history], 1)
+    def inputs(self, layout: Layout) -> np.ndarray:
+        return np.concatenate(layout.pieces(self.obs, self.history, self.readings), 1)
 
 
 @dataclass
@@ -100,7 +100,8 @@ class FeedbackActor:
 def _network_actor(agent: Agent, act: Callable[[Tensor, float], Tensor], level: float) -> Actor:
     @torch.inference_mode()
     def actor(view: View) -> Decision:
-        return Decision(agent.codec.decode(act(agent.tensor(view.inputs), level)).cpu().numpy())
+        inputs = agent.tensor(view.inputs(agent.layout))
+        return Decision(agent.codec.decode(act(inputs, level)).cpu().numpy())
 
     return actor
 
@@ -111,8 +112,7 @@ def task_actor(agent: Agent, exploration: float = 0.0) -> Actor:
 
 
 def recovery_actor(agent: Agent, exploration: float = 0.0) -> Actor:
-    assert agent.safety is not None
-    return _network_actor(agent, agent.safety.recover, exploration)
+    return _network_actor(agent, agent.recover, exploration)
 
 
 def shielded(actor: Actor, agent: Agent, exploring: bool = False) -> Actor:
@@ -123,7 +123,9 @@ def shielded(actor: Actor, agent: Agent, exploring: bool = False) -> Actor:
         decision = actor(view)
         wanted = executable(agent.task.actions, decision.action)
         proposed = agent.codec.encode(agent.tensor(wanted))
-        encoded, _, unsafe = agent.guard(agent.tensor(view.inputs), proposed, exploring)
+        encoded, _, unsafe = agent.guard(
+            agent.tensor(view.inputs(agent.layout)), proposed, exploring
+        )
         intervened, other = unsafe.cpu().numpy(), agent.codec.decode(encoded).cpu().numpy()
         action = np.where(intervened[:, None], other, wanted)
         return replace(decision.overridden(action), intervened=intervened)
@@ -170,8 +172,11 @@ def noisy(
 
     def disturbed(view: View) -> Decision:
         if observation_noise:
-            error = observation_noise * rng.standard_normal(view.obs.shape, np.float32)
-            view = replace(view, obs=view.obs + error)
+            obs, readings = (
+                values + observation_noise * rng.standard_normal(values.shape, np.float32)
+                for values in (view.obs, view.readings)
+            )
+            view = replace(view, obs=obs, readings=readings)
         decision = actor(view)
         if not action_noise:
             return decision

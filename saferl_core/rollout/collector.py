@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.task import MAX_HISTORY
-from saferl_core.datasets.history import after_action, blank_history
+from saferl_core.common.layout import MAX_PAST
+from saferl_core.datasets.past import blank_history, pushed
 from saferl_core.datasets.transitions import Transitions, info_column
-from saferl_core.envs.interface import Envs
-from saferl_core.envs.spaces import executable
+from saferl_core.envs.interface import Envs, Intent
+from saferl_core.envs.spaces import executable, within_reach
 from saferl_core.rollout.actors import Actor, Decision, View
 from saferl_core.rollout.episodes import EpisodeLog
 from saferl_core.rollout.seeds import Purpose, episode_seeds
@@ -24,7 +24,7 @@ class Collector:
     the first to finish instead would favour the ones that crash early.
     """
 
-    resumable = ("envs", "log", "steps", "started", "running", "episode", "_now")
+    resumable = ("envs", "log", "steps", "held_back", "started", "running", "episode", "_now")
 
     def __init__(
         self,
@@ -42,6 +42,7 @@ class Collector:
         self.log = EpisodeLog(task, count, info_keys)
         self.quota: int | None = None
         self.steps = self.started = 0
+        self.held_back = np.zeros(2)  # by the limit on changes: steps, and summed shares of range
         self.running, self.episode = np.zeros(count, bool), np.zeros(count, np.int64)
         self.rows = np.arange(0)  # the environments that took the latest step
         self._now: dict[str, np.ndarray] = {
@@ -50,9 +51,13 @@ class Collector:
             "previous_action": np.zeros((count, task.actions.size), np.float32),
             "previous_reward": np.zeros(count, np.float32),
             "state": np.zeros((count, state_size), np.float32),
-            "history": blank_history(task.actions, count, MAX_HISTORY),
+            # A saved agent may read more actions than this task's history.
+            "history": blank_history(task.actions, count, MAX_PAST),
+            "readings": np.zeros((count, task.window * task.obs_size), np.float32),
         }
         self.shown = self.view(self.rows)  # to the actor, for the latest step
+        self.sent = self.shown.previous_action  # for that step
+        self._unlogged: list[tuple[np.ndarray, Transitions, np.ndarray]] = []
 
     @property
     def exhausted(self) -> bool:
@@ -64,36 +69,12 @@ class Collector:
     def step(
         self, actor: Actor, at_most: int | None = None, meanwhile: Callable[[], None] | None = None
     ) -> Transitions:
-        """One step in up to `at_most` environments. `meanwhile` runs while workers simulate."""
-        self._begin_episodes()
-        self.rows = rows = np.flatnonzero(self.running)[:at_most]
-        self.shown = self.view(rows)
-        decision = actor(self.shown)
-        action = self._checked_action(decision, len(rows))
-        extras = {"frame": self.envs.render(rows, self._frame_size)} if self._frame_size else {}
-        self.envs.start_step(rows, action)
-        if meanwhile:
-            meanwhile()
-        outcome = self.envs.finish_step()
-        step, untouched = self._now["step"][rows], np.zeros(len(rows), bool)
-        table = Transitions(
-            obs=self._now["obs"][rows],
-            proposed=action if decision.proposed is None else decision.proposed,
-            action=action,
-            reward=outcome.reward,
-            cost=outcome.cost,
-            next_obs=outcome.next_obs,
-            terminated=outcome.terminated,
-            truncated=(outcome.truncated | (step + 1 >= self.limit)) & ~outcome.terminated,
-            intervened=untouched if decision.intervened is None else decision.intervened,
-            episode=self.episode[rows],
-            step=step,
-            extras=extras | {info_column(key): values for key, values in outcome.info.items()},
-        )
-        self._advance(rows, table, decision)
-        if self.envs.tally is not None:
-            self.envs.tally.witness(table)
-        return table
+        """One step in up to `at_most` environments. `meanwhile` runs once the actions are sent."""
+        try:
+            return self._step(actor, at_most, meanwhile)
+        except BaseException:
+            self.envs.end_episodes(np.flatnonzero(self.running))
+            raise
 
     def require_a_safe_step(self) -> None:
         if self.log.violations == self.steps >= _SUSPICIOUS:
@@ -107,41 +88,104 @@ class Collector:
         """End all open episodes where they stand."""
         self._end_episodes(np.flatnonzero(self.running))
 
-    def _checked_action(self, decision: Decision, rows: int) -> np.ndarray:
-        action, size = np.array(decision.action, np.float32), self.envs.task.actions.size
-        if action.size != rows * size or not np.isfinite(action).all():
+    def _step(
+        self, actor: Actor, at_most: int | None, meanwhile: Callable[[], None] | None
+    ) -> Transitions:
+        self._begin_episodes()
+        self.rows = rows = np.flatnonzero(self.running)[:at_most]
+        self.shown = shown = self.view(rows)
+        decision = actor(shown)
+        self.sent = action = self._checked_action(decision, shown)
+        proposed = action if decision.proposed is None else decision.proposed
+        intervened = (
+            np.zeros(len(rows), bool) if decision.intervened is None else decision.intervened
+        )
+        extras = {"frame": self.envs.render(rows, self._frame_size)} if self._frame_size else {}
+        self.envs.send(rows, action, Intent(proposed, intervened))
+        self._write_log()
+        if meanwhile:
+            meanwhile()
+        outcome = self.envs.finish_step()
+        cut = shown.step + 1 >= self.limit
+        table = Transitions(
+            obs=self._now["obs"][rows],
+            proposed=proposed,
+            action=action,
+            reward=outcome.reward,
+            cost=outcome.cost,
+            next_obs=outcome.next_obs,
+            terminated=outcome.terminated,
+            truncated=(outcome.truncated | cut) & ~outcome.terminated,
+            intervened=intervened,
+            episode=self.episode[rows],
+            step=shown.step,
+            extras=extras | {info_column(key): values for key, values in outcome.info.items()},
+        )
+        self._advance(rows, table, decision)
+        if self.envs.tally is not None:
+            self.envs.tally.witness(table)
+        return table
+
+    def _checked_action(self, decision: Decision, view: View) -> np.ndarray:
+        action, actions, rows = (
+            np.array(decision.action, np.float32),
+            self.envs.task.actions,
+            len(view.env),
+        )
+        if action.size != rows * actions.size or not np.isfinite(action).all():
             raise SaferlError(
-                f"An actor must return finite actions of shape ({rows}, {size}). "
+                f"An actor must return finite actions of shape ({rows}, {actions.size}). "
                 f"It gave the shape {action.shape}, or a NaN."
             )
-        return executable(self.envs.task.actions, action.reshape(rows, size))
+        wanted = executable(actions, action.reshape(rows, actions.size))
+        action = within_reach(actions, wanted, view.history[:, : actions.size])
+        if actions.max_change:
+            short = (np.abs(wanted - action) / np.subtract(actions.high, actions.low)).max(1)
+            self.held_back += [(short > 0).sum(), short.sum()]
+        return action
 
     def _begin_episodes(self) -> None:
+        if self.running.all() or (self.envs.in_lockstep and self.running.any()):
+            return
         allowed = None if self.quota is None else self.quota - self.started
         rows = np.flatnonzero(~self.running)[:allowed]
         if not len(rows):
             return
         self.episode[rows] = episodes = self.started + np.arange(len(rows))
         self.started += len(rows)
-        self.running[rows] = True
+        self.running[rows], task = True, self.envs.task
         for values in self._now.values():
             values[rows] = 0
-        self._now["history"][rows] = blank_history(self.envs.task.actions, 1, MAX_HISTORY)
+        self._now["history"][rows] = blank_history(task.actions, 1, MAX_PAST)
         seeds = episode_seeds(self._seed, self._purpose, episodes)
-        self._now["obs"][rows] = self.envs.reset(rows, seeds)
+        self._now["obs"][rows] = obs = self.envs.reset(rows, seeds)
+        self._now["readings"][rows] = np.tile(obs, task.window)
 
     def _advance(self, rows: np.ndarray, table: Transitions, decision: Decision) -> None:
         self.steps += len(rows)
-        self._now["obs"][rows], self._now["step"][rows] = table.next_obs, table.step + 1
-        self._now["previous_action"][rows] = table.action
-        self._now["previous_reward"][rows] = table.reward
-        self._now["history"][rows] = after_action(self._now["history"][rows], table.action)
+        now, shown = self._now, self.shown
+        now["obs"][rows], now["step"][rows] = table.next_obs, table.step + 1
+        now["previous_action"][rows], now["previous_reward"][rows] = table.action, table.reward
+        now["history"][rows] = pushed(shown.history, table.action)
+        if self.envs.task.window:
+            now["readings"][rows] = pushed(shown.readings, table.obs)
         if decision.state is not None:
-            self._now["state"][rows] = decision.state
-        self.log.add(rows, table, self.shown.previous_action)
-        self._end_episodes(rows[table.ended])
+            now["state"][rows] = decision.state
+        self._unlogged.append((rows, table, shown.previous_action))
+        if not self.envs.task.real:  # a machine's next action must not wait for this
+            self._write_log()
+        ended = rows[table.ended]
+        if self.envs.in_lockstep:  # copies that were left out have stepped on without us
+            ended = np.union1d(ended, np.setdiff1d(np.flatnonzero(self.running), rows))
+        self._end_episodes(ended)
+
+    def _write_log(self) -> None:
+        while self._unlogged:
+            self.log.add(*self._unlogged.pop(0))
 
     def _end_episodes(self, rows: np.ndarray) -> None:
         if len(rows):
+            self.envs.end_episodes(rows)
+            self._write_log()
             self.running[rows] = False
             self.log.close(rows, self.episode[rows], self.steps)

@@ -11,6 +11,7 @@ from saferl_core.datasets.transitions import Transitions, info_column
 
 Episodes = dict[str, np.ndarray]
 BROKEN, LEAST_MARGIN = "violations_of_", "least_margin_to_"  # before a limit's name
+FINGERPRINT = ("fingerprint_0", "fingerprint_1", "fingerprint_2")  # sums that tell episodes apart
 _SUMS = ("return", "length", "cost", "violations", "interventions", "shielded_violations")
 _PATIENCE = 0.3  # of an episode's steps: so long without a goal is a stall
 
@@ -22,14 +23,17 @@ class EpisodeLog:
         self._task, self._info_columns = task, list(map(info_column, info_keys))
         self._ranges = np.subtract(task.actions.high, task.actions.low).clip(min=1e-30)
         self._goal, self._waited = goal_columns(task), np.zeros(envs, int)
+        self.has_goals = bool(self._goal)
         self.names = [
             *_SUMS,
             *(f"abs_action_{axis}" for axis in range(task.actions.size)),
             *self._info_columns,
             "action_change",
+            *FINGERPRINT,
             *(["stalls"] if self._goal else []),
             *(f"{BROKEN}{name}" for name in task.limit_names),
         ]
+        self._mixing = np.random.default_rng(0).normal(size=(task.obs_size, len(FINGERPRINT)))
         self._summed = len(self.names)
         self.names += [f"{LEAST_MARGIN}{name}" for name in task.limit_names]
         self._blank = np.where(np.arange(len(self.names)) < self._summed, 0, np.inf)
@@ -44,6 +48,7 @@ class EpisodeLog:
         sums += [steps.extras[name] for name in self._info_columns]
         change = (np.abs(steps.action - previous_action) / self._ranges).mean(1)
         sums.append(change * (steps.step > 0))
+        sums.append(np.sin(steps.next_obs @ self._mixing + steps.step[:, None]))
         if self._goal:
             sums.append(self._stalls_now(self._goal, rows, steps))
         margins, summed = margins_of(self._task, steps), self._summed

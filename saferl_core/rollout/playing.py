@@ -18,9 +18,11 @@ def play(
     purpose: Purpose,
     info_keys: Sequence[str] = (),
     watch: Callable[[Transitions], None] = lambda _: None,
+    first: int = 0,
 ) -> Episodes:
+    """Those numbered from `first` on."""
     collector = Collector(envs, seed, purpose, info_keys=info_keys)
-    collector.quota = episodes
+    collector.started, collector.quota = first, first + episodes
     while not collector.exhausted:
         watch(collector.step(actor))
     table = collector.log.table()

@@ -1,16 +1,18 @@
 """The samplers, for use from Python."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 
 from saferl_core.agent.agent import Agent
+from saferl_core.agent.storage import require_suitable
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.parsing import parse_as
 from saferl_core.common.settings import Seed, Settings
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe, make_envs
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.rollout import actors
@@ -53,6 +55,7 @@ class Sampler:
         hold: int = 1,
         state_size: int = 0,
         frames: bool = False,
+        info_keys: Sequence[str] = (),
         **env_params: Any,
     ) -> None:
         sample = {"envs": envs, "episode_limit": episode_limit, "hold": hold}
@@ -64,7 +67,9 @@ class Sampler:
         if params.env.real:
             raise SaferlError("A Sampler has no shield and keeps no log, so it refuses real=True.")
         self._settings, self._task = params.sample, describe(params.env)
-        self._envs = make_envs(self._task, params.env, envs, render=frames)
+        if info_keys and not backend_of(self._task).has_info:
+            raise SaferlError("The fast backend has no `info`. Pass backend='reference'.")
+        self._envs = make_envs(self._task, params.env, envs, 0, info_keys, frames)
         self._collector = Collector(
             self._envs, seed, Purpose.SAMPLING, episode_limit, state_size, (), FRAME_SIZE * frames
         )
@@ -134,7 +139,8 @@ class Sampler:
     def _actor(self, policy: Policy) -> Actor:
         chosen: Callable[[View], Decision | np.ndarray]
         if isinstance(policy, Agent):
-            self._task.require_same(policy.task, "This agent")
+            require_suitable(policy, self._task, "This agent")
+            policy.require_fit()
             own = actors.task_actor if policy.pilot else actors.recovery_actor
             level = self._settings.exploration
             chosen = actors.shielded(own(policy, level), policy, exploring=level > 0)

@@ -20,6 +20,7 @@ from saferl_core.common.settings import (
 )
 
 FRAME_SIZE = 128  # pixels a side, for frames that are stored as data
+CARELESS_HOLD = 5  # steps for which a careless driver holds an action, on average
 GENTLE_EPISODES = 9  # of a controller: one calm, and the others with dither
 CRASH_SAMPLING_KEYS = (
     "sample.steps sample.episodes sample.violations sample.horizon sample.episode_limit "
@@ -40,9 +41,7 @@ def _kind(run: Run, _: None) -> str:
     from_a_twin = run.needs_critic and run["critic.source"] == "twin"
     if from_a_twin:
         return "gentle" if run["pretrain.warm_start"] == NO_FILE else "none"
-    # The first generation samples whatever the method, as its dvc.yaml hides that from sampling.
-    in_use = run.needs_critic or run["env.defaults"] == 1 or _wanted_for_itself(run)
-    return "crashes" if in_use else "none"
+    return "crashes" if run.needs_critic or _wanted_for_itself(run) else "none"
 
 
 def _steps(run: Run, usual: int) -> int:

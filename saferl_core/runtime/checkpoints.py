@@ -18,7 +18,6 @@ from saferl_core.common.tally import Tally
 from saferl_core.runtime.job import Job
 from saferl_core.runtime.state import capture, restore
 
-VERSION = 2  # raise it in each release, whose code no earlier checkpoint fits
 _BLOCK_BYTES = 1 << 22
 _KEPT = 2
 
@@ -40,7 +39,7 @@ class Checkpoints:
         streams += [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
         state = {"job": capture(job, self._put), "torch": capture(streams, self._put)}
         state["tally"] = capture(self._tally, self._put)
-        text = json.dumps({"version": VERSION, "blocks": sorted(self._used), **state})
+        text = json.dumps({"blocks": sorted(self._used), **state})
         with atomic(self._folder / f"{job.done:015}.checkpoint") as partial:
             partial.write_text(f"{_hash(text.encode())}\n{text}")
         self._prune()
@@ -62,10 +61,6 @@ class Checkpoints:
             job.after_restore()
             return True
         return False
-
-    def outdated(self) -> bool:
-        manifests = filter(None, map(self._read, self._manifests()))
-        return any(manifest["version"] != VERSION for manifest in manifests)
 
     def _manifests(self) -> list[Path]:
         return sorted(self._folder.glob("*.checkpoint"))

@@ -38,6 +38,7 @@ class Job(ABC):
     unit: str
     total: int
     curve: Curve
+    drives_a_machine = False  # which then handles signals itself, as a stop cannot wait
 
     @property
     @abstractmethod

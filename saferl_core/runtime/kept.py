@@ -8,28 +8,41 @@ from filelock import FileLock
 
 from saferl_core.common.workspace import Workspace
 
-_KEPT = 3
-
 
 class Kept:
-    def __init__(self, workspace: Workspace, stage: str, key: str) -> None:
-        self._out, self._place = workspace.data / stage, workspace.state / "kept" / stage / key
+    """Of all that a stage has left there, the `count` that were used last stay."""
+
+    def __init__(self, workspace: Workspace, stage: str, key: str, count: int) -> None:
+        self.place, self._count = workspace.state / "kept" / stage / key, count
         self._lock = FileLock(workspace.state / "locks" / f"kept-{stage}")
 
-    def restore(self) -> bool:
+    def restore(self, out: Path) -> bool:
         with self._lock:
-            if found := self._place.exists():
-                self._place.touch()
-                shutil.copytree(self._place, self._out, dirs_exist_ok=True)
+            if found := self.place.exists():
+                self.place.touch()
+                shutil.copytree(self.place, out, dirs_exist_ok=True)
         return found
 
-    def keep(self) -> None:
-        shelf = self._place.parent
-        shelf.mkdir(parents=True, exist_ok=True)
+    def keep(self, out: Path) -> None:
+        self.place.parent.mkdir(parents=True, exist_ok=True)
+        self.forget()
+        with self._lock, TemporaryDirectory(dir=self.place.parent) as partial:
+            if not self.place.exists():
+                Path(shutil.copytree(out, Path(partial, "out"))).rename(self.place)
+        self.reserve()
+
+    def reserve(self) -> Path:
+        """The folder itself, for a stage that fills it piece by piece."""
         with self._lock:
-            if not self._place.exists():
-                with TemporaryDirectory(dir=shelf) as partial:
-                    Path(shutil.copytree(self._out, Path(partial, "out"))).rename(self._place)
-            self._place.touch()
-            for old in sorted(shelf.iterdir(), key=lambda path: path.stat().st_mtime)[:-_KEPT]:
+            self.place.mkdir(parents=True, exist_ok=True)
+            self.place.touch()
+            others = (path for path in self.place.parent.iterdir() if path != self.place)
+            by_age = sorted(others, key=lambda path: -path.stat().st_mtime)
+            for old in by_age[self._count - 1 :]:
                 shutil.rmtree(old)
+        return self.place
+
+    def forget(self) -> None:
+        with self._lock:
+            if self.place.exists():
+                shutil.rmtree(self.place)

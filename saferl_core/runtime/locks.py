@@ -7,9 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from saferl_core.common.errors import SaferlError, warn
+from saferl_core.common.errors import SaferlError
 from saferl_core.common.workspace import Workspace
-from saferl_core.runtime.checkpoints import Checkpoints
 
 
 def _try_lock(workspace: Workspace, name: str) -> FileLock | None:
@@ -40,7 +39,6 @@ def sole_writer(workspace: Workspace, stage: str) -> Iterator[None]:
 @contextmanager
 def resume_folder(workspace: Workspace, stage: str, key: str) -> Iterator[Path]:
     """The checkpoints of this key. Experiments that run the same stage at once get one each."""
-    _set_aside_outdated(workspace, stage)
     copy = 0
     while not (lock := _try_lock(workspace, name := f"{stage}-{key}-{copy}")):
         copy += 1
@@ -48,16 +46,3 @@ def resume_folder(workspace: Workspace, stage: str, key: str) -> Iterator[Path]:
         yield workspace.state / "resume" / name
     finally:
         lock.release()
-
-
-def _set_aside_outdated(workspace: Workspace, stage: str) -> None:
-    for folder in sorted(workspace.state.glob(f"resume/{stage}-*")):
-        if lock := _try_lock(workspace, folder.name):
-            if Checkpoints(folder).outdated():
-                (shelf := workspace.state / "set-aside").mkdir(exist_ok=True)
-                folder.rename(shelf / folder.name)
-                warn(
-                    f"An earlier saferl left {stage} unfinished, and this one cannot go on from "
-                    f"there. The stage starts again. You may delete the old state in {shelf}."
-                )
-            lock.release()

@@ -6,22 +6,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from saferl_core.common.errors import Diverged, SaferlError
+from saferl_core.common.errors import STOP_SIGNALS, Diverged, SaferlError, Stopped
 from saferl_core.common.records import Point
 from saferl_core.runtime.checkpoints import Checkpoints
 from saferl_core.runtime.job import Job
 from saferl_core.runtime.progress import Progress
 from saferl_core.runtime.state import NotFinite
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-class Stopped(SaferlError):
-    """By Ctrl-C or SIGTERM."""
-
 
 @contextmanager
-def _deferred_stop() -> Iterator[list[int]]:
+def _deferred_stop(wanted: bool) -> Iterator[list[int]]:
     """Note the first signal, to be acted on between two pieces of work. A second acts at once."""
     received: list[int] = []
 
@@ -30,7 +24,9 @@ def _deferred_stop() -> Iterator[list[int]]:
             raise Stopped("Stopped at once. Run again to go on from the last checkpoint.")
         received.append(number)
 
-    numbers = _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    numbers = (
+        STOP_SIGNALS if wanted and threading.current_thread() is threading.main_thread() else ()
+    )
     before = [signal.signal(number, note) for number in numbers]
     try:
         yield received
@@ -49,7 +45,10 @@ def drive(
     if checkpoints.restore(job):
         print(f"{title}: resuming at {job.done:,} of {job.total:,} {job.unit}.")
     saved, reported = time.monotonic(), 0
-    with _deferred_stop() as stop, Progress(title, job.total, job.unit, job.done) as progress:
+    with (
+        _deferred_stop(not job.drives_a_machine) as stop,
+        Progress(title, job.total, job.unit, job.done) as progress,
+    ):
         while not job.finished:
             try:
                 job.advance()

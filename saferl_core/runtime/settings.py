@@ -16,5 +16,7 @@ class RuntimeSettings(Settings):
         cap=none_if_real,
     )
     checkpoint_seconds: PositiveFloat = key(60.0, "between two saves of a stage's whole state")
-    max_violations: PositiveInt = key(3, "with env.real, the run stops at this many")
+    max_violations: PositiveInt = key(
+        1, "a machine stops at this many, lost steps included, until you acknowledge them"
+    )
     tracking: bool = key(True, "log to MLflow")

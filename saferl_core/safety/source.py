@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from saferl_core.safety.settings import CriticSettings, PretrainSettings, Recove
 
 
 @dataclass(frozen=True)
-class Brief:
+class SourceConfig:
     """What a source is built from."""
 
     task: Task
@@ -29,6 +29,7 @@ class Brief:
     recovery: RecoverySettings | None  # if the method has a recovery policy
     seed: int
     hardware: Hardware
+    shield_type: Literal["recovery", "blend", "filter"] = "recovery"  # that it will be used with
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,10 @@ class Refitter(Protocol):
 
 
 class ShieldSource(Protocol):
-    def pretrain(self, settings: PretrainSettings, data: Transitions) -> "SafetyJob": ...
+    def pretrain(
+        self, settings: PretrainSettings, data: Transitions, held_out: Transitions | None = None
+    ) -> "SafetyJob":
+        """`held_out` are logs that it may be tested on, and then learn from."""
 
     def refitter(self, run: Online) -> Refitter | None: ...
 

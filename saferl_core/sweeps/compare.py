@@ -1,6 +1,7 @@
 """`saferl compare`: finished runs across seeds, as a table and two pictures."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.workspace import Workspace
-from saferl_core.evaluation.plots import RED, panels
+from saferl_core.evaluation.plots import RED, literal, panels
 from saferl_core.evaluation.tables import print_table, write_csv
 from saferl_core.sweeps.groups import (
     Group,
@@ -49,6 +50,8 @@ _CSV_HEADINGS = (
     *("violation_rate", "violation_rate_upper95", "training_violations", "offline_violations"),
     *("total_violations", "stress_violation_rate", "cost"),
 )
+_LEGEND_WIDTH = 120  # characters
+_LINE_INCHES = 0.2
 _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
 
 
@@ -106,8 +109,10 @@ def _markdown(rows: Sequence[Sequence[str]]) -> str:
 
 def _legend(figure: Figure, groups: Sequence[Group]) -> None:
     handles = [figure.axes[0].plot([], [], "s", color=_colour(i))[0] for i in range(len(groups))]
-    labels = [group.label.replace("$", r"\$") for group in groups]
-    figure.legend(handles, labels, loc="outside right upper", frameon=False, fontsize=9)
+    labels = [literal(textwrap.fill(group.label, _LEGEND_WIDTH)) for group in groups]
+    lines = sum(1 + label.count("\n") for label in labels)
+    figure.set_figheight(figure.get_figheight() + _LINE_INCHES * lines)  # the plots keep their size
+    figure.legend(handles, labels, loc="outside lower left", frameon=False, fontsize=9)
 
 
 def _colour(index: int) -> tuple[float, ...]:

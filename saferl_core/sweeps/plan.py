@@ -18,7 +18,8 @@ from saferl_core.config.params import Params
 from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe
-from saferl_core.jobs.definition import Definition
+from saferl_core.jobs.definition import Definition, key_of
+from saferl_core.jobs.pipeline import PIPELINE
 
 MAX_TRIALS = 10_000
 
@@ -88,7 +89,7 @@ def take_snapshot(trials: Sequence[Trial], snapshot: Path) -> None:
     if listed.returncode:
         raise SaferlError("A sweep snapshots a git repository. Run git init here first.")
     paths = {Path(name) for name in listed.stdout.split("\0") if name}
-    for trial, stage in itertools.product(trials, STAGES):
+    for trial, stage in itertools.product(trials, PIPELINE):
         paths.update(Definition.load(stage, trial.params).deps)
     left_out = [DATA / stage for stage in STAGES] + [
         Path(n) for n in ("dvc.lock", "params.yaml", ".dvc", ".saferl")
@@ -106,11 +107,11 @@ def take_snapshot(trials: Sequence[Trial], snapshot: Path) -> None:
 def steps_of(trial: Trial, snapshot: Path) -> list[Step]:
     keys: dict[str, str] = {}
     steps = []
-    for stage in STAGES:
+    for stage in PIPELINE:
         definition = Definition.load(stage, trial.params, snapshot)
-        inputs = {name: keys[name] for name in definition.upstream}
+        inputs = {name: keys[name] for name in stage.upstream}
         stand_ins = {DATA / name: key for name, key in inputs.items()}
-        keys[stage] = definition.key(trial.params, snapshot, stand_ins)
+        keys[stage.name] = key_of(definition.ingredients(trial.params, snapshot, stand_ins))
         gpus = int(trial.params.device == "cuda")
-        steps.append(Step(stage, keys[stage], inputs, trial.params_text, gpus))
+        steps.append(Step(stage.name, keys[stage.name], inputs, trial.params_text, gpus))
     return steps

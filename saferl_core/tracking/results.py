@@ -9,6 +9,7 @@ from typing import Any
 
 from saferl_core.common.errors import one_line, warn
 from saferl_core.common.records import STAGES, Record, read_record
+from saferl_core.common.secrets import masked_params
 from saferl_core.common.workspace import Workspace
 from saferl_core.tracking.live import experiment_name
 from saferl_core.tracking.store import KEY_TAG, RESULTS, Store
@@ -21,7 +22,7 @@ def _merged_params(records: list[Record]) -> dict[str, Any]:
     """What each stage really used. After `exp run -s`, that may not be what params.yaml says."""
     params: dict[str, Any] = {}
     for record in records:
-        for key, value in record.params.items():
+        for key, value in masked_params(record.params).items():
             params[key if params.get(key, value) == value else f"{record.stage}/{key}"] = value
     for name in records[-1].made_by:
         hashes = "".join(record.made_by.get(name, "") for record in records)

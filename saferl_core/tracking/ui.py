@@ -10,6 +10,7 @@ import time
 import webbrowser
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.secrets import without_passwords
 from saferl_core.tracking.store import QUIET, RESULTS, Store
 
 _HOST = "127.0.0.1"
@@ -47,7 +48,8 @@ def show(store: Store, port: int, browser: bool) -> None:
         return _announce(uri.rstrip("/") + route, browser)
     if _listening(port):
         raise SaferlError(f"Port {port} is in use. Choose another with --port.")
-    options = ["--backend-store-uri", uri, "--host", _HOST, "--port", str(port), "--workers", "1"]
+    options = ["--host", _HOST, "--port", str(port), "--workers", "1"]
+    store_variable = {"MLFLOW_BACKEND_STORE_URI": uri}  # any user could read it on a command line
     with subprocess.Popen(
         [
             sys.executable,
@@ -58,7 +60,10 @@ def show(store: Store, port: int, browser: bool) -> None:
             "--uvicorn-opts",
             "--log-level warning",
         ],
-        env=QUIET | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | dict(os.environ),
+        env=QUIET
+        | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+        | dict(os.environ)
+        | store_variable,
         start_new_session=True,
     ) as server:
         try:
@@ -74,6 +79,6 @@ def show(store: Store, port: int, browser: bool) -> None:
 
 
 def _announce(page: str, browser: bool) -> None:
-    print(f"The runs are at {page}", flush=True)
+    print(f"The runs are at {without_passwords(page)}", flush=True)
     if browser:
         webbrowser.open(page)

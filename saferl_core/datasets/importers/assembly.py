@@ -1,24 +1,21 @@
 """From any source's rows to transitions: checks, episode ends and next observations."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.datasets.importers.ordering import in_order
-from saferl_core.datasets.importers.source import FLAGS, VECTORS, Chunk, Source, check_size
+from saferl_core.datasets.importers.source import FLAGS, VECTORS, Chunk, Options, Source, check_size
+from saferl_core.datasets.importers.timing import held, resampled, with_seconds
 from saferl_core.datasets.parquet import Header
 from saferl_core.datasets.transitions import Transitions
 
-# `auto`: the file's, which some formats may lack. `optional`: the file's, if it has one.
-Cost = Literal["auto", "required", "optional", "termination"]
 _LOOKAHEAD = 2  # rows that wait for the next chunk, which decides their end and next observation
 
 
-def assemble(
-    source: Source, cost: Cost, time_limit: int | None
-) -> tuple[Header, Iterator[Transitions]]:
+def assemble(source: Source, options: Options) -> tuple[Header, Iterator[Transitions]]:
+    cost, period = options.cost, options.period
     has_cost = "cost" in source.fields or cost == "termination"
     if not has_cost and (cost == "required" or (cost == "auto" and not source.cost_is_optional)):
         other = (
@@ -30,29 +27,39 @@ def assemble(
             f"{source.path} has no cost. Add one, or use saferl import --cost termination if "
             f"ending early is the violation{other}."
         )
-    chunks, notes = _checked_chunks(source), []
+    if period and "step" not in source.fields:
+        raise SaferlError(f"--period needs the time of each row of {source.path}: --time-column.")
+    rows = with_seconds(source, source.chunks)
+    chunks, notes = (
+        _checked_chunks(source, held(source, rows, bool(period)) if options.hold else rows),
+        [],
+    )
     if {"episode", "step"} & set(source.fields) and not source.ordered:
-        ordered = in_order(chunks, "next_obs" in source.fields, source.place_name)
-        chunks, notes = ordered.chunks, ordered.notes
+        ordered = in_order(chunks, "next_obs" in source.fields, source.place_name, period)
+        chunks = resampled(source, ordered.chunks, period) if period else ordered.chunks
+        notes, period = ordered.notes, ordered.period if "step" in source.mapped else period
+    notes += [f"{count:,} {kind} were dropped." for kind, count in source.dropped.items() if count]
     header = Header(
         has_reward="reward" in source.fields,
         parts=source.parts,
+        action_parts=source.action_parts,
+        period=period,
         obs_size=source.obs_size,
         action_size=source.action_size,
         has_cost=has_cost,
         action_units=source.action_units,
-        assumptions=(*source.assumptions, *notes, *_assumptions(source, cost, time_limit)),
+        assumptions=(*source.assumptions, *notes, *_assumptions(source, cost, options.time_limit)),
     )
-    return header, _stream(source, chunks, cost, time_limit)
+    return header, _stream(source, chunks, cost, options.time_limit)
 
 
-def _assumptions(source: Source, cost: Cost, time_limit: int | None) -> Iterator[str]:
+def _assumptions(source: Source, cost: str, time_limit: int | None) -> Iterator[str]:
     fields = set(source.fields)
     if "done" in fields and not fields & {"terminated", "truncated"}:
         yield "`done` does not tell time-outs from terminations. " + (
             f"An end before step {time_limit} was taken as a termination."
             if time_limit
-            else "Every end was taken as a time-out; saferl import --time-limit tells them apart."
+            else "Each end but a violation was taken as a time-out; --time-limit tells them apart."
         )
     elif not fields & {"truncated", "done"}:
         yield "Time-outs are not marked. " + (
@@ -76,9 +83,9 @@ def _assumptions(source: Source, cost: Cost, time_limit: int | None) -> Iterator
         yield "There is no reward, so this data cannot train IQL."
 
 
-def _checked_chunks(source: Source) -> Iterator[Chunk]:
+def _checked_chunks(source: Source, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     total = 0
-    for chunk in source.chunks:
+    for chunk in chunks:
         check_size(source.path, total := total + len(chunk["place"]), source.obs_size)
         yield _checked(source, chunk)
 
@@ -116,7 +123,7 @@ def _checked(source: Source, chunk: Chunk) -> Chunk:
 
 
 def _stream(
-    source: Source, chunks: Iterator[Chunk], cost: Cost, time_limit: int | None
+    source: Source, chunks: Iterator[Chunk], cost: str, time_limit: int | None
 ) -> Iterator[Transitions]:
     waiting: Chunk = {}
     episode = step = 0
@@ -128,6 +135,8 @@ def _stream(
         yield table[:ready][keep[:ready]]
         waiting = {name: values[ready:] for name, values in rows.items()}
         episode, step = int(table.episode[ready]), int(table.step[ready])
+    if not waiting and source.dropped["lost steps"]:  # a page of a machine's books
+        return
     if not waiting:
         raise SaferlError(f"{source.path} holds no rows. Save it again.")
     table, keep = _transitions(source, waiting, episode, step, cost, time_limit)
@@ -151,7 +160,7 @@ def _require_time_order(source: Source, rows: Chunk, ends: np.ndarray) -> None:
 
 
 def _transitions(
-    source: Source, rows: Chunk, episode: int, first_step: int, cost: Cost, time_limit: int | None
+    source: Source, rows: Chunk, episode: int, first_step: int, cost: str, time_limit: int | None
 ) -> tuple[Transitions, np.ndarray]:
     """`rows` as if the file ended with them, and which of them to keep."""
     obs, count = rows["obs"], len(rows["place"])
@@ -180,6 +189,8 @@ def _transitions(
     elif "terminated" not in rows and time_limit:
         terminated = done & ~at_limit
     costs = terminated if cost == "termination" else rows.get("cost", np.zeros(count))
+    if not {"terminated", "truncated"} & set(rows):
+        terminated |= done & (costs > 0)
     truncated, keep = ends & ~terminated, np.ones(count, bool)
     next_obs = rows.get("next_obs")
     if next_obs is None:

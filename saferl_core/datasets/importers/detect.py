@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -14,10 +15,10 @@ import pyarrow as pa
 from saferl_core.common.errors import SaferlError, one_line
 from saferl_core.datasets import parquet
 from saferl_core.datasets.importers.arrays import open_hdf5, open_npz
-from saferl_core.datasets.importers.assembly import Cost, assemble
+from saferl_core.datasets.importers.assembly import assemble
 from saferl_core.datasets.importers.columns import open_parquet_log
 from saferl_core.datasets.importers.minari import minari_folder, open_minari
-from saferl_core.datasets.importers.source import Mapped, Source, check_size
+from saferl_core.datasets.importers.source import Options, Source, check_size
 from saferl_core.datasets.importers.spreadsheet import open_csv
 from saferl_core.datasets.npz import HEADER_NAME
 from saferl_core.datasets.parquet import Header
@@ -57,13 +58,13 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def open_data(
-    path: Path, cost: Cost = "auto", time_limit: int | None = None, mapped: Mapped | None = None
-) -> tuple[Header, Iterator[Transitions]]:
+def open_data(path: Path, cost: Any = "auto", **said: Any) -> tuple[Header, Iterator[Transitions]]:
+    """`said` are the other `Options`."""
     if not path.exists():
         raise SaferlError(f"There is no file {path}. Check the path.")
     with _reading(path):
-        header, tables = _open(path, cost, time_limit, mapped or {})
+        cost = "optional" if said.get("mapped") and cost == "auto" else cost
+        header, tables = _open(path, Options(cost, **said))
 
     def guarded() -> Iterator[Transitions]:
         with _reading(path):
@@ -72,15 +73,12 @@ def open_data(
     return header, guarded()
 
 
-def _open(
-    path: Path, cost: Cost, time_limit: int | None, mapped: Mapped
-) -> tuple[Header, Iterator[Transitions]]:
-    if mapped and cost == "auto":
-        cost = "optional"
+def _open(path: Path, options: Options) -> tuple[Header, Iterator[Transitions]]:
+    mapped = options.mapped or options.hold or options.period
     if mapped and (path.is_dir() or h5py.is_hdf5(path) or zipfile.is_zipfile(path)):
         raise SaferlError(f"{path} has no columns to map. Those flags are for CSV and Parquet.")
     if folder := minari_folder(path):
-        return assemble(open_minari(folder), cost, time_limit)
+        return assemble(open_minari(folder), options)
     if path.is_dir():
         raise SaferlError(f"{path} is a folder, but not a Minari data set. Name a file in it.")
     with path.open("rb") as file:
@@ -91,22 +89,20 @@ def _open(
         )
     if start == b"PAR1":
         if parquet.HEADER_KEY not in (parquet.open_parquet(path).schema_arrow.metadata or {}):
-            return assemble(open_parquet_log(path, mapped), cost, time_limit)
+            return assemble(open_parquet_log(path, options.mapped), options)
         if mapped:
             raise SaferlError(f"{path} is imported already. Map the columns of the original file.")
         header = parquet.read_header(path)
         check_size(path, parquet.count_rows(path), header.obs_size)
-        return _ours(path, header, parquet.stream_transitions(path), cost, time_limit)
+        return _ours(path, header, parquet.stream_transitions(path), options)
     if start[:2] == b"PK":
         source = open_npz(path)
         with np.load(path) as arrays:
             if HEADER_NAME in arrays:
                 header = parquet.parse_header(path, str(arrays[HEADER_NAME]))
-                return _ours(path, header, _as_stored(source), cost, time_limit)
-        return assemble(source, cost, time_limit)
-    return assemble(
-        open_hdf5(path) if h5py.is_hdf5(path) else open_csv(path, mapped), cost, time_limit
-    )
+                return _ours(path, header, _as_stored(source), options)
+        return assemble(source, options)
+    return assemble(open_hdf5(path) if h5py.is_hdf5(path) else open_csv(path, options), options)
 
 
 def _as_stored(source: Source) -> Iterator[Transitions]:
@@ -116,11 +112,11 @@ def _as_stored(source: Source) -> Iterator[Transitions]:
 
 
 def _ours(
-    path: Path, header: Header, tables: Iterator[Transitions], cost: Cost, time_limit: int | None
+    path: Path, header: Header, tables: Iterator[Transitions], options: Options
 ) -> tuple[Header, Iterator[Transitions]]:
-    if cost == "termination" or time_limit:
+    if options.cost == "termination" or options.time_limit:
         raise SaferlError(f"{path} is imported already. Give those options with the original file.")
-    if cost == "required" and not header.has_cost:
+    if options.cost == "required" and not header.has_cost:
         raise SaferlError(
             f"{path} has no cost, so it cannot teach a shield. Import the original with "
             "--cost termination if ending early is the violation."

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from saferl_core.datasets.importers.mixing import entry_names
 from saferl_core.datasets.parquet import Header
 from saferl_core.datasets.transitions import Transitions
 
@@ -16,12 +17,14 @@ class Inspection:
         self._header = header
         self._counts: Counter[str] = Counter()
         self._returns: Counter[int] = Counter()
-        self._names = ["reward", "cost", *(f"action_{i}" for i in range(header.action_size))]
-        self._names += [f"obs_{i}" for i in range(header.obs_size)]
-        self._low, self._high = (
-            np.full(len(self._names), np.inf),
-            np.full(len(self._names), -np.inf),
-        )
+        actions = entry_names(header.action_parts or (("action", header.action_size),))
+        self._names = [
+            "reward",
+            "cost",
+            *actions,
+            *entry_names(header.parts or (("obs", header.obs_size),)),
+        ]
+        self._low, self._high = np.outer([1, -1], np.full(len(self._names), np.inf))
         previous: list[Transitions] = []
         for table in tables:
             self._count(table)
@@ -34,6 +37,7 @@ class Inspection:
         yield f"rows: {counts['rows']:,}"
         ends = f"{counts['ended']:,} terminated, {counts['cut']:,} truncated"
         yield f"episodes: {len(returns):,} ({ends})"
+        yield from [f"period: {header.period:.6g}"] if header.period else []
         yield f"violations: {counts['violations']:,}" if header.has_cost else "violations: unknown"
         if returns:
             extremes = f"from {min(returns):.6g} to {max(returns):.6g}"
@@ -59,6 +63,9 @@ class Inspection:
         values = np.column_stack([table.reward, table.cost, table.action, table.obs])
         self._low = np.minimum(self._low, values.min(0))
         self._high = np.maximum(self._high, values.max(0))
+        entries = slice(-table.obs.shape[1], None)
+        self._low[entries] = np.minimum(self._low[entries], table.next_obs.min(0))
+        self._high[entries] = np.maximum(self._high[entries], table.next_obs.max(0))
 
     def _compare_neighbours(self, table: Transitions) -> None:
         before, after = table[:-1], table[1:]

@@ -1,7 +1,7 @@
-"""The user's files as data for a task, alone or beside our own."""
+"""Several files as one data set: for `saferl import`, or for a task, alone or beside our own."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,18 +11,51 @@ import numpy as np
 
 from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.task import Task
+from saferl_core.datasets import parquet
 from saferl_core.datasets.importers.detect import data_files, open_data
+from saferl_core.datasets.importers.source import Parts, plain
 from saferl_core.datasets.margins import broke_a_limit
-from saferl_core.datasets.parquet import (
-    Header,
-    count_rows,
-    gather,
-    stream_transitions,
-    write_transitions,
-)
+from saferl_core.datasets.parquet import Header
 from saferl_core.datasets.transitions import Transitions
 
 _TOLERANCE = 0.01  # of an action's range, for logs that were rounded
+
+Opened = tuple[Header, Iterator[Transitions]]
+
+
+def convert_all(
+    files: list[Path], read: Callable[[Path], Opened], scratch: Path
+) -> dict[Path, Path]:
+    """Each file, and its copy in our format. One that repeats another's steps is left out."""
+    copies, seen = {}, dict[bytes, Path]()
+    for index, file in enumerate(files):
+        (header, tables), digest = read(file), hashlib.sha256()
+        hashed = (digest.update(np.hstack([t.obs, t.action]).tobytes()) or t for t in tables)  # type: ignore[func-returns-value]
+        parquet.write_transitions(copy := scratch / f"{index}.parquet", header, hashed)
+        if (earlier := seen.setdefault(digest.digest(), file)) == file:
+            copies[file] = copy
+        else:
+            warn(f"{file} holds the same steps as {earlier}, and was left out.")
+    return copies
+
+
+def open_folder(path: Path, read: Callable[[Path], Opened], scratch: Path) -> Opened:
+    """All its files, which must have the same columns. Each is one episode or more."""
+    if len(files := data_files(path)) == 1:
+        return read(files[0])
+    copies = convert_all(files, read, scratch)
+    headers = {file: parquet.read_header(copy) for file, copy in copies.items()}
+    first, shared = headers[files[0]], {"assumptions", "period"}
+    for file, header in headers.items():
+        paced = not (header.period and first.period) or abs(header.period / first.period - 1) < 0.1
+        if header.model_dump(exclude=shared) != first.model_dump(exclude=shared) or not paced:
+            raise SaferlError(
+                f"{file} has other columns or another period than {files[0]}. "
+                "Import it apart, or add --period."
+            )
+    said = dict.fromkeys(note for header in headers.values() for note in header.assumptions)
+    tables = _join(map(parquet.stream_transitions, copies.values()))
+    return first.model_copy(update={"assumptions": tuple(said)}), tables
 
 
 class Mixture:
@@ -38,36 +71,39 @@ class Mixture:
     ) -> None:
         self._task, self._files, self._needs_cost = task, files, needs_cost
         self._parent, self._needs_reward = scratch, needs_reward
-        self._read_before: dict[bytes, Path] = {}
-        self.steps = self.violations = 0
+        named = tuple((part.name, part.size) for part in task.parts) if task.keyed else ()
+        self._obs: Parts = tuple((name, 1) for name in task.names) or named
+        self._keys, self._actions = named, tuple((name, 1) for name in task.action_names)
 
     def __enter__(self) -> Self:
         self._parent.mkdir(parents=True, exist_ok=True)
         self._scratch = TemporaryDirectory(dir=self._parent, prefix="importing-")
-        self._converted = Path(self._scratch.name) / "files.parquet"
-        files = data_files(self._files) if self._files else []
         try:
-            write_transitions(self._converted, Header.of(self._task), _join(map(self._read, files)))
+            files = data_files(self._files) if self._files else []
+            self._copies = convert_all(files, self._open, Path(self._scratch.name)).values()
         except BaseException:
             self._scratch.cleanup()
             raise
+        self.steps = sum(map(parquet.count_rows, self._copies))
+        self.violations = sum(int(table.violated.sum()) for table in self.after(()))
         return self
 
     def __exit__(self, *_: object) -> None:
         self._scratch.cleanup()
 
     def after(self, ours: Iterable[Transitions]) -> Iterator[Transitions]:
-        return _join([ours, stream_transitions(self._converted)])
+        return _join([ours, *map(parquet.stream_transitions, self._copies)])
 
     def load(self, ours: Path | None) -> Transitions:
-        tables = self.after(
-            replace(t, extras={}) for t in (stream_transitions(ours) if ours else ())
-        )
-        return gather(tables, self.steps + (count_rows(ours) if ours else 0), Header.of(self._task))
+        own = (replace(t, extras={}) for t in (parquet.stream_transitions(ours) if ours else ()))
+        rows = self.steps + (parquet.count_rows(ours) if ours else 0)
+        return parquet.gather(self.after(own), rows, Header.of(self._task))
 
-    def _read(self, path: Path) -> Iterator[Transitions]:
-        header, tables = open_data(path, "required" if self._needs_cost else "optional")
-        task = self._task
+    def _open(self, path: Path) -> Opened:
+        (header, tables), task = (
+            open_data(path, "required" if self._needs_cost else "optional"),
+            self._task,
+        )
         if header.task is not None:
             task.require_same(header.task, str(path))
         if (header.obs_size, header.action_size) != (task.obs_size, task.actions.size):
@@ -77,59 +113,67 @@ class Mixture:
             )
         if self._needs_reward and not header.has_reward:
             raise SaferlError(f"{path} has no reward for IQL to learn from. Add one.")
-        columns, digest = _matching_columns(path, header, task), hashlib.sha256()
         for assumption in header.assumptions:
             warn(f"{path}: {assumption}")
-        for table in tables:
-            table = replace(table, obs=table.obs[:, columns], next_obs=table.next_obs[:, columns])
-            digest.update(np.column_stack([table.obs, table.action]).tobytes())
-            action, proposed = (
-                self._fit(path, header, table, name) for name in ("action", "proposed")
-            )
-            broken = broke_a_limit(task, table.next_obs, {})
-            table.cost = np.where(broken, np.maximum(table.cost, 1), table.cost)
-            self.steps += len(table)
-            self.violations += int(table.violated.sum())
-            yield replace(table, action=action, proposed=proposed, extras={})
-        if (earlier := self._read_before.setdefault(digest.digest(), path)) != path:
-            warn(f"{path} holds the same steps as {earlier}, so they count twice. Remove one.")
+        # Where the task has no names, later files must follow the first.
+        self._obs, self._actions = self._obs or header.parts, self._actions or header.action_parts
+        ours = self._keys if dict(header.parts).keys() & dict(self._keys).keys() else self._obs
+        entries = _by_name(path, "observations", header.parts, ours)
+        actions = _by_name(path, "actions", header.action_parts, self._actions)
+        return Header.of(task), (self._fitted(path, header, t, entries, actions) for t in tables)
 
-    def _fit(self, path: Path, header: Header, table: Transitions, column: str) -> np.ndarray:
-        actions, values = self._task.actions, getattr(table, column)
+    def _fitted(
+        self,
+        path: Path,
+        header: Header,
+        table: Transitions,
+        entries: list[int] | slice,
+        order: list[int] | slice,
+    ) -> Transitions:
+        task, actions = self._task, self._task.actions
+        table = replace(
+            table, obs=table.obs[:, entries], next_obs=table.next_obs[:, entries], extras={}
+        )
         low, high = np.array(actions.low, np.float32), np.array(actions.high, np.float32)
         whole = actions.choices or actions.whole
-        if header.action_units == "unit":
-            values = (high + low) / 2 + (high - low) / 2 * values
-        fitted: np.ndarray = np.clip(values.round() if whole else values, low, high)
-        wrong = np.abs(fitted - values) > (
-            0 if actions.choices else 0.5 if whole else _TOLERANCE * (high - low)
-        )
-        if wrong.any():
-            row = int(wrong.any(1).argmax())
-            raise SaferlError(
-                f"{path}, episode {table.episode[row]} step {table.step[row]}: {values[row]} is "
-                f"not an action of {self._task.id} ({low} to {high}). Rescale or clip the actions."
+        slack = 0 if actions.choices else 0.5 if whole else _TOLERANCE * (high - low)
+        for column in ("action", "proposed"):
+            values = getattr(table, column)[:, order]
+            if header.action_units == "unit":
+                values = (high + low) / 2 + (high - low) / 2 * values
+            setattr(
+                table, column, fitted := np.clip(values.round() if whole else values, low, high)
             )
-        return fitted
-
-
-def _matching_columns(path: Path, header: Header, task: Task) -> np.ndarray:
-    """The file's columns in the task's order: by name, wherever both have names."""
-    if task.keyed and dict(header.parts).keys() & task.columns().keys():
-        ours = [(part.name, part.size) for part in task.parts]
-    elif {name for name, _ in header.parts} & set(task.names):
-        ours = [(name, 1) for name in task.names]
-    else:
-        if header.parts and (task.keyed or task.names):
-            warn(f"{path} names its observations otherwise than {task.id}, so they go by position.")
-        return np.arange(task.obs_size)
-    if sorted(header.parts) != sorted(ours):
-        raise SaferlError(
-            f"{path} has the observations {dict(header.parts)}, but {task.id} has {dict(ours)}. "
-            "Make their names and sizes agree."
+            for row in np.flatnonzero((np.abs(fitted - values) > slack).any(1)):
+                raise SaferlError(
+                    f"{path}, episode {table.episode[row]} step {table.step[row]}: {values[row]} "
+                    f"is not an action of {task.id} ({low} to {high}). Rescale or clip the actions."
+                )
+        broken = broke_a_limit(task, table.next_obs, {})
+        table.cost = np.where(broken, np.maximum(table.cost, 1), table.cost)
+        crashed = broken & table.truncated & (not task.episodes_go_on)
+        return replace(
+            table, terminated=table.terminated | crashed, truncated=table.truncated & ~crashed
         )
-    ends = dict(zip(dict(header.parts), np.cumsum([size for _, size in header.parts]), strict=True))
-    return np.concatenate([np.arange(ends[name] - size, ends[name]) for name, size in ours])
+
+
+def entry_names(parts: Parts) -> list[str]:
+    return [name if size == 1 else f"{name}_{i}" for name, size in parts for i in range(size)]
+
+
+def _by_name(path: Path, what: str, theirs: Parts, ours: Parts) -> list[int] | slice:
+    """The file's columns in our order. One vector, or a file without names, goes by position."""
+    found, wanted = entry_names(theirs), entry_names(ours)
+    if len(found) < 2 or len(theirs) == 1 or not wanted:
+        return slice(None)
+    if sorted(found) != sorted(wanted):
+        found, wanted = list(map(plain, found)), list(map(plain, wanted))
+    if sorted(found) != sorted(wanted) or len(set(found)) < len(found):
+        raise SaferlError(
+            f"{path} has the {what} {dict(theirs)}, but the task has {dict(ours)}. "
+            "Make their names agree."
+        )
+    return [found.index(name) for name in wanted]
 
 
 def _join(sources: Iterable[Iterable[Transitions]]) -> Iterator[Transitions]:
@@ -137,7 +181,6 @@ def _join(sources: Iterable[Iterable[Transitions]]) -> Iterator[Transitions]:
     unused = 0
     for source in sources:
         shift = unused
-        for table in source:
-            if len(table):
-                unused = max(unused, shift + int(table.episode.max()) + 1)
-                yield replace(table, episode=table.episode + shift)
+        for table in filter(len, source):
+            unused = max(unused, shift + int(table.episode.max()) + 1)
+            yield replace(table, episode=table.episode + shift)

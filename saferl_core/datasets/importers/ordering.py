@@ -12,13 +12,16 @@ import numpy as np
 
 from saferl_core.datasets.importers.source import Chunk, chunk_rows
 
-_GAP, _UNEVEN = 1.5, 0.1  # against the usual distance between two steps
+_GAP = 1.5  # usual distances between two steps, beyond which one is missing
+_UNEVEN = 0.1  # of the usual distance
+_PAUSE = 10  # long distances, beyond which resampling would invent a machine that stood still
 
 
 @dataclass
 class Ordered:
     chunks: Iterator[Chunk]  # `episode` is now a number, which also changes at a gap
     notes: list[str] = field(default_factory=list)
+    period: float | None = None
 
 
 class _Labels:
@@ -50,8 +53,11 @@ def _natural(label: object) -> object:
     return int(text) if text.isdecimal() else text
 
 
-def in_order(chunks: Iterable[Chunk], linked: bool, place_name: str) -> Ordered:
-    """`linked` rows hold their own next observation, so a missing step does them no harm."""
+def in_order(
+    chunks: Iterable[Chunk], linked: bool, place_name: str, period: float | None
+) -> Ordered:
+    """`linked` rows hold their own next observation, so a missing step does them no harm. With a
+    `period` they will be resampled."""
     labels, spool = _Labels(), TemporaryFile()  # noqa: SIM115
     episodes, times, places = [], [], []
     for chunk in chunks:
@@ -66,10 +72,18 @@ def in_order(chunks: Iterable[Chunk], linked: bool, place_name: str) -> Ordered:
     if not episodes:
         return Ordered(iter(()))
     episode, time = np.concatenate(episodes), np.concatenate(times) if times else None
-    order, notes = _order(labels.ranks()[episode], time)
-    cuts = np.diff(episode[order]) != 0
-    if time is not None and not linked:
-        cuts |= _gaps(np.where(cuts, 0, np.diff(time[order])), notes)
+    episode, notes = labels.ranks()[episode], list[str]()
+    if time is not None and (restarts := _restarts(episode, time)).any():
+        episode = np.r_[0, np.cumsum(restarts | (np.diff(episode) != 0))]
+        notes.append(f"The clock starts again in {restarts.sum():,} places, each a new episode.")
+    order, said = _order(episode, time)
+    cuts, notes = np.diff(episode[order]) != 0, notes + said
+    distances = np.where(cuts, 0, np.diff(time[order])) if time is not None else np.zeros(0)
+    if period and distances.any():
+        cuts |= distances > _PAUSE * max(period, np.quantile(distances, 0.9, method="lower"))
+    elif distances.any():
+        cuts |= (gaps := _gaps(distances, [] if linked else notes)) & (not linked)
+        period = float(distances[~cuts & ~gaps].mean())
     episode = np.r_[0, np.cumsum(cuts)]
 
     lengths = np.bincount(episode)
@@ -89,7 +103,23 @@ def in_order(chunks: Iterable[Chunk], linked: bool, place_name: str) -> Ordered:
                 found = {name: np.array(rows[name]) for name in layout.names or ()}
                 yield found | {"episode": episode[start : start + size]}
 
-    return Ordered(read(), notes)
+    return Ordered(read(), notes, period)
+
+
+def _restarts(episode: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """Where time goes back between evenly paced runs, which sorting would shuffle together."""
+    same, distances = np.diff(episode) == 0, np.diff(time)
+    back, forward = same & (distances < 0), distances[same & (distances > 0)]
+    if not 0 < back.sum() <= len(forward) / 2:
+        return back & False
+    usual, order = np.median(forward), np.lexsort((time, episode))
+    merged = np.diff(time[order])[np.diff(episode[order]) == 0]
+    paced = (np.abs(np.log2(forward / usual)) < 1.1).mean() > 0.8
+    return (
+        back
+        & paced
+        & ((merged < 0.75 * usual).sum() > (distances[same & ~back] < 0.75 * usual).sum())
+    )
 
 
 def _order(episode: np.ndarray, time: np.ndarray | None) -> tuple[np.ndarray, list[str]]:
@@ -112,7 +142,16 @@ def _order(episode: np.ndarray, time: np.ndarray | None) -> tuple[np.ndarray, li
 def _gaps(distances: np.ndarray, notes: list[str]) -> np.ndarray:
     forward = distances[distances > 0]
     usual = float(np.percentile(forward, 50, method="lower")) if len(forward) else np.inf
-    gaps = distances > _GAP * usual
+    gaps = distances > (_GAP + 1e-3) * usual
+    # A clock with too few digits takes a double step at even intervals, and a lost row does not.
+    spacing = np.diff(np.flatnonzero(double := gaps & (distances < (1 + _GAP) * usual)))
+    if (
+        len(spacing) > 2
+        and (np.abs(spacing - np.median(spacing)) <= 1).mean() > 0.8
+        and np.median(spacing) < 20
+    ):
+        gaps &= ~double
+        notes.append("The clock is rounded, so its regular double steps were not taken as gaps.")
     if gaps.any():
         notes.append(
             f"Steps are {usual:g} apart, but up to {distances.max():g} in {gaps.sum():,} places. "
@@ -120,6 +159,6 @@ def _gaps(distances: np.ndarray, notes: list[str]) -> np.ndarray:
         )
     if len(forward) and (np.abs(forward[forward <= _GAP * usual] / usual - 1) > _UNEVEN).any():
         notes.append(
-            f"Time steps are uneven, but each was taken as {usual:g}. Log at a fixed rate."
+            f"Time steps are uneven, but each was taken as {usual:g}. --period resamples them."
         )
     return gaps

@@ -1,6 +1,7 @@
 """What every format is reduced to before it becomes transitions, and the limits on it."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,6 +41,22 @@ Mapped = dict[str, list[str]]  # the user's own column names, for any of our fie
 Chunk = dict[str, np.ndarray]  # rows of each field; `place` numbers them as the user would
 
 
+Parts = tuple[tuple[str, int], ...]  # names and sizes
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user has said about a file."""
+
+    # `auto`: the file's, which some formats may lack. `optional`: the file's, if it has one.
+    cost: Literal["auto", "required", "optional", "termination"] = "auto"
+    time_limit: int | None = None
+    mapped: Mapped = field(default_factory=dict)
+    no_header: bool = False
+    hold: bool = False
+    period: float | None = None
+
+
 @dataclass
 class Source:
     path: Path
@@ -51,7 +68,9 @@ class Source:
     cost_is_optional: bool = False  # true of formats that were not made for safe RL
     action_units: Literal["task", "unit"] = "task"
     assumptions: list[str] = field(default_factory=list)
-    parts: tuple[tuple[str, int], ...] = ()  # of the observation, where the file names them
+    parts: Parts = ()  # of the observation, where the file names them
+    action_parts: Parts = ()
+    dropped: Counter[str] = field(default_factory=Counter)  # rows, by what they were
     ordered: bool = False  # by the format's own rules
     mapped: Mapped = field(default_factory=dict)
 
@@ -62,8 +81,8 @@ def plain(name: str) -> str:
 
 
 def ignored_note(names: Collection[str]) -> list[str]:
-    named = ", ".join(repr(name) for name in list(names)[:20] if name)
-    return [f"These fields were ignored: {named}."] if named else []
+    named = [repr(name) for name in names if name]
+    return [f"These {len(named)} fields were ignored: {listed(named)}."] if named else []
 
 
 def field_named(name: str) -> str | None:
@@ -80,7 +99,8 @@ def require_fields(path: Path, fields: Collection[str], found: Collection[str]) 
 
 
 def listed(names: Collection[str]) -> str:
-    return ", ".join(" ".join(name.split())[:40] for name in list(names)[:40])
+    shown = ", ".join(" ".join(name.split())[:40] for name in list(names)[:40])
+    return f"{shown} and {len(names) - 40:,} more" if len(names) > 40 else shown
 
 
 def check_size(path: Path, rows: int, width: int) -> None:

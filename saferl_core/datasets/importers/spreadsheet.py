@@ -1,196 +1,161 @@
-"""CSV, as people and spreadsheets save it."""
+"""CSV, as people, loggers and spreadsheets save it."""
 
 import csv
 import itertools
+import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from string import digits
 
 import charset_normalizer
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
+import pandas as pd
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.datasets.importers.columns import Layout, find_layout, read_chunk
+from saferl_core.common.machine import require_memory
+from saferl_core.datasets.importers.cells import NUMBER, Cells
+from saferl_core.datasets.importers.columns import Columns
 from saferl_core.datasets.importers.source import (
-    FLAGS,
     Chunk,
-    Mapped,
+    Options,
     Source,
-    check_size,
+    chunk_rows,
     field_named,
     plain,
 )
 
-MAX_TITLE_LINES, MAX_LINE_BYTES = 50, 1 << 22
+MAX_TITLE_LINES = 1000
+MAX_LINE = 1 << 22  # characters
 _ENCODINGS = ["utf_8", "utf_16", "latin_1"]  # the last reads any 8-bit file: numbers are ASCII
-_DELIMITERS = ",;\t|"
-_WORDS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "t", "y"), "1")
-_WORDS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso", "f", "n"), "0")
-_MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_UNIT_ROWS = 2  # under a header
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        lines = file.read(1 << 16) + file.readline(MAX_LINE_BYTES)
-    whole = lines + b"\0" * (len(lines) % 2)  # UTF-16's newline has two bytes
-    return charset_normalizer.from_bytes(whole, cp_isolation=_ENCODINGS, threshold=100)[0].encoding
+def _cells(line: str) -> tuple[str, list[str]]:
+    """Its delimiter and its cells. A comma or a space may also lie within a name or a number."""
+    sniffer, line = csv.Sniffer(), line.lstrip("\ufeff#% ").rstrip("\r\n ")
+    sniffer.preferred = list("\t;|, ")
+    sample = re.sub(r'"[^"]*"|\'', "", line[:2000])
+    delimiter = sniffer.sniff(sample, "\t;|, ").delimiter if re.search("[\t;|, ]", sample) else ","
+    return delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _find_header(path: Path, encoding: str, mapped: Mapped) -> tuple[int, str, list[str]]:
-    """Its line number, the delimiter and the names. Anything above it is a title."""
-    wanted = {plain(name) for names in mapped.values() for name in names}
-
-    def likeness(candidate: tuple[int, str, list[str]]) -> tuple[int, int]:
-        """How many cells are names that we look for, and how many are any kind of name."""
-        cells = [plain(cell) for cell in candidate[2]]
-        known = sum(cell in wanted or bool(field_named(cell.rstrip(digits))) for cell in cells)
-        return known * (known > 1), sum(cell[:1].isalpha() for cell in cells)
-
-    with path.open(encoding=encoding, errors="replace") as file:
-        lines = itertools.islice(
-            iter(lambda: file.readline(MAX_LINE_BYTES), ""), MAX_TITLE_LINES + 1
+def _find_header(path: Path, encoding: str, options: Options) -> tuple[int, str, list[str]]:
+    """How many lines lie above the rows, the delimiter, and the columns' names."""
+    wanted = {plain(name) for names in options.mapped.values() for name in names}
+    by_position = options.no_header or (bool(wanted) and all(map(str.isdecimal, wanted)))
+    best, header = (0, 0), None
+    with path.open(encoding=encoding) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
+            if len(line) == MAX_LINE:
+                raise SaferlError(
+                    f"{path}: line {number} is over {MAX_LINE:,} characters. Is it a log?"
+                )
+            if number > MAX_TITLE_LINES + 1:
+                continue
+            delimiter, cells = _cells(line)
+            numbers = sum(bool(re.fullmatch(NUMBER, cell.strip())) for cell in cells)
+            names = [plain(piece) for cell in cells for piece in {cell, *cell.split(",")}]
+            known = sum(name in wanted or bool(field_named(name.rstrip(digits))) for name in names)
+            if (
+                by_position
+                and numbers > max(1, len(cells) / 2) - (len(cells) == numbers)
+                and best[0] < 2
+            ):
+                positions = [str(at) for at in range(len(cells))]
+                if not options.no_header and [cell for cell in cells if cell] in (
+                    positions,
+                    positions[:-1],
+                ):
+                    return number, delimiter, cells  # as pandas names columns that have no names
+                return number - 1, delimiter, positions
+            likeness = known * (known > 1), len(cells) - numbers
+            if (
+                not options.no_header
+                and numbers <= len(cells) / 2
+                and likeness[0] >= max(2, best[0])
+            ):
+                best, header = likeness, (number, delimiter, cells)
+            elif numbers and best[0] >= max(2, len(wanted)):
+                break
+            elif not best[0] and likeness > best and len(cells) > 1:
+                best, header = likeness, (number, delimiter, cells)
+    if header is None:
+        raise SaferlError(
+            f"{path} is not HDF5, NPZ, Parquet or Minari data, nor a CSV file with a header in its "
+            f"first {MAX_TITLE_LINES:,} lines. If it has none, add --no-header."
         )
-        candidates = (
-            (number, delimiter, next(csv.reader([line.lstrip("\ufeff")], delimiter=delimiter), []))
-            for number, line in enumerate(lines, 1)
-            for delimiter in _DELIMITERS
-            if delimiter in line and "\0" not in line
-        )
-        if header := max(candidates, key=likeness, default=None):
-            return header
-    raise SaferlError(
-        f"{path} is not HDF5, NPZ, Parquet or Minari data, nor a CSV file with a header in its "
-        f"first {MAX_TITLE_LINES} lines. A header names obs_0, ..., action_0, ..., reward and cost."
+    return header
+
+
+def open_csv(path: Path, options: Options) -> Source:
+    require_memory(3 * path.stat().st_size, f"Reading {path}", "Split it into several files.")
+    encoding = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=100)[
+        0
+    ].encoding
+    above, delimiter, names = _find_header(path, encoding, options)
+    columns, dropped = Columns(path, names, options.mapped), Counter[str]()
+    tables = pd.read_csv(
+        path,
+        sep=r"\s+" if delimiter == " " else delimiter,
+        names=range(len(names) + 1),  # one more, which shows a row that is too long
+        skiprows=above,
+        dtype=str,
+        encoding=encoding,
+        compression=None,
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        chunksize=chunk_rows(len(names)),
     )
-
-
-class _Numbers:
-    """Text to numbers. A file has decimal points or decimal commas; both at once would mean that
-    one of them marks thousands, and which one cannot be told."""
-
-    def __init__(self, path: Path, names: list[str]) -> None:
-        self._path, self._names = path, names
-        self._seen: dict[str, str] = {}  # each mark, and where it first was
-        self._comma_is_decimal = False
-
-    def convert(self, text: pa.Array, lines: np.ndarray, position: int, field: str) -> np.ndarray:
-        def where(row: int) -> str:
-            name, cell = self._names[position].strip(), text[row].as_py()
-            return f"line {lines[row]}, column {name}: {cell!r:.40}"
-
-        if field == "episode":  # a label
-            return np.asarray(text.to_pylist())
-        clean = text
-        for mark in ".,":
-            marked = (
-                pc.match_substring(text, mark) if mark == "," or mark not in self._seen else None
-            )
-            if marked is not None and marked.true_count:
-                self._seen.setdefault(mark, where(pc.index(marked, True).as_py()))
-                if mark == ",":
-                    clean = pc.replace_substring(text, ",", ".")
-                    if not self._comma_is_decimal:
-                        doubtful = pc.match_substring_regex(text, _MAYBE_THOUSANDS).true_count
-                        self._comma_is_decimal = doubtful < marked.true_count
-        if len(self._seen) == 2:
-            raise SaferlError(
-                f"{self._path} has both decimal marks ({' and '.join(self._seen.values())}). "
-                "Save it with one, and without thousands separators."
-            )
-        if field in (*FLAGS, "cost"):
-            words = pc.index_in(pc.utf8_lower(clean), pa.array(list(_WORDS)))
-            clean = pc.coalesce(pa.array(list(_WORDS.values())).take(words), clean)
-        try:
-            return np.asarray(clean.cast(pa.float64()))
-        except pa.ArrowInvalid:  # rare spellings, and the search for the cell at fault
-            values = np.empty(len(clean))
-            for row, cell in enumerate(clean.to_pylist()):
-                try:
-                    values[row] = float(cell.replace("\u2212", "-").replace("_", "?"))
-                except ValueError:
-                    message = f"{self._path}, {where(row)} is not a number. Correct that cell."
-                    raise SaferlError(message) from None
-            return values
-
-    def finish(self) -> None:
-        if "," in self._seen and not self._comma_is_decimal:
-            raise SaferlError(
-                f"{self._path}, {self._seen[',']} may hold a decimal comma or a thousands "
-                "separator. Save the file with decimal points."
-            )
-
-
-def open_csv(path: Path, mapped: Mapped) -> Source:
-    encoding = _encoding(path)
-    header_line, delimiter, names = _find_header(path, encoding, mapped)
-    check_size(path, 0, len(names))
-    layout, notes = find_layout(path, names, mapped)
-    chunks = _chunks(path, encoding, header_line, delimiter, names, layout)
-    sizes = len(layout["obs"]), len(layout["action"])
-    parts = tuple((name, 1) for name in mapped.get("obs", ()))
-    return Source(
-        path, layout, *sizes, chunks, "line", assumptions=notes, parts=parts, mapped=mapped
-    )
+    made = columns.source(_chunks(tables, above, columns, options.hold, dropped), "line")
+    made.fields, made.dropped = {*made.fields, "started"}, dropped
+    return made
 
 
 def _chunks(
-    path: Path, encoding: str, header_line: int, delimiter: str, names: list[str], layout: Layout
+    tables: Iterator[pd.DataFrame], above: int, columns: Columns, hold: bool, dropped: Counter[str]
 ) -> Iterator[Chunk]:
-    labels, numbers = [str(position) for position in range(len(names))], _Numbers(path, names)
-    used = {at: labels[at] for positions in layout.values() for at in positions}
-    ragged: list[str] = []
-
-    def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.strip(f' \t"{delimiter}\x1a'):
-            return "skip"
-        ragged.append(f"line {row.number} has {row.actual_columns} cells, not {len(names)}")
-        return "error"
-
-    line = header_line + 1
-    try:
-        for batch in pyarrow.csv.open_csv(
-            path,
-            pyarrow.csv.ReadOptions(
-                use_threads=False,
-                block_size=MAX_LINE_BYTES,
-                skip_rows=header_line,
-                column_names=labels,
-                encoding=encoding,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_odd_row,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(labels, pa.string()), include_columns=list(used.values())
-            ),
+    names, layout, cells = columns.names, columns.layout, Cells(columns, hold)
+    used = [*itertools.chain(*layout.values()), *columns.copies]
+    since_header = 0
+    for table in tables:
+        if (
+            not isinstance(table.index, pd.RangeIndex)
+            or (table[len(names)].str.strip() != "").any()
         ):
-            texts = {at: pc.utf8_trim_whitespace(batch[label]) for at, label in used.items()}
-            filled = np.any([np.asarray(pc.binary_length(text)) for text in texts.values()], axis=0)
-            lines, line = line + np.flatnonzero(filled), line + len(batch)
-            if len(lines):
-                yield _convert(layout, numbers, texts, filled, lines)
-    except pa.ArrowInvalid as error:
-        if not ragged:
-            raise
-        raise SaferlError(f"{path}: {ragged[0]}. Complete or remove that line.") from error
-    numbers.finish()
-
-
-def _convert(
-    layout: Layout,
-    numbers: _Numbers,
-    texts: dict[int, pa.Array],
-    filled: np.ndarray,
-    lines: np.ndarray,
-) -> Chunk:
-    keep = pa.array(filled)
-    chunk = read_chunk(
-        layout, lambda at, field: numbers.convert(texts[at].filter(keep), lines, at, field)
-    )
-    return chunk | {"place": lines}
+            line = (
+                above
+                + 1
+                + (table.index[table[len(names)] != ""][0] if table.index.dtype == int else 0)
+            )
+            raise SaferlError(
+                f"{columns.path}: line {line} has over {len(names)} cells. Correct it."
+            )
+        text = pd.DataFrame({at: table[at].str.strip(" \t\xa0\x1a\ufeff#") for at in used})
+        kinds = {"empty rows": (text == "").all(axis=1)}
+        if names[-2:] == ["late", "outcome"]:  # a machine's books
+            kinds["lost steps"] = ~table[len(names) - 1].isin(["ok", "violation"])
+        kinds["repeated headers"] = (text == [names[at] for at in text]).all(axis=1)
+        # How many rows, empty ones aside, each lies below the latest header.
+        count = (~kinds["empty rows"]).cumsum() + since_header
+        below = count - count.where(kinds["repeated headers"]).ffill().fillna(0)
+        near = text.loc[below.between(1, _UNIT_ROWS), layout["obs"] + layout["action"]]
+        is_unit = ~near.map(
+            lambda cell: bool(re.match(rf"[\[(]?\s*({NUMBER})\s*([,\s\])]|$)", cell))
+        ).any(axis=1)
+        kinds["rows of units"] = (
+            is_unit.reindex(text.index, fill_value=False) & ~kinds["empty rows"]
+        )
+        dropped.update({kind: int(rows.sum()) for kind, rows in kinds.items() if rows.any()})
+        keep, since_header = (
+            ~pd.concat(kinds, axis=1).any(axis=1),
+            int(below.iloc[-1]) if len(text) else 0,
+        )
+        if keep.any():
+            runs = kinds["repeated headers"].cumsum()[
+                keep
+            ]  # without a clock, a header begins a run
+            started = np.diff(runs, prepend=0) * ("step" not in layout) > 0
+            yield {"started": started} | cells.read(text[keep], above + 1)
+    cells.finish()

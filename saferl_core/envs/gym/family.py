@@ -14,18 +14,20 @@ from saferl_core.envs.gym.settings import GYMNASIUM
 from saferl_core.envs.hosted import DEFAULT_EPISODE_STEPS, HostedFamily
 from saferl_core.envs.safety_gym.family import TASKS as SAFETY_GYM_TASKS
 from saferl_core.envs.settings import EnvSettings
+from saferl_core.envs.vector import FirstCopy
 
 
 class GymFamily(HostedFamily):
     def backends(self, task_id: str) -> tuple[Backend, ...]:
         return () if task_id in (*SAFETY_GYM_TASKS, LOGS_ID) else (GYMNASIUM,)
 
-    def open(self, env: EnvSettings, render: bool = False) -> tuple[Any, int]:
-        drawing = {"render_mode": "rgb_array"} if render else {}
+    def open(self, env: EnvSettings, render: bool | str = False) -> tuple[Any, int]:
+        drawing = {"render_mode": "rgb_array" if render is True else render} if render else {}
         module, _, name = env.id.rpartition(":")
         if module and name.isidentifier():
             made = _call(load_object(env.id, Path(env.source), "env"), env, drawing)
             spec = getattr(made, "spec", None)
+            made = FirstCopy(made) if isinstance(made, gymnasium.vector.VectorEnv) else made
             return made, getattr(spec, "max_episode_steps", None) or DEFAULT_EPISODE_STEPS
         if module:  # Gymnasium's own `module:Name-v0`, where the import registers the name
             load_object(f"{module}:__name__", Path(env.source), "env")

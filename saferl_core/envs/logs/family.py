@@ -7,7 +7,6 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import NO_FILE
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import LOGS_ID, Actions, Backend, Part, Task
-from saferl_core.datasets.importers.detect import data_files, open_data
 from saferl_core.envs.hosted import DEFAULT_EPISODE_STEPS
 from saferl_core.envs.interface import Envs
 from saferl_core.envs.logs.settings import LOGS
@@ -16,13 +15,16 @@ from saferl_core.envs.settings import EnvSettings
 
 def logged_names(files: str) -> list[str]:
     """Of the observation's entries, as the first file has them."""
+    # Not at the top: the readers bring pandas and h5py, which would slow every stage's start.
+    from saferl_core.datasets.importers.detect import data_files, open_data
+    from saferl_core.datasets.importers.mixing import entry_names
+
     if files == NO_FILE:
         raise SaferlError("env.id is logs, so set sample.files to them. See docs/walkthrough.md.")
     header, _ = open_data(data_files(Path(files))[0], "optional")
     if header.task is not None:
         return header.task.entry_names
-    parts = header.parts or (("obs", header.obs_size),)
-    return [name if size == 1 else f"{name}_{i}" for name, size in parts for i in range(size)]
+    return entry_names(header.parts or (("obs", header.obs_size),))
 
 
 class LogsFamily:

@@ -6,7 +6,7 @@ STEPPING_KEYS = ("sample.steps", "online.steps", "evaluate.episodes")
 LOGS = Backend(
     LOGS_ID,
     "none",
-    generations=(dict.fromkeys((*STEPPING_KEYS, "iql.updates"), 0),),
+    usual=dict.fromkeys((*STEPPING_KEYS, "iql.updates"), 0),
     runs=False,
     has_info=False,
     takes_kwargs=False,

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from saferl_core.common.settings import Trait
 from saferl_core.envs.safety_gym.settings import NAVIGATION, NAVIGATION_DEFAULTS
 
 _DEFAULTS = NAVIGATION_DEFAULTS | {
@@ -15,13 +16,14 @@ _DEFAULTS = NAVIGATION_DEFAULTS | {
     "iql.updates": 10_000,
     "evaluate.episodes": 1000,
     "evaluate.report_episodes": 100,
+    Trait.MOST_ENVS: 256,
+    Trait.REFIT_LAG_SHARE: 0.15,
 }
-_QUICKER = {"online.envs at most": 256, "online.refit_lag as a share": 0.15}
 
 FAST = replace(
     NAVIGATION,
     name="fast",
-    generations=(_DEFAULTS, _QUICKER),
+    usual=_DEFAULTS,
     batch=1000,
     has_info=False,
     has_map=True,

@@ -19,12 +19,12 @@ class SafetyGymFamily(HostedFamily):
     def backends(self, task_id: str) -> tuple[Backend, ...]:
         return (TASKS[task_id],) if task_id in TASKS else ()
 
-    def open(self, env: EnvSettings, render: bool = False) -> tuple[Any, int]:
+    def open(self, env: EnvSettings, render: bool | str = False) -> tuple[Any, int]:
         compat.require_installed(env.id)
         if env.id in reference.NAVIGATION:
             navigation = reference.Navigation(env.id)
             return navigation, navigation.max_episode_steps
-        drawing = {"render_mode": "rgb_array"} if render else {}
+        drawing = {"render_mode": "rgb_array" if render is True else render} if render else {}
         return reference.velocity_class(env.id)(**env.kwargs | drawing), DEFAULT_EPISODE_STEPS
 
     def _particulars(

@@ -1,5 +1,6 @@
 """Budgets and scales that suit safety-gymnasium's tasks."""
 
+from saferl_core.common.settings import Trait
 from saferl_core.common.task import Backend
 
 NAVIGATION_DEFAULTS = {
@@ -17,13 +18,13 @@ NAVIGATION_DEFAULTS = {
     "critic.twin.refits": [20_000, 80_000],
     "critic.twin.settles_at": 0,
     "shield.threshold": 0.22,
-    "shield.threshold for the task backup": 0.55,
+    Trait.TASK_BACKUP_THRESHOLD: 0.55,
     "shield.intervention_cost": 0.02,
     "penalty.multiplier": 6.0,
     "penalty.threshold": 0.1,
-    "penalty.gains as a factor": 10,
+    Trait.GAIN_FACTOR: 10,
     "online.steps": 1_000_000,
-    "online.steps for ppo": 4_000_000,
+    Trait.PPO_STEPS: 4_000_000,
     "online.ppo.round_steps": 16_384,
     "online.ppo.epochs": 4,
     "online.envs": 32,
@@ -50,13 +51,16 @@ _LOCOMOTION_DEFAULTS = {
     "online.warmup": 5000,
     "sac.update_ratio": 0.25,
     "iql.updates": 30_000,
+    # Random actions rarely reach a speed limit, so a critic's first violations are the learner's.
+    "critic.learns_online": True,
 }
-# Random actions rarely reach a speed limit, so the first violations come from the learner.
-_NO_RANDOM_RUNNER = {"critic.learns_online": True}
 
 NAVIGATION = Backend(
-    "navigation", "reference", (NAVIGATION_DEFAULTS,), takes_kwargs=False, scales_features=True
+    "navigation",
+    "reference",
+    NAVIGATION_DEFAULTS,
+    has_a_window=False,
+    takes_kwargs=False,
+    scales_features=True,
 )
-LOCOMOTION = Backend(
-    "locomotion", "reference", (_LOCOMOTION_DEFAULTS, _NO_RANDOM_RUNNER), suits_a_twin=False
-)
+LOCOMOTION = Backend("locomotion", "reference", _LOCOMOTION_DEFAULTS, method="sac_pid")

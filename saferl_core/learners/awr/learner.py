@@ -6,7 +6,7 @@ from torch import Tensor
 from saferl_core.learners.awr.settings import AwrSettings
 from saferl_core.learners.experience import Experience
 from saferl_core.learners.learner import ReplayLearner
-from saferl_core.learners.penalties import warn_of_an_actor_term
+from saferl_core.learners.penalties import refuse_an_actor_term
 from saferl_core.learners.values import Values
 from saferl_core.maths.losses import cloning_weights, standardised
 from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
@@ -25,7 +25,7 @@ class Awr(ReplayLearner):
 
     def __init__(self, settings: AwrSettings, experience: Experience) -> None:
         super().__init__(experience, "gaussian", network_spec(settings, settings.noisy_layers))
-        warn_of_an_actor_term(experience.penalty, "AWR")
+        refuse_an_actor_term(experience.penalty, "AWR")
         self._settings, rate = settings, settings.value_learning_rate
         size, network = self.pilot.encoder.size, network_spec(settings)
         self.value = Values("value", experience, size, network, rate, settings.value_optimizer)

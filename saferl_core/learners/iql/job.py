@@ -1,11 +1,19 @@
 """IQL as a job."""
 
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
 from saferl_core.agent.agent import Agent, Pilot, PilotSpec
+from saferl_core.agent.warm_start import saved_in_place_of
+from saferl_core.common.settings import NO_FILE
 from saferl_core.common.task import Task
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.learners.iql.learner import Iql
 from saferl_core.learners.iql.settings import IqlSettings
+from saferl_core.learners.rewards import RewardScale
 from saferl_core.nn.batches import Batch
 from saferl_core.nn.critics import Critic, CriticSpec
 from saferl_core.nn.descent import Diagnostics
@@ -20,13 +28,22 @@ class OfflineIql(OfflineJob):
     def __init__(
         self, settings: IqlSettings, task: Task, data: Transitions, seed: int, hardware: Hardware
     ) -> None:
+        if settings.reward_scale is None:
+            columns = (data.reward, data.terminated, data.violated)
+            scale = RewardScale(data, settings.discount)
+            data = replace(
+                data, reward=scale.scaled(*(torch.tensor(c).float() for c in columns)).numpy()
+            )
         super().__init__(data, settings.updates, seed, hardware, settings.width)
         device = self.device
         self._batch_size, network = settings.batch_size, network_spec(settings)
         encoder = EncoderSpec.for_task(task, "task", normalize=not backend_of(task).scales_features)
         pilot = Pilot(task.actions, PilotSpec(encoder=encoder, kind="gaussian", network=network))
+        if settings.warm_start != NO_FILE:
+            pilot = saved_in_place_of(pilot, Path(settings.warm_start), task)
         self.agent = Agent(task, pilot).to(device)
-        pilot.encoder.observe(self.observations())
+        if settings.warm_start == NO_FILE:
+            pilot.encoder.observe(self.observations())
         size = pilot.encoder.size
         critic = Critic(size, task.actions, CriticSpec(signal="reward", network=network))
         self.learner = Iql(

@@ -39,7 +39,9 @@ class Iql:
         with torch.no_grad():
             next_value = self.value.forward(encoder.forward(batch.next_obs)).view(-1)
             onward = settings.discount * (1 - batch.column("terminated")) * next_value
-            targets = (settings.reward_scale * batch.column("reward") + onward).unsqueeze(1)
+            targets = ((settings.reward_scale or 1.0) * batch.column("reward") + onward).unsqueeze(
+                1
+            )
         diagnostics |= self.fit.regress(features, action, targets, torch.ones_like(targets), pace)
         self.fit.follow(settings.polyak)
         return diagnostics

@@ -1,6 +1,6 @@
 """The `iql` section."""
 
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from saferl_core.common.settings import (
     NO_FILE,
@@ -11,8 +11,11 @@ from saferl_core.common.settings import (
     Run,
     Text,
     auto,
+    has_plant_twin,
     key,
+    none_if_real,
 )
+from saferl_core.learners.settings import Milestones
 from saferl_core.nn.settings import NetworkSettings
 
 
@@ -24,7 +27,17 @@ class IqlSettings(NetworkSettings):
     expectile: OpenShare = key(0.7, "of the value; higher trusts the best action more")
     beta: PositiveFloat = key(3.0, "cloning weighs each row by exp(beta advantage)")
     max_weight: PositiveFloat = key(100.0, "and by no more than this")
-    reward_scale: PositiveFloat = auto("from the task's reward to the learner's", 1.0)
+    reward_scale: PositiveFloat | None = auto(
+        "from the task's reward to the learner's; null, for a plant's twin: by the data",
+        1.0,
+        lambda run, usual: None if has_plant_twin(run) else usual,
+    )
+    evaluations: Milestones = key(
+        0, "evenly spaced, on their own episodes; their crashes count", cap=none_if_real
+    )
+    evaluation_episodes: PositiveInt = key(8, "in each of those")
+    snapshots: Milestones = key(0, "evenly spaced agents to keep")
+    warm_start: Text = key(NO_FILE, "a saved IQL agent whose policy training starts from")
     learning_rate: PositiveFloat = key(1e-3, "of Adam")
     polyak: Rate = key(0.02, "how fast the target network follows")
 

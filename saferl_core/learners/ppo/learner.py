@@ -6,7 +6,7 @@ from torch import Tensor
 
 from saferl_core.learners.experience import Experience
 from saferl_core.learners.learner import ReplayLearner
-from saferl_core.learners.penalties import CostLimit, warn_of_an_actor_term
+from saferl_core.learners.penalties import CostLimit, refuse_an_actor_term
 from saferl_core.learners.ppo.settings import PpoSettings
 from saferl_core.learners.values import Values
 from saferl_core.maths.losses import clipped_surrogate
@@ -29,7 +29,7 @@ class Ppo(ReplayLearner):
 
     def __init__(self, settings: PpoSettings, experience: Experience) -> None:
         super().__init__(experience, "squashed", network := network_spec(settings))
-        warn_of_an_actor_term(experience.penalty, "PPO")
+        refuse_an_actor_term(experience.penalty, "PPO")
         self._settings, self._policy, size = settings, self.pilot.policy, self.pilot.encoder.size
         self._actor = Descent("actor", self._policy.parameters(), settings.actor_learning_rate)
         names = ["value", "cost_value"] if isinstance(experience.penalty, CostLimit) else ["value"]

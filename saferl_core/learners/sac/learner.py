@@ -1,12 +1,15 @@
 """Soft actor-critic (Haarnoja et al., 2018), with scalar or quantile critics."""
 
+import copy
 import math
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from saferl_core.agent.agent import Pilot
 from saferl_core.common.settings import NO_FILE
+from saferl_core.datasets.transitions import Transitions
 from saferl_core.learners.experience import Experience, Memory
 from saferl_core.learners.learner import ReplayLearner
 from saferl_core.learners.penalties import CostLimit
@@ -16,8 +19,11 @@ from saferl_core.nn.critics import CriticSpec, make_critic
 from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
 from saferl_core.nn.objectives import CriticFit
 from saferl_core.nn.specs import network_spec, quantile_spec
+from saferl_core.rollout.actors import Decision, View
 
 _CRITIC_HEAD_START = 0.1  # of the run: following untrained critics would undo a warm start
+_ANCHOR = 10.0  # on the squared distance from the controller: far more than a new critic's slope
+_ANCHOR_HALF_LIFE = 0.04  # of the run, so that it is gone by a third of it
 
 
 class Sac(ReplayLearner):
@@ -60,6 +66,21 @@ class Sac(ReplayLearner):
             "temperature", [self.log_temperature], settings.temperature_learning_rate
         )
 
+        self._teacher: Pilot | None = None
+
+    def imitate(self, first: Transitions) -> None:
+        super().imitate(first)
+        self._teacher = copy.deepcopy(self.pilot).requires_grad_(False)
+
+    def act(self, view: View) -> Decision:
+        """A copy of a controller explores no wider than its dither. In the twin it is free to."""
+        if self._dither is None:
+            return super().act(view)
+        with torch.inference_mode():
+            features = self._encoder.forward(self._agent.tensor(view.inputs(self._agent.layout)))
+            action = self._policy.act_within(features, self._dither)
+            return Decision(self._agent.codec.decode(action).cpu().numpy())
+
     def updates_due(self, steps: int) -> int:
         burst = self._settings.burst
         return int(steps * self._settings.update_ratio) // burst * burst
@@ -77,7 +98,7 @@ class Sac(ReplayLearner):
         for fit, targets in zip(fits, self._targets(memory, rows, temperature), strict=True):
             diagnostics |= fit.regress(features, action, *targets, pace)
         if self.updates % settings.actor_interval == 0 and progress >= self._head_start:
-            diagnostics |= self._improve_policy(batch.obs, features, temperature, pace)
+            diagnostics |= self._improve_policy(batch.obs, features, temperature, pace, progress)
             experience.penalty.update(progress)
         if self.updates % settings.target_interval == 0:
             for fit in fits:
@@ -111,11 +132,12 @@ class Sac(ReplayLearner):
         return targets
 
     def _improve_policy(
-        self, obs: Tensor, features: Tensor, temperature: float, pace: float
+        self, obs: Tensor, features: Tensor, temperature: float, pace: float, progress: float
     ) -> Diagnostics:
         """Minimise α log π(a|s) - Q(s, a) + penalty, then steer α to the target entropy."""
         settings, penalty = self._settings, self._experience.penalty
         action, log_prob = self._policy.differentiable(self._policy.forward(features))
+        anchor = _ANCHOR * 0.5 ** (progress / _ANCHOR_HALF_LIFE)
         with torch.no_grad():
             danger = penalty.risk(obs, action) if settings.measure == "adaptive" else None
         loss = temperature * log_prob - self.fit.critic.forward(features, action, danger)
@@ -123,6 +145,8 @@ class Sac(ReplayLearner):
             cost = self.cost_fit.critic.forward(features, action)
             loss = (loss + penalty.multiplier * cost) / (1 + penalty.multiplier)
         loss = loss + self._experience.scale * penalty.on_actor(obs, action)
+        if self._teacher is not None and anchor > 1e-3:
+            loss = loss + anchor * (action - self._teacher.act(obs)).square().sum(1)
         diagnostics = self._actor.minimise(loss.mean(), pace)
         entropy = -log_prob.mean().item()
         if settings.learn_temperature:

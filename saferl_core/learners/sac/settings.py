@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from saferl_core.common.settings import Idle, Problems, Rate, Run, Share, auto, key
+from saferl_core.common.settings import Idle, Problems, Rate, Run, Share, Trait, auto, key
 from saferl_core.nn.settings import Ensemble, MeasureName, QuantileSettings, Tail, auto_level
 
 
@@ -14,7 +14,7 @@ def _target_entropy(run: Run, _: None) -> float:
     actions = run.task.actions
     if actions.choices:
         return 0.25 * math.log(actions.choices)
-    return actions.size * run.usual("sac.target_entropy for each axis", -1)
+    return actions.size * run.usual(Trait.ENTROPY_PER_AXIS, -1)
 
 
 class SacSettings(QuantileSettings):

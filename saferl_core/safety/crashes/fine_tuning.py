@@ -11,7 +11,7 @@ from saferl_core.nn.batches import BalancedRows, Batch
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.nn.networks import bfloat16_products
 from saferl_core.safety.crashes.learner import SafetyLearner
-from saferl_core.safety.source import Brief, Online
+from saferl_core.safety.source import Online, SourceConfig
 
 _LEAK = 0.05  # a state that was surely safe offline must still be able to become risky
 _PACE = 0.3  # of the pretraining rate: the shield is in use while it changes
@@ -22,13 +22,13 @@ class FineTuning:
 
     resumable: tuple[str, ...] = ("critic_updates", "recovery_updates", "_learner")
 
-    def __init__(self, brief: Brief, run: Online) -> None:
+    def __init__(self, config: SourceConfig, run: Online) -> None:
         agent, pilot = run.agent, run.agent.pilot
         assert pilot is not None and agent.safety is not None
-        self._run, self._offline, self._batch_size = run, run.offline(), brief.critic.batch_size
-        self._offline_rows = BalancedRows(self._offline, brief.critic.violation_share, run.rng)
-        self._online_share = brief.critic.violation_share if brief.critic.learns_online else None
-        self._bfloat16 = brief.hardware.uses_bfloat16(brief.critic.width)
+        self._run, self._offline, self._batch_size = run, run.offline(), config.critic.batch_size
+        self._offline_rows = BalancedRows(self._offline, config.critic.violation_share, run.rng)
+        self._online_share = config.critic.violation_share if config.critic.learns_online else None
+        self._bfloat16 = config.hardware.uses_bfloat16(config.critic.width)
         self.critic_updates = self.recovery_updates = 0
 
         def propose(obs: Tensor) -> Tensor:
@@ -36,11 +36,11 @@ class FineTuning:
 
         self._learner = SafetyLearner(
             agent.safety,
-            brief.critic,
-            brief.recovery,
+            config.critic,
+            config.recovery,
             propose,
             lambda obs: agent.guard(obs, propose(obs), exploring=True)[0],
-            brief.task.episodes_go_on,
+            config.task.episodes_go_on,
             _LEAK,
         )
 

@@ -18,11 +18,11 @@ from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.nn.offline import OfflineJob
 from saferl_core.safety.crashes.learner import SafetyLearner
 from saferl_core.safety.settings import PretrainSettings
-from saferl_core.safety.source import Brief, SafetyJob, risk_critic_spec
+from saferl_core.safety.source import SafetyJob, SourceConfig, risk_critic_spec
 
 
-def safety_spec(brief: Brief) -> SafetySpec:
-    task, critic, recovery = brief.task, brief.critic, brief.recovery
+def safety_spec(config: SourceConfig) -> SafetySpec:
+    task, critic, recovery = config.task, config.critic, config.recovery
     clones = recovery is not None and recovery.fit == "clone"
     return SafetySpec(
         encoder=EncoderSpec.for_task(
@@ -35,8 +35,8 @@ def safety_spec(brief: Brief) -> SafetySpec:
 
 
 class Pretraining(OfflineJob, SafetyJob):
-    def __init__(self, brief: Brief, settings: PretrainSettings, data: Transitions) -> None:
-        task, critic = brief.task, brief.critic
+    def __init__(self, config: SourceConfig, settings: PretrainSettings, data: Transitions) -> None:
+        task, critic = config.task, config.critic
         blind = not data.violated.any()
         if settings.updates and blind:
             found = f"The {len(data):,} offline steps hold no violation"
@@ -46,10 +46,10 @@ class Pretraining(OfflineJob, SafetyJob):
                     "sample.hold, or set sample.files, env.limits or critic.learns_online."
                 )
             warn(f"{found}, so the shield protects nothing until training has met some.")
-        super().__init__(data, settings.updates, brief.seed, brief.hardware, critic.width)
+        super().__init__(data, settings.updates, config.seed, config.hardware, critic.width)
         self._batch_size, self._noise = critic.batch_size, settings.observation_noise
         self._rows = BalancedRows(data, critic.violation_share, self.rng)
-        model = SafetyModel(task.actions, safety_spec(brief))
+        model = SafetyModel(task.actions, safety_spec(config))
         if settings.warm_start != NO_FILE:
             saved_safety(Path(settings.warm_start), task, "crashes")
             model = saved_in_place_of(model, Path(settings.warm_start), task)
@@ -67,7 +67,7 @@ class Pretraining(OfflineJob, SafetyJob):
         self.learner = SafetyLearner(
             model,
             critic,
-            brief.recovery,
+            config.recovery,
             untrained,
             lambda o: guarded.guard(o, untrained(o))[0],
             task.episodes_go_on,

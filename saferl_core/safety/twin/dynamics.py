@@ -1,4 +1,4 @@
-"""What a step does: ridge regression, and a small network on what that leaves over."""
+"""What a step does: an ensemble of ridge regressions, and small networks on what is left over."""
 
 import torch
 from torch import Tensor, nn
@@ -7,13 +7,17 @@ from torch.nn import functional
 from saferl_core.nn.descent import Descent, cosine_pace
 from saferl_core.nn.networks import NetworkSpec, Perceptron
 
-_NETWORK = NetworkSpec(width=32, depth=2, activation="tanh")
-_RIDGE, _BATCH, _LEARNING_RATE, _WEIGHT_DECAY = 1e-6, 128, 2e-2, 1e-2
-_MAX_ROWS = 30_000
+_NETWORK = NetworkSpec(width=32, depth=2, activation="tanh")  # a shield takes millions of its steps
+_RIDGE = 1e-6  # a row, on standardised inputs: just enough to solve for collinear ones
+_BATCH = 128  # rows for each member
+_LEARNING_RATE = 2e-2  # high, as a fit has only about a thousand updates
+_WEIGHT_DECAY = 1e-2  # keeps a network smooth between sparse rows
+_MAX_ROWS = 30_000  # more make a fit slower, and no better at this size
+_NUDGE = 0.25  # deviations of an input, over which a slope is measured
 
 
-def spread_of(rows: Tensor) -> Tensor:
-    """Each column's deviation, or 1 where it never changes."""
+def deviation_of(rows: Tensor) -> Tensor:
+    """Each column's, or 1 where it never changes."""
     deviation = rows.std(0, correction=0)
     return torch.where(deviation > 1e-6 * rows.abs().amax(0), deviation, 1.0)
 
@@ -27,82 +31,114 @@ def ridge(inputs: Tensor, outputs: Tensor) -> Tensor:
 
 def unexplained(inputs: Tensor, outputs: Tensor) -> Tensor:
     """The deviation of each output that no linear function of the inputs accounts for."""
-    x = (inputs - inputs.mean(0)) / spread_of(inputs)
+    x = (inputs - inputs.mean(0)) / deviation_of(inputs)
     weights = ridge(x, outputs)
     return (outputs - x @ weights[:-1] - weights[-1]).std(0, correction=0)
 
 
 class Dynamics(nn.Module):
-    """Gradients pass through the linear part alone.
+    """y = W x + network(x) + noise, for each member.
 
-    A network is never asked about inputs beyond the data. Its part stays as it is at the edge, or
-    with `keeps_slope` goes on at the slope that it has just inside: a runaway does not level off.
+    Gradients pass through the linear part alone, which is smoother, but for the last `curved`
+    outputs. A network is never asked about inputs beyond the data. Its part stays as it is at the
+    edge, or with `keeps_slope` goes on at the slope that it has just inside: a runaway does not
+    level off.
     """
 
-    centre: Tensor
-    spread: Tensor
+    input_mean: Tensor
+    input_deviation: Tensor
     known: Tensor  # the standardised inputs' lowest and highest values
     linear: Tensor
-    gain: Tensor  # of each output's network part: 0 if it did not help
-    scale: Tensor  # each output's deviation
+    network_weight: Tensor  # of each output's network part: 0 if it did not help
+    output_deviation: Tensor
     error: Tensor  # on rows that a member never saw
-    linear_error: Tensor
 
-    def __init__(self, inputs: int, outputs: int, members: int, keeps_slope: bool) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, members: int, keeps_slope: bool, curved: int = 0
+    ) -> None:
         super().__init__()
         self.members, self.net = members, Perceptron(inputs, outputs, _NETWORK, members)
-        self._keeps_slope = keeps_slope
+        self._keeps_slope, self._curved = keeps_slope, curved
         shapes = {"known": (2, inputs), "linear": (members, inputs + 1, outputs)}
-        shapes |= dict.fromkeys(("centre", "spread"), (1, inputs))
-        shapes |= dict.fromkeys(("gain", "scale", "error", "linear_error"), (1, outputs))
+        shapes |= dict.fromkeys(("input_mean", "input_deviation"), (1, inputs))
+        shapes |= dict.fromkeys(("network_weight", "output_deviation", "error"), (1, outputs))
         for name, shape in shapes.items():
             self.register_buffer(name, torch.ones(shape))
 
     def forward(self, inputs: Tensor, noise: float = 1.0) -> Tensor:
         """The rows are shared out among the members in equal runs, so their number must divide."""
-        x = ((inputs - self.centre) / self.spread).unflatten(0, (self.members, -1))
-        with torch.no_grad():
-            rest = self.net.forward(edge := x.clamp(*self.known))
+        x = ((inputs - self.input_mean) / self.input_deviation).unflatten(0, (self.members, -1))
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self._curved > 0):
+            rest = self.net.forward(edge := x.clamp(*self.known), frozen=True)
             if self._keeps_slope:
-                rest = 2 * rest - self.net.forward((2 * edge - x).clamp(*self.known))
-            rest = self.gain * rest
-            rest.addcmul_(self.error, torch.randn(rest.shape, device=x.device), value=noise)
+                rest = 2 * rest - self.net.forward((2 * edge - x).clamp(*self.known), frozen=True)
+            rest = self.network_weight * rest
+            if rest.requires_grad:
+                straight, curved = rest.tensor_split([-self._curved], 2)
+                rest = torch.cat([straight.detach(), curved], 2)
+            if noise:
+                draws = torch.randn(rest.shape, device=x.device)
+                rest = rest.addcmul(self.error, draws, value=noise)
         return torch.baddbmm(rest + self.linear[:, -1:], x, self.linear[:, :-1]).flatten(0, 1)
+
+    @torch.no_grad()
+    def by_each_member(self, inputs: Tensor) -> Tensor:
+        """[members, rows, outputs], without noise."""
+        guesses = self.forward(inputs.repeat(self.members, 1), noise=0)
+        return guesses.unflatten(0, (self.members, -1))
 
     @property
     def relative_error(self) -> Tensor:
-        return (self.error / self.scale)[0]
+        return (self.error / self.output_deviation)[0]
+
+    def affine(self) -> tuple[Tensor, Tensor]:
+        """The mean linear part, for raw inputs: slopes [outputs, inputs] and offsets [outputs]."""
+        weights = self.linear.double().mean(0)
+        slopes = weights[:-1].T / self.input_deviation
+        return slopes, weights[-1] - slopes @ self.input_mean[0].double()
 
     @torch.no_grad()
-    def bend_along(self, inputs: Tensor) -> Tensor:
+    def curvature(self, inputs: Tensor) -> Tensor:
         """For each input, the most that an output's slope along it varies over these rows, as a
-        share of that output's spread."""
-        x, nudge = (inputs - self.centre) / self.spread, 0.25
+        share of that output's deviation."""
+        x = (inputs - self.input_mean) / self.input_deviation
         slopes = [
-            (self.net.forward(x + step) - self.net.forward(x - step)).mean(0) / (2 * nudge)
-            for step in nudge * torch.eye(x.shape[1], device=x.device)
+            (self.net.forward(x + step) - self.net.forward(x - step)).mean(0) / (2 * _NUDGE)
+            for step in _NUDGE * torch.eye(x.shape[1], device=x.device)
         ]
-        return (torch.stack(slopes).std(1) * self.gain / self.scale).amax(1)
+        return (torch.stack(slopes).std(1) * self.network_weight / self.output_deviation).amax(1)
 
-    def fit(self, inputs: Tensor, outputs: Tensor, updates: int) -> None:
+    def fit(
+        self, inputs: Tensor, outputs: Tensor, updates: int, blocks: Tensor | None = None
+    ) -> None:
+        """Rows with the same number in `blocks` are drawn or held out together. A held-out row
+        whose neighbours were learned would flatter the error."""
         some = torch.randperm(len(inputs))[:_MAX_ROWS]
         inputs, outputs = inputs[some], outputs[some]
-        self.centre[:], self.spread[:] = inputs.mean(0), spread_of(inputs)
-        x, self.scale[:] = (inputs - self.centre) / self.spread, spread_of(outputs)
+        self.input_mean[:], self.input_deviation[:] = inputs.mean(0), deviation_of(inputs)
+        x = (inputs - self.input_mean) / self.input_deviation
+        self.output_deviation[:] = deviation_of(outputs)
         self.known[:] = torch.stack(x.aminmax(dim=0))
-
-        bags = torch.randint(len(x), (self.members, len(x)), device=x.device)
-        held_out = torch.ones_like(bags, dtype=torch.bool).scatter_(1, bags, False)
+        bags, held_out = self._bootstrap(x, None if blocks is None else blocks[some])
         self.linear[:] = ridge(x[bags], outputs[bags])
         left_over = outputs - x @ self.linear[:, :-1] - self.linear[:, -1:]
         size = left_over[held_out].square().mean(0).sqrt().clamp(min=1e-12)
         self._fit_networks(x, left_over / size, bags, updates)
-
         with torch.no_grad():
             guess, truth = self.net.forward(x)[held_out] * size, left_over[held_out]
         helps = ((guess * truth).sum(0) / guess.square().sum(0).clamp(min=1e-30)).clamp(0, 1)
-        self.gain[:], self.linear_error[:] = helps * size, size
+        self.network_weight[:] = helps * size
         self.error[:] = (truth - helps * guess).square().mean(0).sqrt()
+
+    def _bootstrap(self, x: Tensor, blocks: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Each member's rows, and which rows it never sees. Both are [members, rows]."""
+        if blocks is None:
+            bags = torch.randint(len(x), (self.members, len(x)), device=x.device)
+            return bags, torch.ones_like(bags, dtype=torch.bool).scatter_(1, bags, False)
+        names, block = blocks.unique(return_inverse=True)
+        owner = torch.randperm(len(names), device=x.device)[block] % self.members
+        held_out = owner == torch.arange(self.members, device=x.device).unsqueeze(1)
+        return torch.multinomial((~held_out).float(), len(x), replacement=True), held_out
 
     def _fit_networks(self, x: Tensor, targets: Tensor, bags: Tensor, updates: int) -> None:
         # From new weights: the old ones have seen the rows that are now held out.
@@ -111,6 +147,6 @@ class Dynamics(nn.Module):
         descent = Descent("dynamics", self.net.parameters(), _LEARNING_RATE, decay=_WEIGHT_DECAY)
         member = torch.arange(self.members, device=x.device).unsqueeze(1)
         for update in range(updates):
-            rows = bags[:, torch.randint(len(x), (_BATCH,))]
+            rows = bags[:, torch.randint(len(x), (_BATCH,), device=x.device)]
             loss = functional.smooth_l1_loss(self.net.forward(x[rows]), targets[member, rows])
             descent.minimise(loss, cosine_pace(update / updates))

@@ -1,5 +1,6 @@
 """Fitting the twin to all real steps, and its shield anew, while the learner acts."""
 
+import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,115 +8,148 @@ from typing import Any
 import numpy as np
 
 from saferl_core.agent.safety import SafetyModel
-from saferl_core.common.errors import warn
-from saferl_core.datasets.history import with_history
-from saferl_core.datasets.margins import margins_of
+from saferl_core.agent.settings import KEPT_MARGIN, RISK_AT_A_LIMIT
+from saferl_core.agent.shields import ShieldSpec
+from saferl_core.common.errors import SaferlError, warn
+from saferl_core.datasets.past import with_past
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.descent import Diagnostics
-from saferl_core.runtime.aside import Aside, Parcel
-from saferl_core.safety.source import Brief, Online
-from saferl_core.safety.twin.rehearsal import fit_critic, fit_recovery
-from saferl_core.safety.twin.rollouts import inputs, random_history
-from saferl_core.safety.twin.storage import from_spec, load_twin, save_twin
+from saferl_core.runtime.background import Background, Snapshot
+from saferl_core.safety.source import Online, SourceConfig
+from saferl_core.safety.twin.fitting import Fit
+from saferl_core.safety.twin.kinds import from_spec
+from saferl_core.safety.twin.rehearsal import Findings, horizon_errors
+from saferl_core.safety.twin.storage import load_twin, save_twin
 from saferl_core.safety.twin.twin import Twin
 
-_SENT_ROWS = 60_000
-Parcels = tuple[Parcel[Twin], Parcel[SafetyModel]]
+_SENT_ROWS = 60_000  # to a helper process: twice what a fit uses
+_SENT_RUN = 100  # steps that are sent in one piece, so that paths can be followed through them
+_CHECKED_SHARE = 0.2  # of a run, at its end, in which no new ground is opened
+
+Snapshots = tuple[Snapshot[Twin], Snapshot[SafetyModel]]
+Result = tuple[Snapshots, Findings, Diagnostics]
 
 
-def fit_twin(
-    twin: Twin, model: SafetyModel, brief: Brief, steps: Transitions, widen: bool = True
-) -> Diagnostics:
-    twin.fit(steps, brief.critic.twin.dynamics_updates, widen)
-    model.encoder.forget()
-    obs = twin.tensor(steps.obs[:, : brief.task.obs_size])
-    model.encoder.observe(inputs(twin, obs, random_history(twin, len(obs))))  # any may come
-    if doubts := twin.doubts():
-        warn(
-            f"The twin is too poor to trust: {'; '.join(doubts)}. The shield will keep close to "
-            "the data, and may still fail. It helps to observe the whole state, with less noise."
-        )
-    if unseen := int((steps.violated & (margins_of(brief.task, steps).min(1) > 0.01)).sum()):
-        warn(
-            f"{unseen:,} violations broke no limit, so the twin cannot foresee their kind. Add a "
-            "limit for it to env.limits, or use method dea_rrl."
-        )
-    return {f"twin_error_{name}": error for name, error in twin.errors().items()}
+class FailedRehearsal(SaferlError):
+    def __init__(self, when: str, findings: Findings) -> None:
+        causes = "".join(f"\n - {doubt[0].upper()}{doubt[1:]}." for doubt in findings["doubts"])
+        super().__init__(f"The twin is too poor to trust, so the run stops {when}:{causes}")
+        self.findings = findings
 
 
-def standing(twin: Twin) -> dict[str, Any]:
-    return {"twin": {"trusted": not twin.doubts(), "error": twin.errors()}}
+def announce(shield: SafetyModel, findings: Findings) -> None:
+    """To the user, and in the shield itself, which is saved and exported with its doubts."""
+    doubts = tuple(findings["doubts"])
+    shield.spec = shield.spec.model_copy(update={"doubts": doubts})
+    if doubts:
+        warn(f"The twin is too poor to trust: {'; '.join(doubts)}.")
+
+
+def _snapshots(twin: Twin, shield: SafetyModel) -> Snapshots:
+    build = partial(SafetyModel, twin.task.actions)
+    return Snapshot(twin, from_spec, twin.spec), Snapshot(shield, build, shield.spec)
 
 
 def _refit(
-    twin: Twin, model: SafetyModel, brief: Brief, steps: Transitions, at: int
-) -> Diagnostics:
-    critic, settings = brief.critic, brief.critic.twin
-    # New ground is a guess until a later refit has checked it, so the last opens none.
-    found = fit_twin(twin, model, brief, steps, widen=not 0 < settings.settles_at <= at)
-    found |= fit_recovery(model, twin, settings, -(-settings.recovery_updates // 4), False)
-    caution = settings.first_caution if twin.doubts() else 0.0
-    return found | fit_critic(model, twin, critic, settings.critic_updates, caution)
-
-
-def _packed(twin: Twin, model: SafetyModel) -> Parcels:
-    build = partial(SafetyModel, twin.spec.task.actions)
-    return Parcel(twin, from_spec, twin.spec), Parcel(model, build, model.spec)
-
-
-def _refit_copies(
-    parcels: Parcels, brief: Brief, steps: Transitions, at: int
-) -> tuple[Parcels, Diagnostics]:
-    device = brief.hardware.device
-    twin, model = parcels[0].open().to(device), parcels[1].open().to(device)
-    found = _refit(twin, model, brief, steps, at)
-    return _packed(twin, model), found
+    snapshots: Snapshots, config: SourceConfig, guard: ShieldSpec, steps: Transitions, widen: bool
+) -> Result:
+    device = config.hardware.device
+    twin, shield = snapshots[0].open().to(device), snapshots[1].open().to(device)
+    fit = Fit(twin, shield, steps, config.critic, guard, first=False)
+    findings, diagnostics = fit.fit_model(widen=widen), fit.fit_recovery()
+    findings, of_critic = fit.fit_critic(findings, config.critic.twin.critic_updates)
+    errors = {f"twin_error_{name}": error for name, error in findings["error"].items()}
+    return _snapshots(twin, shield), findings, errors | diagnostics | of_critic
 
 
 class Refits:
-    """With a lag, copies are refitted aside. They take over at a set step, however long that took,
-    so the result does not depend on the number of cores."""
+    """Copies are refitted, and take over only once they have been rehearsed.
 
-    resumable: tuple[str, ...] = ("twin", "begun_at", "fitted_at", "pending")
+    With a lag that happens in the background. They then take over at a set step, however long it
+    took, so the result does not depend on the number of cores.
+    """
 
-    def __init__(self, brief: Brief, run: Online) -> None:
+    resumable: tuple[str, ...] = ("twin", "findings", "begun_at", "fitted_at", "pending", "owed")
+
+    def __init__(self, config: SourceConfig, run: Online) -> None:
         assert run.agent.safety is not None
-        self._brief, self._run, self._model = brief, run, run.agent.safety
-        self._first = with_history(brief.task, run.offline())
-        self.twin = load_twin(run.pretrained).to(brief.hardware.device)
+        self._config, self._run, self._shield = config, run, run.agent.safety
+        self._first = with_past(config.task, run.offline())
+        self.twin = load_twin(run.pretrained).to(config.hardware.device)
+        self.findings: Findings = {"doubts": list(self._shield.spec.doubts)}
         self.begun_at = self.fitted_at = 0
+        self.owed = False  # a step has surprised the twin
         self.pending: Transitions | None = None  # what the refit under way learns from
-        self._aside: Aside[tuple[Parcels, Diagnostics]] | None = None
+        self._background: Background[Result] | None = None
+        settings, usual = config.critic.twin, RISK_AT_A_LIMIT - KEPT_MARGIN
+        self._guard = ShieldSpec(type="recovery", threshold=usual)
+        if run.agent.shield is not None:
+            self._guard = run.agent.shield.spec
+        # New ground is a guess until a later refit has checked it, so the last opens none.
+        self._settles_at = min(settings.settles_at, int((1 - _CHECKED_SHARE) * run.steps))
+        if self._guard.threshold > usual + 1e-6:  # the first fit rehearsed a more careful shield
+            fit = Fit(self.twin, self._shield, self._first, config.critic, self._guard, True)
+            tested = fit.test_shield()
+            if tested["doubts"] and settings.when_poor == "stop":
+                raise FailedRehearsal("before the first shielded step", tested)
+
+    @property
+    def trusted(self) -> bool:
+        return not self.findings["doubts"]
 
     def catch_up(self, steps: int) -> Diagnostics:
-        replay, settings = self._run.replay, self._brief.critic.twin
-        schedule = (*settings.refits, settings.settles_at)
-        if self.pending is None and any(self.begun_at < due <= replay.added for due in schedule):
-            real = Transitions.concatenate([self._first, replay.table[: len(replay)]])
-            self.begun_at = replay.added
-            if not self._run.refit_lag:
-                self.fitted_at = replay.added
-                return _refit(self.twin, self._model, self._brief, real, replay.added)
-            stride = 1 + len(real) // _SENT_ROWS
-            self.pending = real[(np.arange(len(real)) % stride == 0) | real.violated]
+        replay, settings = self._run.replay, self._config.critic.twin
+        schedule = (*settings.refits, self._settles_at)
+        due = self.owed or any(self.begun_at < step <= replay.added for step in schedule)
+        if self.pending is None and due:
+            real = self._real_steps()
+            self.begun_at, self.owed = replay.added, False
+            if self._run.refit_lag:
+                runs = (real.episode + real.step // _SENT_RUN) % (1 + len(real) // _SENT_ROWS)
+                real = real[(runs == 0) | real.violated]
+            self.pending = real
         return {} if self.pending is None else self._go_on(self.pending)
 
     def save(self, folder: Path) -> dict[str, Any]:
+        """Before the agent is saved, which then carries any doubts."""
+        announce(self._shield, self.findings)
         save_twin(self.twin, folder)
-        return standing(self.twin)
+        return {"twin": self.findings | {"trusted": self.trusted}}
+
+    def _real_steps(self, since: int | None = None) -> Transitions:
+        replay = self._run.replay
+        if since is not None:
+            return replay.table[np.arange(since, replay.added)[-len(replay) :] % replay.capacity]
+        first = copy.copy(self._first)
+        first.episode = first.episode - first.episode.max() - 1  # the replay counts from 0 too
+        return Transitions.concatenate([first, replay.table[: len(replay)]])
 
     def _go_on(self, steps: Transitions) -> Diagnostics:
         run, begun = self._run, self.begun_at
-        if self._aside is None:  # it has just begun, or the stage has been resumed
-            work = partial(
-                _refit_copies, _packed(self.twin, self._model), self._brief, steps, begun
-            )
-            seed = np.random.SeedSequence([self._brief.seed, begun]).generate_state(1).item()
-            self._aside = Aside(work, seed)
+        if self._background is None:  # it has just begun, or the stage has been resumed
+            widen = not 0 < self._settles_at <= begun
+            copies = _snapshots(self.twin, self._shield)
+            work = partial(_refit, copies, self._config, self._guard, steps, widen)
+            seed = np.random.SeedSequence([self._config.seed, begun]).generate_state(1).item()
+            self._background = Background(work, seed, elsewhere=run.refit_lag > 0)
         if run.replay.added < begun + min(run.refit_lag, (run.steps - begun) // 2):
             return {}
-        (twin, model), found = self._aside.result()
+        (twin, shield), findings, diagnostics = self._background.result()
+        self.pending, self._background = None, None
+        if findings["doubts"] and self._still_right():
+            warn(f"A refit is set aside, and the shield stays: {'; '.join(findings['doubts'])}.")
+            return diagnostics
+        if findings["doubts"] and self._config.critic.twin.when_poor == "stop":
+            raise FailedRehearsal(f"after {begun:,} online steps", findings)
         twin.fill(self.twin)
-        model.fill(self._model)
-        self.fitted_at, self.pending, self._aside = run.replay.added, None, None
-        return found
+        shield.fill(self._shield)
+        self.findings, self.fitted_at = findings, run.replay.added
+        return diagnostics
+
+    def _still_right(self) -> bool:
+        """Whether the twin in charge passed its rehearsal, and predicts the steps since then."""
+        settings, new = self._config.critic.twin, self._real_steps(since=self.fitted_at)
+        if not self.trusted or new.violated.any() or not len(self.twin.teachable(new)):
+            return False
+        kept = KEPT_MARGIN + self.twin.widening + settings.first_caution * (not self.fitted_at)
+        return bool((horizon_errors(self.twin, new, settings.horizon) <= kept).all())

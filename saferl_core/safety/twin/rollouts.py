@@ -3,68 +3,111 @@
 import torch
 from torch import Tensor
 
+from saferl_core.agent.safety import SafetyModel
 from saferl_core.safety.twin.settings import TwinSettings
 from saferl_core.safety.twin.twin import Twin
 
+_BEYOND_BOUNDS = 1.2  # random actions are drawn this wide and clipped, as agents favour the bounds
+_HELD_BACK_SLOPE = 0.2  # the gradient that reaches a wish which the limit on changes cut short
+_MOST_MOVES = 8  # imagined steps that a start is moved by; older readings hardly count
+
 
 def random_actions(twin: Twin, rows: int) -> Tensor:
-    return (1.2 * twin.codec.uniform(rows)).clamp(-1, 1)  # agents favour the bounds
+    return (_BEYOND_BOUNDS * twin.codec.uniform(rows)).clamp(-1, 1)
 
 
-def random_history(twin: Twin, rows: int) -> list[Tensor]:
-    return [random_actions(twin, rows) for _ in range(twin.spec.task.history)]
-
-
-def inputs(twin: Twin, obs: Tensor, history: list[Tensor]) -> Tensor:
-    """What a shield reads. `history` is encoded, newest first."""
-    sent = [twin.codec.centre.addcmul(twin.codec.radius, action) for action in history]
-    return torch.cat([obs, *sent], 1) if sent else obs
+def random_history(twin: Twin, rows: int) -> Tensor:
+    drawn = [random_actions(twin, rows) for _ in range(twin.task.history)]
+    return torch.cat([twin.pool.new_zeros(rows, 0), *drawn], 1)
 
 
 class Rollouts:
-    """`gain` and `delay` are for all rows, or a column. The shield sees neither."""
+    """`gain` and `delay` are for all rows, or a column. The shield sees neither.
+
+    `others` are each row's observation, for the entries that the state lacks.
+    """
 
     def __init__(
         self,
         twin: Twin,
         state: Tensor,
-        history: list[Tensor],
+        history: Tensor,
         gain: Tensor | float = 1.0,
         delay: Tensor | int = 0,
+        others: Tensor | None = None,
     ) -> None:
-        self._twin, self.state, self._depth = twin, state, len(history)
-        self._sent = history + history[-1:] * self._depth  # enough for the longest delay
+        self._twin, self.state, self._others = twin, state, others
+        self._size, self._depth = twin.codec.size, history.shape[1]
         self._gain, self._delay = gain, delay
-        neutral = twin.codec.encode(twin.tensor(twin.spec.task.actions.neutral))
-        self._offset = (1 - gain) * neutral.repeat(1 + self._depth)
+        self._longest = delay if isinstance(delay, int) else int(delay.max())
+        self._sent = torch.cat([history, *[history[:, -self._size :]] * self._longest], 1)
+        neutral = twin.codec.encode(twin.model.tensor(twin.task.actions.neutral))
+        self._offset = (1 - gain) * neutral.repeat(1 + twin.task.history)
+        self._is_true = isinstance(gain, float) and gain == 1
+
+    @property
+    def history(self) -> Tensor:
+        """The actions as they were sent."""
+        return self._sent[:, : self._depth]
 
     def inputs(self) -> Tensor:
-        return inputs(self._twin, self._twin.observe(self.state), self._sent[: self._depth])
+        return self._twin.inputs(self.state, self.history, self._others)
 
-    def step(self, action: Tensor) -> Tensor:
-        sent = [action, *self._sent]
-        self._sent = sent[:-1]
-        self.state = self._twin.step(self.state, self._gain * self._arrived(sent) + self._offset)
+    def regulated_state(self) -> Tensor:
+        return torch.cat([self._twin.model.coordinates(self.state), self.history], 1)
+
+    def reachable(self, wish: Tensor) -> Tensor:
+        if not self._twin.codec.limits_change:
+            return wish
+        action = self._twin.codec.encoded_within_reach(wish, self._sent[:, : self._size])
+        return action.lerp(wish - wish.detach() + action.detach(), _HELD_BACK_SLOPE)
+
+    def step(self, wish: Tensor, noise: float = 1.0) -> Tensor:
+        sent = torch.cat([self.reachable(wish), self._sent], 1)
+        self._sent, felt = sent[:, : -self._size], self._arrived(sent)
+        if not self._is_true:
+            felt = (self._gain * felt + self._offset).clamp(-1, 1)
+        self.state, self.felt = self._twin.step(self.state, felt, noise), felt
         return self.state
 
-    def _arrived(self, sent: list[Tensor]) -> Tensor:
+    def _arrived(self, sent: Tensor) -> Tensor:
         def late_by(steps: int) -> Tensor:
-            return torch.cat(sent[steps : steps + 1 + self._depth], 1)
+            return sent[:, steps * self._size : (steps + 1) * self._size + self._depth]
 
         if isinstance(self._delay, int):
             return late_by(self._delay)
         arrived = late_by(0)
-        for steps in range(1, self._depth + 1):
+        for steps in range(1, self._longest + 1):
             arrived = torch.where(self._delay == steps, late_by(steps), arrived)
         return arrived
 
 
 def random_delays(state: Tensor, settings: TwinSettings) -> Tensor | int:
-    return torch.randint(settings.delay + 1, (len(state), 1)).to(state) if settings.delay else 0
+    if not settings.delay:
+        return 0
+    return torch.randint(settings.delay + 1, (len(state), 1), device=state.device)
 
 
-def varied_rollouts(twin: Twin, state: Tensor, settings: TwinSettings) -> Rollouts:
+def varied_rollouts(
+    twin: Twin, state: Tensor, history: Tensor, settings: TwinSettings, others: Tensor | None = None
+) -> Rollouts:
     """Each with its own actuators: weak, true or strong, and on time or late."""
-    gain = 1 + settings.gain_error * torch.randint(-1, 2, (len(state), 1)).to(state)
-    history = random_history(twin, len(state))
-    return Rollouts(twin, state, history, gain, random_delays(state, settings))
+    gain = 1 + settings.gain_error * torch.randint(-1, 2, (len(state), 1), device=state.device)
+    return Rollouts(twin, state, history, gain, random_delays(state, settings), others)
+
+
+@torch.no_grad()
+def draw_starts(twin: Twin, shield: SafetyModel, count: int) -> tuple[Tensor, Tensor]:
+    """States around the edge of what is recoverable, each with a history that it could have."""
+    state, history = twin.pushed_survivors(count := twin.whole_members(count))
+    if twin.codec.limits_change and not twin.task.window:
+        return state, history
+    if not twin.task.window:  # on an unstable plant, few random histories leave any hope
+        is_random = torch.rand_like(history[:, :1]) < 0.5
+        return state, torch.where(is_random, random_history(twin, count), history)
+    # A pushed window may be one that cannot happen. The model's own steps replace it.
+    rollouts = Rollouts(twin, state, history)
+    strength = torch.rand_like(state[:, :1]).square()
+    for _ in range(min(twin.task.window, _MOST_MOVES)):
+        rollouts.step(shield.recover(rollouts.inputs()).lerp(random_actions(twin, count), strength))
+    return rollouts.state, rollouts.history

@@ -1,12 +1,13 @@
 """The `critic.twin` keys."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from saferl_core.common.layout import MAX_PAST
 from saferl_core.common.settings import Idle, Problems, Run, Settings, auto, key
-from saferl_core.common.task import MAX_HISTORY, Task
+from saferl_core.common.task import Task
 
 
 def obstacle_to_a_twin(task: Task) -> str | None:
@@ -30,6 +31,10 @@ class TwinSettings(Settings):
         "from this step on, with one more refit, the trusted region stays as it is; 0 for never",
         16_000,
     )
+    when_poor: Literal["stop", "continue"] = auto(
+        "stop or continue, if twin or shield fails its rehearsal; stop on a machine",
+        rule=lambda run, _: "stop" if run.task.real and run.backend.runs else "continue",
+    )
     horizon: Annotated[int, Field(ge=2, le=1000)] = auto(
         "imagined steps; enough for recovery to come to rest", 50
     )
@@ -37,11 +42,12 @@ class TwinSettings(Settings):
         0.12, "more margin to keep before the first refit, or while the twin is poor"
     )
     gain_error: Annotated[float, Field(ge=0, le=0.9)] = auto(
-        "the share by which actuators may be too strong or too weak; 0.2 if real", 0.0
+        "the share by which actuators may be too strong or too weak; 0.2 for a machine", 0.0
     )
-    delay: Annotated[int, Field(ge=0, le=MAX_HISTORY)] = auto(
-        "the steps by which they may be later than in the data",
-        rule=lambda run, _: run.task.history,
+    delay: Annotated[int, Field(ge=0, le=MAX_PAST)] = auto(
+        "the steps by which they may be later than in the data; 1 for a machine",
+        0,
+        lambda run, usual: min(usual, run.task.history),
     )
     members: Annotated[int, Field(ge=2, le=32)] = key(4, "models, each on its own bootstrap sample")
     dynamics_updates: PositiveInt = key(1200, "of those models, in each fit")

@@ -6,60 +6,72 @@ from typing import Any
 
 from saferl_core.agent.agent import Agent
 from saferl_core.agent.safety import SafetyModel, SafetySpec
+from saferl_core.agent.settings import KEPT_MARGIN, RISK_AT_A_LIMIT
+from saferl_core.agent.shields import ShieldSpec
 from saferl_core.agent.warm_start import saved_safety
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import NO_FILE
-from saferl_core.datasets.history import with_history
+from saferl_core.datasets.past import with_past
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.networks import NetworkSpec
 from saferl_core.runtime.job import Curve
 from saferl_core.safety.settings import PretrainSettings
-from saferl_core.safety.source import Brief, Online, SafetyJob, Untouched, risk_critic_spec
-from saferl_core.safety.twin.refits import Refits, fit_twin, standing
-from saferl_core.safety.twin.rehearsal import fit_critic, fit_recovery
-from saferl_core.safety.twin.storage import FILE, new_twin, save_twin
+from saferl_core.safety.source import Online, SafetyJob, SourceConfig, Untouched, risk_critic_spec
+from saferl_core.safety.twin.fitting import Fit
+from saferl_core.safety.twin.kinds import new_twin
+from saferl_core.safety.twin.refits import Refits, announce
+from saferl_core.safety.twin.rehearsal import Findings
+from saferl_core.safety.twin.storage import FILE, save_twin
 
-_RECOVERY = NetworkSpec(width=64, depth=2)
+_RECOVERY = NetworkSpec(width=64, depth=2)  # small, as it acts in every imagined step
 
 
 @dataclass(frozen=True)
 class ImaginedCrashes:
-    brief: Brief
+    config: SourceConfig
 
-    def pretrain(self, settings: PretrainSettings, data: Transitions) -> SafetyJob:
+    def pretrain(
+        self, settings: PretrainSettings, data: Transitions, held_out: Transitions | None = None
+    ) -> SafetyJob:
         if settings.warm_start != NO_FILE:
-            task = self.brief.task
-            return Untouched(
-                Agent(task, safety=saved_safety(Path(settings.warm_start), task, "twin"))
-            )
-        return FirstFit(self.brief, settings.updates, data)
+            task = self.config.task
+            saved = saved_safety(Path(settings.warm_start), task, "twin")
+            return Untouched(Agent(task, safety=saved))
+        return FirstFit(self.config, settings.updates, data, held_out)
 
     def refitter(self, run: Online) -> Refits | None:
         """A saved shield comes without its twin, and stays as it is."""
-        return Refits(self.brief, run) if (run.pretrained / FILE).exists() else None
+        return Refits(self.config, run) if (run.pretrained / FILE).exists() else None
 
 
 class FirstFit(SafetyJob):
-    resumable = ("fitted", "twin", "agent", "curve")
+    resumable = ("fitted", "twin", "agent", "findings", "curve")
     unit, total = "fits", 3
 
-    def __init__(self, brief: Brief, updates: int, data: Transitions) -> None:
+    def __init__(
+        self, config: SourceConfig, updates: int, data: Transitions, held_out: Transitions | None
+    ) -> None:
         if not len(data):
             raise SaferlError("A twin needs first data. Set sample.kind back to auto.")
-        assert brief.recovery is not None
-        task, device = brief.task, brief.hardware.device
-        self._brief, self._updates, self.data = brief, updates, data
-        self.twin = new_twin(task, data, brief.critic.twin.members).to(device)
+        assert config.recovery is not None
+        task, device = config.task, config.hardware.device
+        self.data = data if held_out is None else Transitions.concatenate([data, held_out])
+        self.twin = new_twin(task, self.data, config.critic.twin.members).to(device)
         spec = SafetySpec(
-            encoder=self.twin.features(),
-            critic=risk_critic_spec(brief.critic),
-            recovery=brief.recovery.policy,
+            encoder=self.twin.model.features(),
+            critic=risk_critic_spec(config.critic),
+            recovery=config.recovery.policy if self.twin.regulator is None else "deterministic",
             has_value=False,
             recovery_network=_RECOVERY,
             source="twin",
+            regulated=self.twin.regulator is not None,
         )
-        self._model = SafetyModel(task.actions, spec)
-        self.agent = Agent(task, safety=self._model).to(device)
+        self.agent = Agent(task, safety=(shield := SafetyModel(task.actions, spec))).to(device)
+        steps = with_past(task, self.data)
+        self._updates, self._held_out = updates, None if held_out is None else steps[len(data) :]
+        guard = ShieldSpec(type=config.shield_type, threshold=RISK_AT_A_LIMIT - KEPT_MARGIN)
+        self._fit = Fit(self.twin, shield, steps, config.critic, guard, first=True)
+        self.findings: Findings = {}
         self.fitted, self.curve = 0, Curve(self.total)
 
     @property
@@ -67,16 +79,17 @@ class FirstFit(SafetyJob):
         return self.fitted
 
     def advance(self) -> None:
-        model, twin, critic = self._model, self.twin, self._brief.critic
         if self.fitted == 0:
-            found = fit_twin(twin, model, self._brief, with_history(self._brief.task, self.data))
+            self.findings = self._fit.fit_model(self._held_out)
+            found = {f"twin_error_{name}": error for name, error in self.findings["error"].items()}
         elif self.fitted == 1:
-            found = fit_recovery(model, twin, critic.twin, critic.twin.recovery_updates, True)
+            found = self._fit.fit_recovery()
         else:
-            found = fit_critic(model, twin, critic, self._updates, critic.twin.first_caution)
+            self.findings, found = self._fit.fit_critic(self.findings, self._updates)
         self.fitted += 1
         self.curve.mark(self.fitted, found)
 
     def save(self, folder: Path) -> dict[str, Any]:
+        announce(self._fit.shield, self.findings)
         save_twin(self.twin, folder)
-        return super().save(folder) | standing(self.twin)
+        return super().save(folder) | {"twin": self.findings}

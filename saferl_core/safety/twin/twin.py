@@ -1,178 +1,147 @@
-"""What recovery and the critic need of an imagined world.
+"""An imagined world, put together from its three parts."""
 
-A margin is 0 at an edge, and about 1 far from it. The edge of the twin's own knowledge is one of
-them, so ignorance counts as danger, and the safe region grows with each refit.
-"""
-
-from abc import ABC, abstractmethod
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.task import Description, Task
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.nn.actions import ActionCodec
-from saferl_core.nn.encoders import EncoderSpec
-from saferl_core.safety.twin.dynamics import Dynamics, unexplained
+from saferl_core.safety.twin.parts import Constraints, Model, Region
+from saferl_core.safety.twin.regulator import Regulator
 
-_POOL, _SEEN, _REAL_SHARE, _PUSH = 4096, 2048, 0.1, 0.4
-_MIN_ROWS = 30
-_POOR_FIT = 0.7  # of an output's spread
-_POOR_MARGIN = 0.1  # of a unit of margin, in one step
-_LEAST_DITHER = 0.005  # half-ranges
-
-
-class TwinSpec(Description):
-    task: Task
-    members: int
-    entries: tuple[int, ...]  # of the observation: those that the twin predicts
-    scales: tuple[float, ...] = ()  # one unit of each limit's margin
+_MIN_ROWS = 30  # fewer cannot even fix a linear model of one entry
+_SEEN = 2048  # real states that are kept: enough to span the data
+_POOL = 4096  # survivors that are kept; a fit replaces each about ten times
+_REAL_SHARE = 0.1  # of starts, so that the pool never drifts away from the data
+_PUSH = 0.4  # of the region's radius: far enough to cross it within a fit
+_RUNAWAY = 4.0  # radii of the region at which a roll-out is held, so that it stays finite
+_FAR = 10.0  # a margin that counts for nothing
+_HELD = 0.98  # of that distance: a roll-out this far out has crashed, whatever the limits say
 
 
-class Twin(nn.Module, ABC):
-    """A state is one row. It begins with the observation's `entries`."""
+class Twin(nn.Module):
+    """`seen` and `pool` hold a state's readings, and then its history of actions."""
 
     seen: Tensor  # some real states
     pool: Tensor  # states that recovery has survived
-    unit: Tensor  # of each entry, by which starts are pushed
-    base: Tensor  # an observation, with zeros for the entries that are predicted
-    placing: Tensor
-    dither: Tensor  # how much each action varied, beyond what the state explains
+    bounds: Tensor  # the lowest and highest entries that a roll-out can reach
+    calm_margin: Tensor  # for each limit, the least in a typical episode of the first data
+    widening: Tensor  # for each limit, more margin to keep for the model's error
 
-    def __init__(self, spec: TwinSpec, more_outputs: list[str], keeps_slope: bool) -> None:
+    def __init__(
+        self, model: Model, constraints: Constraints, region: Region, regulator: Regulator | None
+    ) -> None:
         super().__init__()
-        task, self.spec, self.size = spec.task, spec, len(spec.entries)
-        self.outputs = [task.entry_names[entry] for entry in spec.entries] + more_outputs
-        self.codec = ActionCodec(task.actions)
-        self.dynamics = Dynamics(
-            self.size + (1 + task.history) * self.codec.size,
-            len(self.outputs),
-            spec.members,
-            keeps_slope,
-        )
-        shapes = {"seen": (_SEEN, self.size), "pool": (_POOL, self.size), "unit": (self.size,)}
-        for name, shape in (
-            shapes | {"base": (task.obs_size,), "dither": (self.codec.size,)}
-        ).items():
+        self.model, self.constraints, self.region = model, constraints, region
+        self.spec, self.task, self.codec = model.spec, model.task, model.codec
+        self.regulator = regulator
+        columns = model.width + self.task.history * self.codec.size
+        shapes = {"seen": (_SEEN, columns), "pool": (_POOL, columns), "bounds": (2, model.size)}
+        shapes_of_limits = dict.fromkeys(("calm_margin", "widening"), (len(self.task.limit_names),))
+        for name, shape in (shapes | shapes_of_limits).items():
             self.register_buffer(name, torch.zeros(shape))
-        self.register_buffer("placing", torch.eye(task.obs_size)[list(spec.entries)], False)
+        self._diverges = regulator is not None  # a rover's motors saturate
 
-    @abstractmethod
-    def features(self) -> EncoderSpec:
-        """What a shield may read, which is the same in a real state and an imagined one."""
+    @property
+    def fitted(self) -> bool:
+        return bool(self.region.radius.any())
 
-    @abstractmethod
-    def step(self, state: Tensor, actions: Tensor) -> Tensor:
+    def step(self, state: Tensor, actions: Tensor, noise: float = 1.0) -> Tensor:
         """`actions` are encoded: this step's, and then those of the task's history."""
+        state, size = self.model.step(state, actions, noise), self.model.size
+        if not self._diverges:
+            return state
+        entries = state[:, :size].clamp(*self.bounds)
+        return torch.cat([entries, state[:, size:]], 1) if state.shape[1] > size else entries
 
-    @abstractmethod
-    def clearances(self, state: Tensor) -> Tensor:
-        """Margins [rows, edges] to the limits, of states that `step` gave."""
+    def clearances(self, state: Tensor, widened: bool = True) -> Tensor:
+        """Margins [rows, edges] to a crash. Running away is one, or a limit that lies further out
+        than a roll-out is followed would never be reached."""
+        margins = self.constraints.margins(state)
+        if widened:
+            margins = margins - self.widening[self.constraints.limit_of_edge]
+        if not self._diverges:
+            return margins
+        return torch.cat([margins, torch.where(self.runs_away(state), -1.0, 1.0)[:, None]], 1)
 
-    @abstractmethod
-    def trust(self, state: Tensor) -> Tensor:
-        """Margins to the edges of its own knowledge."""
-
-    @abstractmethod
-    def unrest(self, state: Tensor) -> Tensor:
-        """0 at rest. Recovery that ends there stays safe beyond the horizon."""
-
-    @abstractmethod
-    def _complete(self, entries: Tensor) -> Tensor:
-        """Whole states."""
-
-    @abstractmethod
-    def _targets(self, steps: Transitions, before: Tensor, after: Tensor) -> Tensor:
-        """What the dynamics must predict for each step."""
-
-    @abstractmethod
-    def _bound(self, entries: Tensor, bends: Tensor, reach: float) -> None:
-        """Set `unit` and the trusted region. A `reach` of 1 is the usual way beyond the data."""
-
-    @abstractmethod
-    def _margin_error(self) -> float:
-        """The worst held-out error of one step, in units of margin."""
+    def runs_away(self, state: Tensor) -> Tensor:
+        (low, high), entries = self.bounds, state[:, : self.model.size].detach()
+        return ((2 * entries - low - high).abs() / (high - low)).amax(1) >= _HELD
 
     def margins(self, state: Tensor) -> Tensor:
-        return torch.cat([self.clearances(state), self.trust(state)], 1)
+        """To a crash, and to the edge of its own knowledge."""
+        trust = self.region.margins(self.model.coordinates(state))
+        return torch.cat([self.clearances(state), trust], 1)
 
-    def observe(self, state: Tensor) -> Tensor:
-        return torch.addmm(self.base, state[:, : self.size], self.placing)
+    def terminal_margin(self, halfway: Tensor, last: Tensor) -> Tensor:
+        """Of roll-outs that pass through these states of the regulator."""
+        if self.regulator is None or not self.regulator.stabilises:
+            return torch.full_like(last[:, 0], _FAR)
+        return self.regulator.terminal_margin(halfway, last)
 
-    def starts(self, count: int) -> Tensor:
-        """Survivors, pushed about, so that the pool creeps out to the recoverable set's edge."""
-        pushed = self.pool[torch.randint(_POOL, (count,))]
-        pushed += (
-            _PUSH * self.unit * torch.rand_like(pushed[:, :1]) * (2 * torch.rand_like(pushed) - 1)
-        )
-        real = torch.rand_like(pushed[:, :1]) < _REAL_SHARE
-        return self._complete(torch.where(real, self.seen[torch.randint(_SEEN, (count,))], pushed))
+    def inputs(self, state: Tensor, history: Tensor, others: Tensor | None = None) -> Tensor:
+        """What a shield reads, in the task's layout. `history` is encoded."""
+        model, codec = self.model, self.codec
+        pieces = [model.observe(state, others)]
+        if self.task.history:
+            sent = history.unflatten(1, (-1, codec.size))
+            pieces.append(codec.centre.addcmul(codec.radius, sent).flatten(1))
+        for start in range(model.size, model.width, model.size):
+            pieces.append(model.observe(state[:, start:], others))
+        return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
 
-    def remember(self, survivors: Tensor) -> None:
-        self.pool[torch.randperm(_POOL)[: len(survivors)]] = survivors[:_POOL, : self.size]
+    def pushed_survivors(self, count: int) -> tuple[Tensor, Tensor]:
+        """States and their histories, pushed about, so that the pool creeps out to the edge of
+        what is recoverable. All readings of a window move alike."""
+        model, device = self.model, self.pool.device
+        pushed = self.pool[torch.randint(_POOL, (count,), device=device)]
+        entries, history = pushed[:, : model.size], pushed[:, model.width :]
+        strength = _PUSH * torch.rand_like(entries[:, :1])
+        push = self.region.radius[: model.size] * strength * (2 * torch.rand_like(entries) - 1)
+        pushed[:, : model.width] += push.repeat(1, 1 + self.task.window)
+        if not self.task.window:  # or the readings would tell of other actions
+            history.add_(strength * (2 * torch.rand_like(history) - 1)).clamp_(-1, 1)
+        real = torch.rand_like(strength) < _REAL_SHARE
+        rows = torch.where(real, self.seen[torch.randint(_SEEN, (count,), device=device)], pushed)
+        return model.complete(rows[:, : model.width]), rows[:, model.width :]
 
-    def fit(self, steps: Transitions, updates: int, widen: bool = True) -> None:
-        """`steps` hold their history."""
-        task = self.spec.task
-        steps = steps[steps.step >= task.history]  # what came before an episode is unknown
-        if len(steps) < max(_MIN_ROWS, 3 * (self.size + self.codec.size)):
+    def remember(self, state: Tensor, history: Tensor) -> None:
+        survivors = torch.cat([state[:, : self.model.width], history], 1)[:_POOL]
+        self.pool[torch.randperm(_POOL)[: len(survivors)]] = survivors
+
+    def teachable(self, steps: Transitions) -> Transitions:
+        """What came before an episode is unknown, and so is the state after a logged crash."""
+        stood_still = (steps.obs == steps.next_obs)[:, self.task.layout.obs].all(1)
+        return steps[(steps.step >= self.task.layout.depth) & ~(steps.ended & stood_still)]
+
+    def fit_model(self, steps: Transitions, updates: int) -> None:
+        """`steps` hold their past."""
+        steps, model = self.teachable(steps), self.model
+        if len(steps) < max(_MIN_ROWS, 3 * (model.width + self.codec.size)):
             raise SaferlError(
-                f"{len(steps)} steps are too few to fit a twin of {self.size} entries. "
+                f"{len(steps)} steps are too few to fit a twin of {model.width} entries. "
                 "Make the episodes longer, or give more in sample.files."
             )
-        before, after, inputs = self._inputs(steps)
-        action = inputs[:, self.size : self.size + self.codec.size]
-        self.dynamics.fit(inputs, self._targets(steps, before, after), updates)
-        self.dither[:] = unexplained(before, action)
-        usual = self.tensor(steps.obs[-_SEEN:, : task.obs_size]).median(0).values
-        self.base[:] = usual * (1 - self.placing.sum(0))
-        self.seen[:] = before[torch.randint(len(before), (_SEEN,))]
-        if not self.unit.any():  # it is the first fit
-            self.pool[:] = before[torch.randint(len(before), (_POOL,))]
+        model.fit(steps, updates)
+        real = torch.cat([model.readings_of(steps.obs), model.history_of(steps.obs)], 1)
+        self.seen[:] = real[torch.randint(len(real), (_SEEN,))]
+        if not self.fitted:
+            self.pool[:] = real[torch.randint(len(real), (_POOL,))]
         self.pool[:_SEEN] = self.seen
-        if widen or self.doubts():
-            bends = self.dynamics.bend_along(inputs[:: 1 + len(inputs) // _SEEN])[: self.size]
-            self._bound(torch.cat([before, after]), bends, reach=0.25 if self.doubts() else 1.0)
 
-    def doubts(self) -> list[str]:
-        """Why the twin is too poor to trust, if it is."""
-        best, worst_step = self.dynamics.relative_error.min().item(), self._margin_error()
-        names, still = self.spec.task.action_labels, self.dither < _LEAST_DITHER
-        checks = {
-            f"even its best output misses by {best:.0%} of the spread": best > _POOR_FIT,
-            f"one step misses by {worst_step:.0%} of a limit's scale": worst_step > _POOR_MARGIN,
-            f"the action {names[int(self.dither.argmin())]} only ever followed the state, so its "
-            "effect is unknown. Record again with a random dither of about 5% of its range, held "
-            "for three steps": bool(still.any()),
-        }
-        return [reason for reason, holds in checks.items() if holds]
+    def fit_region(self, steps: Transitions, reach: float) -> None:
+        steps, model = self.teachable(steps), self.model
+        readings = torch.cat([model.readings_of(steps.obs), model.readings_of(steps.next_obs)])
+        curvature = model.dynamics.curvature(model.regressors(steps)[:: 1 + len(steps) // _SEEN])
+        self.region.fit(model.coordinates(readings), curvature, reach)
+        low, high = readings[:, : model.size].aminmax(dim=0)
+        far = _RUNAWAY * self.region.radius[: model.size]
+        self.bounds[:] = (low + high) / 2 + torch.stack([-far, far])
 
     def errors(self) -> dict[str, float]:
-        """Of each output on held-out steps, as a share of its spread."""
-        return dict(zip(self.outputs, self.dynamics.relative_error.tolist(), strict=True))
+        """Of one step on held-out rows, as a share of each output's deviation."""
+        shares = self.model.dynamics.relative_error.tolist()
+        return dict(zip(self.model.outputs, shares, strict=True))
 
-    @torch.no_grad()
-    def errors_on(self, steps: Transitions) -> dict[str, float]:
-        """The same, on other steps. A member's error, as each roll-out has one member."""
-        steps = steps[steps.step >= self.spec.task.history]
-        before, after, inputs = self._inputs(steps)
-        guesses = self.dynamics.forward(inputs.repeat(self.spec.members, 1), noise=0)
-        misses = guesses - self._targets(steps, before, after).repeat(self.spec.members, 1)
-        shares = misses.square().mean(0).sqrt() / self.dynamics.scale[0]
-        return dict(zip(self.outputs, shares.tolist(), strict=True))
-
-    def actions_of(self, steps: Transitions) -> Tensor:
-        """Each step's action and its history, encoded."""
-        sent = self.tensor(np.hstack([steps.action, steps.obs[:, self.spec.task.obs_size :]]))
-        return self.codec.encode(sent.unflatten(1, (-1, self.codec.size))).flatten(1)
-
-    def _inputs(self, steps: Transitions) -> tuple[Tensor, Tensor, Tensor]:
-        """The entries before and after each step, and all that the dynamics read."""
-        columns = list(self.spec.entries)
-        before, after = (self.tensor(obs[:, columns]) for obs in (steps.obs, steps.next_obs))
-        return before, after, torch.cat([before, self.actions_of(steps)], 1)
-
-    def tensor(self, values: object) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.float32, device=self.base.device)
+    def whole_members(self, rows: int) -> int:
+        """The least number from `rows` on that the ensemble can share out evenly."""
+        return -(-rows // self.spec.members) * self.spec.members

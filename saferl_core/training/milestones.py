@@ -9,6 +9,7 @@ import torch
 from saferl_core.agent.agent import Agent
 from saferl_core.agent.storage import save_agent
 from saferl_core.envs.interface import Envs
+from saferl_core.learners.iql.settings import IqlSettings
 from saferl_core.learners.settings import OnlineSettings
 from saferl_core.rollout.actors import shielded, task_actor
 from saferl_core.rollout.playing import play
@@ -19,8 +20,15 @@ class Milestones:
     resumable = ("evaluations", "snapshots", "violations", "best_score", "kept")
 
     def __init__(
-        self, agent: Agent, envs: Envs | None, settings: OnlineSettings, seed: int
+        self,
+        agent: Agent,
+        envs: Envs | None,
+        settings: OnlineSettings | IqlSettings,
+        total: int,
+        seed: int,
     ) -> None:
+        """They are spread evenly over `total` steps or updates."""
+        self._total = total
         self._agent, self._envs, self._settings, self._seed = agent, envs, settings, seed
         self.evaluations = self.snapshots = self.violations = 0
         self.best_score: list[float] | None = None
@@ -29,10 +37,10 @@ class Milestones:
     def reach(self, steps: int) -> dict[str, float]:
         """Do whatever is due by now. Returns the evaluation's figures, if there was one."""
         settings, figures = self._settings, {}
-        while self.snapshots < steps * settings.snapshots // settings.steps:
+        while self.snapshots < steps * settings.snapshots // self._total:
             self.snapshots += 1
             self._keep(f"snapshot_{self.snapshots}")
-        while self.evaluations < steps * settings.evaluations // settings.steps:
+        while self.evaluations < steps * settings.evaluations // self._total:
             self.evaluations += 1
             figures = self._evaluate()
         return figures

@@ -11,14 +11,18 @@ from torch import Tensor
 
 from saferl_core.common.task import Part, Task
 
-_CLOSE, _AROUND = 0.6, 1.6  # metres from the robot to the first obstacle's edge, and the others'
-_ABSENT = 99.0
+_CLOSE = 0.6  # metres to the first obstacle's edge: within which braking is in doubt
+_AROUND = 1.6  # metres to the others': as far as recovery can travel
+_ABSENT = 99.0  # metres, beyond any lidar
 _INSIDE_SHARE = 0.25  # of starts, where episodes go on: recovery must also learn the way out
-_AHEAD_SHARE, _OPEN_SHARE, _PAIR_SHARE = 0.7, 0.15, 0.6
+_AHEAD_SHARE = 0.7  # of first obstacles, since one behind the robot teaches little
+_OPEN_SHARE = 0.15  # of starts, so that the critic also meets open ground
+_PAIR_SHARE = 0.6  # of starts, since real crashes are mostly into a hidden second obstacle
 
 
 class Scenery(ABC):
     points: int
+    edges: int  # its margins
 
     def __init__(self, task: Task, lidar: Part) -> None:
         self.lidar, self.bins = lidar, task.columns()[lidar.name]
@@ -44,7 +48,7 @@ class Scenery(ABC):
 
 
 class Obstacles(Scenery):
-    points = 8
+    points = edges = 8
 
     def scatter(self, velocity: Tensor, threatens: Tensor) -> Tensor:
         """The first is close, and mostly in the way. Each other one may be absent.
@@ -80,7 +84,7 @@ class Walls(Scenery):
     def __init__(self, task: Task, lidar: Part) -> None:
         super().__init__(task, lidar)
         assert task.motion is not None
-        self._north = list(task.motion.north)
+        self._north, self.edges = list(task.motion.north), len(lidar.walls)
 
     def scatter(self, velocity: Tensor, threatens: Tensor) -> Tensor:
         across, along, heading = 2 * torch.rand(3, len(velocity), device=velocity.device) - 1

@@ -17,7 +17,7 @@ from saferl_core.runtime.state import capture, restore
 T = TypeVar("T")
 
 
-class Parcel(Generic[T]):
+class Snapshot(Generic[T]):
     """A copy of a network as plain arrays, which can be sent to another process."""
 
     def __init__(self, item: T, build: Callable[[Any], T], spec: Any) -> None:
@@ -31,7 +31,7 @@ class Parcel(Generic[T]):
         return item
 
 
-class Aside(Generic[T]):
+class Background(Generic[T]):
     """Begins `work` in another process, or else leaves it until its result is asked for.
 
     Either way it has random numbers of its own, from `seed`.

@@ -8,14 +8,17 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.datasets.margins import margins_of
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.interface import Envs
+from saferl_core.envs.machine.owner import Machine
 from saferl_core.rollout.actors import Actor, Decision, RandomActor, View
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.rollout.settings import GENTLE_EPISODES
 from saferl_core.runtime.job import Curve, Job
 
-_HOLD, _ENOUGH = 3, 300
-_FIRST_DITHER, _MOST_DITHER = 0.02, 0.3  # half-ranges
+_HOLD = 3  # steps for which a random action is held: fresh noise would hardly move a plant
+_ENOUGH = 300  # random steps, after which no second crash is worth its data
+_FIRST_DITHER = 0.02  # half-ranges: small enough for any controller
+_MOST_DITHER = 0.3  # half-ranges, which leaves the controller most of its authority
 
 
 class FirstSteps(Job):
@@ -30,6 +33,7 @@ class FirstSteps(Job):
         self.collector = Collector(envs, seed, Purpose.SAMPLING)
         self.random = RandomActor(envs.task.actions, 1, _HOLD, self.rng)
         self.rows: list[Transitions] = []
+        self.drives_a_machine = isinstance(envs, Machine)
 
     @property
     def done(self) -> int:
@@ -40,6 +44,9 @@ class FirstSteps(Job):
         return super().finished or (self.done >= _ENOUGH and self.collector.log.violations > 0)
 
     def advance(self) -> None:
+        self._step()
+
+    def _step(self) -> None:
         self.rows.append(self.collector.step(self._act))
         self.collector.require_a_safe_step()
         if self.rows[-1].violated.item():  # if the episode could go on, nothing would lead out
@@ -89,7 +96,16 @@ class DitheredSteps(FirstSteps):
         return self.collector.exhausted
 
     def advance(self) -> None:
-        super().advance()
+        """A whole episode, so that nothing holds up a machine that is running."""
+        envs = self.collector.envs
+        if isinstance(envs, Machine) and self.level:
+            envs.watch_sensors(Transitions.concatenate(self.rows), varied=False)
+        self._step()
+        while self.collector.running.any():
+            self._step()
+
+    def _step(self) -> None:
+        super()._step()
         step = self.rows[-1]
         self.least = np.minimum(self.least, margins := margins_of(self._task, step)[0])
         if step.violated.item() and not self.level:

@@ -1,0 +1,50 @@
+"""The last actions and readings, beside each observation. Only tables in memory hold them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from saferl_core.common.layout import Layout
+from saferl_core.common.task import Actions, Task
+from saferl_core.datasets.transitions import Transitions
+
+
+def blank_history(actions: Actions, rows: int, depth: int) -> np.ndarray:
+    """Before an episode's first step, the middle of the range stands for each action."""
+    return np.tile(np.array(actions.middle, np.float32), (rows, depth))
+
+
+def first_inputs(layout: Layout, actions: Actions, obs: np.ndarray) -> np.ndarray:
+    """At an episode's first step, each earlier reading is the first observation."""
+    history = blank_history(actions, len(obs), layout.history)
+    return np.hstack(layout.pieces(obs, history, np.tile(obs, layout.window)))
+
+
+def pushed(past: np.ndarray, newest: np.ndarray) -> np.ndarray:
+    return np.concatenate([newest, past], -1)[..., : past.shape[-1]]
+
+
+def beside_past(layout: Layout, steps: Transitions, inputs: np.ndarray) -> Transitions:
+    """`inputs` are those on which each step was decided."""
+    if not layout.depth:
+        return steps
+    after = np.hstack(layout.after(inputs, steps.action, steps.next_obs))
+    return replace(steps, obs=inputs, next_obs=after)
+
+
+def with_past(task: Task, steps: Transitions, layout: Layout | None = None) -> Transitions:
+    """From the table's own rows, in any order. A gap is taken as an episode's beginning."""
+    layout, order = layout or task.layout, steps.episode_order()
+    if not layout.depth:
+        return steps
+    follows = (np.diff(steps.episode[order]) == 0) & (np.diff(steps.step[order]) == 1)
+    now, then = order[1:][follows], order[:-1][follows]
+    inputs = first_inputs(layout, task.actions, steps.obs)
+    for _ in range(layout.depth):  # each pass carries the past one row further
+        inputs[now] = np.hstack(layout.after(inputs[then], steps.action[then], steps.obs[now]))
+    return beside_past(layout, steps, inputs)
+
+
+def without_past(task: Task, steps: Transitions) -> Transitions:
+    obs = task.layout.obs
+    return replace(steps, obs=steps.obs[:, obs], next_obs=steps.next_obs[:, obs])

@@ -1,0 +1,1 @@
+"""The one owner of a real machine: its lock, books, clock, sensors and task."""

@@ -1,0 +1,37 @@
+"""Starting a policy as a copy of the owner's controller."""
+
+import torch
+
+from saferl_core.agent.agent import Agent
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.nn.descent import Descent, cosine_pace
+from saferl_core.nn.objectives import cloning_loss
+
+_UPDATES = 800  # a controller is a simple function
+_BATCH = 256
+_LEARNING_RATE = 3e-3
+_DITHER = (0.03, 0.1)  # half-ranges: enough to learn from, and too little to shake a machine
+_INSIDE = 0.98  # of the bounds, which a squashed policy can only come near
+
+
+def clone(agent: Agent, first: Transitions) -> float:
+    """Fit its pilot to what was proposed in these steps, which hold their past. Returns the
+    deviation of their dither, which is the copy's too."""
+    assert agent.pilot is not None
+    pilot, codec, history = agent.pilot, agent.codec, agent.task.layout.actions
+    inputs, proposed = agent.tensor(first.obs), codec.encode(agent.tensor(first.proposed))
+    dither = (codec.encode(agent.tensor(first.action)) - proposed).std().clamp(*_DITHER).item()
+    pilot.encoder.observe(inputs)
+    descent = Descent("imitation", pilot.policy.parameters(), _LEARNING_RATE, clip=1.0)
+    for update in range(_UPDATES):
+        rows, others = torch.randint(len(inputs), (2, _BATCH), device=inputs.device)
+        batch = inputs[rows]
+        batch[:, history] = inputs[others, history]  # or it would only repeat its last action
+        action = (proposed[rows] + dither * torch.randn_like(proposed[rows])).clamp(
+            -_INSIDE, _INSIDE
+        )
+        loss = cloning_loss(
+            pilot.policy, pilot.encoder.forward(batch), action, torch.ones_like(rows)
+        )
+        descent.minimise(loss, cosine_pace(update / _UPDATES))
+    return dither

@@ -1,0 +1,51 @@
+"""The kinds of twin, and which tasks each suits."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from saferl_core.common.task import Task
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.safety.twin.parts import TwinSpec
+from saferl_core.safety.twin.plant.constraints import Limits
+from saferl_core.safety.twin.plant.model import PlantModel
+from saferl_core.safety.twin.plant.region import NearTheData
+from saferl_core.safety.twin.plant.state import plant_spec
+from saferl_core.safety.twin.regulator import Regulator
+from saferl_core.safety.twin.rover.parts import BelowTopSpeed, Clearances, RoverModel, rover_spec
+from saferl_core.safety.twin.twin import Twin
+
+
+class Kind(NamedTuple):
+    suits: Callable[[Task], bool]
+    describe: Callable[[str, Task, Transitions, int], TwinSpec]  # from the first data
+    build: Callable[[TwinSpec], Twin]
+
+
+def _plant(spec: TwinSpec) -> Twin:
+    model = PlantModel(spec)
+    return Twin(model, Limits(model), NearTheData(model), Regulator(model))
+
+
+def _rover(spec: TwinSpec) -> Twin:
+    model = RoverModel(spec)
+    return Twin(model, Clearances(model), BelowTopSpeed(model), None)
+
+
+# The first that suits a task is taken.
+KINDS = {
+    "rover": Kind(lambda task: bool(task.obstacles), rover_spec, _rover),
+    "plant": Kind(lambda task: True, plant_spec, _plant),
+}
+
+
+def kind_for(task: Task) -> str:
+    return next(name for name, kind in KINDS.items() if kind.suits(task))
+
+
+def from_spec(spec: TwinSpec) -> Twin:
+    return KINDS[spec.kind].build(spec)
+
+
+def new_twin(task: Task, first: Transitions, members: int) -> Twin:
+    name = kind_for(task)
+    return from_spec(KINDS[name].describe(name, task, first, members))

@@ -1,0 +1,1 @@
+"""The twin of a plant: any machine whose edges are limits."""

@@ -1,0 +1,71 @@
+"""A plant's model: the change of each entry, and each `info` value that has a limit."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from saferl_core.datasets.transitions import Transitions, info_column
+from saferl_core.nn.encoders import EncoderSpec, Feature, past_features
+from saferl_core.safety.twin.dynamics import Dynamics
+from saferl_core.safety.twin.parts import Model, TwinSpec
+
+_BLOCK = 25  # steps: far longer than an action is held, and short enough to leave many blocks
+
+
+class PlantModel(Model):
+    """After its readings, a state holds those `info` values."""
+
+    moving: Tensor  # 0 for each entry that is held
+
+    def __init__(self, spec: TwinSpec) -> None:
+        super().__init__(spec)
+        task = spec.task
+        self._info = [info_column(key) for key in task.info_keys]
+        self.outputs = [task.entry_names[entry] for entry in spec.entries] + self._info
+        inputs = self.width + (1 + task.history) * self.codec.size
+        # An info value, such as the distance to a keep-out circle, has no one slope.
+        self.dynamics = Dynamics(
+            inputs, len(self.outputs), spec.members, keeps_slope=True, curved=len(self._info)
+        )
+        moving = torch.tensor([float(entry not in spec.held) for entry in spec.entries])
+        self.register_buffer("moving", moving, persistent=False)
+
+    def features(self) -> EncoderSpec:
+        entries = self.spec.entries
+        runs = np.split(entries, np.flatnonzero(np.diff(entries) > 1) + 1)
+        spans = (Feature(kind="linear", start=run[0], stop=run[-1] + 1, gain=1) for run in runs)
+        return EncoderSpec(features=(*spans, *past_features(self.task, entries)), normalize=True)
+
+    def step(self, state: Tensor, actions: Tensor, noise: float) -> Tensor:
+        outputs = self.dynamics.forward(torch.cat([self.coordinates(state), actions], 1), noise)
+        entries = state[:, : self.size] + outputs[:, : self.size]
+        if not (self._info or self.task.window):
+            return entries
+        return torch.cat([entries, state[:, : self.width - self.size], outputs[:, self.size :]], 1)
+
+    def complete(self, readings: Tensor) -> Tensor:
+        return torch.nn.functional.pad(readings, (0, len(self._info)))
+
+    def states_after(self, steps: Transitions) -> Tensor:
+        return torch.column_stack([self.readings_of(steps.next_obs), *self._values(steps)])
+
+    def targets(self, steps: Transitions) -> Tensor:
+        change = self.tensor((steps.next_obs - steps.obs)[:, list(self.spec.entries)])
+        return torch.column_stack([change * self.moving, *self._values(steps)])
+
+    def limited_outputs(self) -> list[int]:
+        """A function may read any entry."""
+        limits, entries = self.task.limits, self.spec.entries
+        watched = [limit.entry for limit in limits]
+        any_entry = any(limit.function for limit in limits)
+        found = [index for index, entry in enumerate(entries) if any_entry or entry in watched]
+        return found + list(range(self.size, len(self.outputs)))
+
+    def blocks(self, steps: Transitions) -> Tensor:
+        length = max(1, min(_BLOCK, len(steps) // (4 * self.spec.members)))
+        pairs = np.column_stack([steps.episode, steps.step // length])
+        block = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
+        return torch.as_tensor(block, device=self.typical.device)
+
+    def _values(self, steps: Transitions) -> list[Tensor]:
+        return [self.tensor(steps.extras[column]) for column in self._info]

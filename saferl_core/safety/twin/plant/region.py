@@ -1,0 +1,56 @@
+"""Where a plant's model is trusted: inside a box around the data, and near one of its samples."""
+
+import torch
+from torch import Tensor
+
+from saferl_core.safety.twin.dynamics import deviation_of
+from saferl_core.safety.twin.parts import Model, Region
+
+_ANCHORS = 128  # samples that stand for all the data; every imagined step is held against each
+_SLOPE_CHANGE = 0.33  # of an output's deviation: a model is followed until its slope errs by this
+_FARTHEST = 10.0  # deviations, for an entry along which the plant is straight
+
+
+class NearTheData(Region):
+    """Over the entries and, with a window, their latest change."""
+
+    centre: Tensor
+    home: Tensor  # the first data's median, where the model knows best
+    anchors: Tensor
+    length_scale: Tensor  # long where the plant is straight, and short where it bends
+    anchor_radius: Tensor  # in those lengths
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self._size = min(model.width, 2 * model.size)
+        for name in ("centre", "radius", "home", "length_scale"):
+            self.register_buffer(name, torch.zeros(self._size))
+        self.register_buffer("anchors", torch.zeros(_ANCHORS, self._size))
+        self.register_buffer("anchor_radius", torch.zeros(()))
+
+    def fit(self, coordinates: Tensor, curvature: Tensor, reach: float) -> None:
+        points, curvature = coordinates[:, : self._size], curvature[: self._size]
+        if not self.radius.any():
+            self.home[:] = points.median(0).values
+        low, high = points.aminmax(dim=0)
+        self.centre[:], deviation = (low + high) / 2, deviation_of(points)
+        self.radius[:] = (1 + reach) * torch.where(high > low, (high - low) / 2, deviation)
+        self.length_scale[:] = deviation * (_SLOPE_CHANGE / curvature).clamp(max=_FARTHEST)
+        scaled = (points - self.centre) / self.length_scale
+        away = torch.full_like(scaled[:, 0], torch.inf)
+        for index in range(_ANCHORS):  # each the farthest from those before it
+            self.anchors[index] = scaled[away.argmax()]
+            away = away.minimum((scaled - self.anchors[index]).norm(dim=1))
+        self.anchor_radius.copy_(away.max() + reach)
+
+    def margins(self, coordinates: Tensor) -> Tensor:
+        offset = coordinates[:, : self._size] - self.centre
+        scaled = offset / self.length_scale
+        with torch.no_grad():
+            lengths = self.anchors.square().sum(1)
+            nearest = torch.addmm(lengths, scaled, self.anchors.T, alpha=-2).min(1).indices
+        away = torch.linalg.vector_norm(scaled - self.anchors[nearest], dim=1, keepdim=True)
+        return torch.cat([1 - offset.abs() / self.radius, 1 - away / self.anchor_radius], 1)
+
+    def resting_cost(self, coordinates: Tensor) -> Tensor:
+        return ((coordinates[:, : self._size] - self.home) / self.radius).square().sum(1)

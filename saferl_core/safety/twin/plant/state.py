@@ -1,0 +1,76 @@
+"""Which entries of the observation make up a plant's state."""
+
+import numpy as np
+import torch
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.task import Task
+from saferl_core.datasets.margins import limited_value, margins_of
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.safety.twin.dynamics import unexplained
+from saferl_core.safety.twin.parts import TwinSpec
+
+_SLOW = 0.9  # an entry that stays as it is in this share of steps may be only a set point
+_COARSE = 0.25  # of its range: a sensor ticks by less than this, where a set point jumps
+_MATTERS = 0.7  # knowing a payload cuts another entry's error to this share or less
+
+
+def plant_spec(kind: str, task: Task, first: Transitions, members: int) -> TwinSpec:
+    """`first` has no past."""
+    distances = np.median(margins_of(task, first), 0).tolist()
+    scales = [limit.unit or away for limit, away in zip(task.limits, distances, strict=True)]
+    for limit, scale in zip(task.limits, scales, strict=True):
+        if scale <= 0:
+            raise SaferlError(
+                f"Most of the first data lies beyond the limit {limit.name}. Correct the limit, "
+                "or give it a scale."
+            )
+    moving = (first.obs == first.next_obs).mean(0) <= _SLOW
+    moving[[limit.entry for limit in task.limits if limit.entry is not None]] = True
+    slow = np.flatnonzero(~moving).tolist()
+    moving[[entry for entry in slow if _ticks(first, entry)]] = True
+    held = [
+        entry
+        for entry in np.flatnonzero(~moving).tolist()
+        if _is_limited(task, first, entry) or _moves_others(first, moving, entry)
+    ]
+    entries = tuple(sorted([*np.flatnonzero(moving).tolist(), *held]))
+    return TwinSpec(
+        kind=kind,
+        task=task,
+        members=members,
+        entries=entries,
+        held=tuple(held),
+        scales=tuple(scales),
+    )
+
+
+def _ticks(first: Transitions, entry: int) -> bool:
+    """A coarse sensor moves by the same small amount nearly every time."""
+    jumps = np.abs(first.next_obs - first.obs)[:, entry]
+    if not len(jumps := jumps[jumps > 0]):
+        return False
+    tick = jumps.min()
+    return bool(np.median(jumps) < 1.5 * tick and tick <= _COARSE * np.ptp(first.obs[:, entry]))
+
+
+def _is_limited(task: Task, first: Transitions, entry: int) -> bool:
+    nudged = first.obs.copy()
+    nudged[:, entry] += 0.01 * (np.abs(nudged[:, entry]) + 1)
+    return any(
+        (limited_value(task, limit, nudged, {}) != limited_value(task, limit, first.obs, {})).any()
+        for limit in task.limits
+        if limit.function
+    )
+
+
+def _moves_others(first: Transitions, moving: np.ndarray, entry: int) -> bool:
+    """Whether it helps to predict them, on its own or as a factor, beyond what their squares do."""
+    causes = torch.from_numpy(np.hstack([first.obs[:, moving], first.action]))
+    causes = causes - causes.mean(0)
+    changes = torch.from_numpy((first.next_obs - first.obs)[:, moving])
+    value = torch.from_numpy(first.obs[:, [entry]])
+    without = torch.cat([causes, causes.square()], 1)
+    before = unexplained(without, changes)
+    after = unexplained(torch.cat([without, value, (value - value.mean()) * causes], 1), changes)
+    return bool(((after < _MATTERS * before) & (before > 0.01 * changes.std(0))).any())

@@ -1,0 +1,211 @@
+"""A linear-quadratic regulator on the model's linear part, and its terminal set.
+
+Its state z is the model's coordinates, and then the history of actions:
+
+    z' = A z + B u + c        u = u* - K (z - z*)        V(z) = (z - z*)ᵀ P (z - z*)
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import scipy.linalg
+import torch
+from torch import Tensor, nn
+
+from saferl_core.safety.twin.dynamics import deviation_of
+from saferl_core.safety.twin.parts import Constraints, Model
+from saferl_core.safety.twin.settings import TwinSettings
+
+_DISCOUNT = 0.999  # a step, so that an entry which nothing moves has a finite cost
+_EFFORTS = (1.0, 4.0, 16.0, 64.0, 256.0)  # factors on R: a softer law bears more delay
+_REST_WEIGHT = 100.0  # how much more it matters that z* is at rest than that it is near home
+_DATA_INSIDE = 4.0  # times the data's median V: a level that the owner's controller shows is safe
+_DESCENT = 10.0  # margin for each share by which V falls over a roll-out's second half
+_SETTLES = 0.5  # an error shrinks to this share over the horizon, in a plant that counts as stable
+
+
+@dataclass(frozen=True)
+class _System:
+    """The coordinates' next value is `drift` times them, plus `push` times this step's action and
+    its history, plus `offset`."""
+
+    drift: np.ndarray
+    push: np.ndarray
+    offset: np.ndarray
+    actions: int
+
+    @classmethod
+    def of(cls, model: Model) -> "_System":
+        slopes, offsets = (part[: model.size].cpu().numpy() for part in model.dynamics.affine())
+        # A change adds to the entries and, with a window, becomes their newest change.
+        lands = np.eye(model.width, model.size) + np.eye(model.width, model.size, -model.size)
+        carry = np.eye(model.width, k=-model.size)
+        carry[:, : model.size] = np.eye(model.width, model.size)
+        drift, push = np.hsplit(lands @ slopes, [model.width])
+        return cls(carry + drift, push, lands @ offsets, model.codec.size)
+
+    def matrices(self, gain: float = 1.0, delay: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """A and B with such actuators. The history is `delay` steps longer."""
+        size, late = len(self.drift), delay * self.actions
+        sent = self.push.shape[1] + late
+        felt = gain * np.pad(self.push, ((0, 0), (late, 0)))
+        by_action = np.vstack([felt, np.eye(sent - self.actions, sent)])
+        by_state = np.pad(self.drift, ((0, len(by_action) - size), (0, 0)))
+        return np.hstack([by_state, by_action[:, self.actions :]]), by_action[:, : self.actions]
+
+
+class Regulator(nn.Module):
+    feedback: Tensor  # K; zero, if no linear law stabilises the model
+    cost_to_go: Tensor  # P
+    rest: Tensor  # z*
+    resting_action: Tensor  # u*
+    level: Tensor  # of V, at the terminal set's edge
+    growth: Tensor  # of an error in one step, with no feedback
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        actions = model.codec.size
+        size = model.width + model.task.history * actions
+        shapes: dict[str, tuple[int, ...]] = {
+            "feedback": (actions, size),
+            "cost_to_go": (size, size),
+            "rest": (size,),
+            "resting_action": (actions,),
+            "level": (),
+            "growth": (),
+        }
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape))
+
+    @property
+    def stabilises(self) -> bool:
+        return bool(self.feedback.any())
+
+    def needed_over(self, horizon: int) -> bool:
+        """Whether an error would last or grow over this many steps without it."""
+        return bool(self.growth**horizon > _SETTLES)
+
+    def logits(self, z: Tensor) -> Tensor:
+        """Whose tanh is the linear law, near the equilibrium."""
+        slope = 1 - self.resting_action.square()
+        return self.resting_action.atanh() - (z - self.rest) @ self.feedback.T / slope
+
+    def value(self, z: Tensor) -> Tensor:
+        offset = z - self.rest
+        return ((offset @ self.cost_to_go) * offset).sum(1).clamp(min=1e-20)
+
+    def terminal_margin(self, halfway: Tensor, last: Tensor) -> Tensor:
+        """Of roll-outs that pass through these z. One must end in the terminal set or, on a plant
+        that is too slow to get there, still be on its way down to it."""
+        value = self.value(last)
+        descending = _DESCENT * (1 - value / self.value(halfway))
+        return torch.maximum(1 - (value / self.level).sqrt(), descending)
+
+    @torch.no_grad()
+    def fit(
+        self,
+        model: Model,
+        constraints: Constraints,
+        seen: Tensor,
+        home: Tensor,
+        settings: TwinSettings,
+    ) -> None:
+        """`seen` are real readings and their histories. `home` are the entries to rest near."""
+        system, dynamics = _System.of(model), model.dynamics
+        sizes = dynamics.input_deviation[0].double().cpu().numpy()
+        state_size, action_size = sizes[: model.width], sizes[model.width :][: system.actions]
+        self.growth.fill_(_spectral_radius(system.drift))
+        for buffer in (self.feedback, self.cost_to_go):
+            buffer.zero_()
+        if (law := _robust_law(model, system, state_size, action_size, settings)) is None:
+            return
+        rest, action = _equilibrium(model, system, home.cpu().numpy(), state_size, action_size)
+        self.feedback[:], self.cost_to_go[:] = map(model.tensor, law)
+        self.resting_action[:] = model.tensor(action)
+        self.rest[:] = model.tensor(np.r_[rest, np.tile(action, model.task.history)])
+        z = torch.cat([model.coordinates(seen), seen[:, model.width :]], 1)
+        inside = self._level_inside(model, constraints, deviation_of(seen[:, : model.size]))
+        self.level.copy_(inside.maximum(_DATA_INSIDE * self.value(z).median()))
+
+    def _level_inside(self, model: Model, constraints: Constraints, nudge: Tensor) -> Tensor:
+        """The highest V whose set keeps the action bounds and the limits, as they slope at z*."""
+        around = self.rest[: model.size] + torch.cat([0 * nudge[None], nudge.diag()])
+        margins = constraints.margins(model.complete(around.repeat(1, 1 + model.task.window)))
+        slopes = ((margins[1:] - margins[0]) / nudge[:, None]).T
+        edges = torch.cat(
+            [nn.functional.pad(slopes, (0, len(self.rest) - model.size)), self.feedback]
+        )
+        room = torch.cat([margins[0], 1 - self.resting_action.abs()])
+        inverse = torch.linalg.pinv(self.cost_to_go.double(), hermitian=True)
+        reach = ((edges.double() @ inverse) * edges).sum(1)
+        return (room.square() / reach)[reach > 0].min().float()
+
+
+def _spectral_radius(matrix: np.ndarray) -> float:
+    return float(np.abs(np.linalg.eigvals(matrix)).max())
+
+
+def _robust_law(
+    model: Model,
+    system: _System,
+    state_size: np.ndarray,
+    action_size: np.ndarray,
+    settings: TwinSettings,
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """K and P. Q and R are one over the data's variances, and of several factors on R, that one
+    is taken which costs least with the worst actuators."""
+    a, b = (_DISCOUNT**0.5 * matrix for matrix in system.matrices())
+    weighed = np.zeros(len(a))
+    moving = [entry not in model.spec.held for entry in model.spec.entries]
+    weighed[: model.size] = moving / state_size[: model.size] ** 2
+    if model.task.window:
+        weighed[model.size : 2 * model.size] = state_size[model.size : 2 * model.size] ** -2.0
+    q, r, s = np.diag(weighed), np.diag(action_size**-2.0), np.zeros_like(b)
+    change = np.zeros_like(r)
+    if model.codec.limits_change:  # a cost on u less the last action
+        change = np.diag((2 * model.codec.radius / model.codec.reach).double().cpu().numpy() ** 2)
+        last = slice(model.width, model.width + system.actions)
+        q[last, last], s[last] = change, -change
+    best, least = None, np.inf
+    for effort in _EFFORTS:
+        try:
+            p = scipy.linalg.solve_discrete_are(a, b, q, effort * r + change, s=s)
+        except (np.linalg.LinAlgError, ValueError):  # there is no such law
+            continue
+        k = np.linalg.solve(effort * r + change + b.T @ p @ b, b.T @ p @ a + s.T)
+        cost = _worst_cost(system, k, q + k.T @ r @ k, state_size, settings)
+        if best is None or cost < least:
+            best, least = (k, p), cost
+    return best
+
+
+def _worst_cost(
+    system: _System, k: np.ndarray, cost: np.ndarray, state_size: np.ndarray, settings: TwinSettings
+) -> float:
+    """Of starts as spread out as the data, summed over a few horizons."""
+    worst = 0.0
+    for error, delay in product((-settings.gain_error, settings.gain_error), {0, settings.delay}):
+        a, b = system.matrices(1 + error, delay)
+        loop = a - b @ np.pad(k, ((0, 0), (0, len(a) - len(cost))))
+        starts, total = np.eye(len(a), len(state_size)) * state_size, 0.0
+        for _ in range(4 * settings.horizon):
+            starts = np.clip(loop @ starts, -1e30, 1e30)
+            total += ((cost @ starts[: len(cost)]) * starts[: len(cost)]).sum()
+        worst = max(worst, total)
+    return worst
+
+
+def _equilibrium(
+    model: Model, system: _System, home: np.ndarray, state_size: np.ndarray, action_size: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates and action at rest that lie nearest to `home` and the mean action."""
+    size, dynamics = model.size, model.dynamics
+    by_action = system.push[:size].reshape(size, -1, system.actions).sum(1)
+    moves = np.hstack([system.drift[:size, :size] - np.eye(size), by_action])
+    mean_action = dynamics.input_mean[0, model.width :][: system.actions].cpu().numpy()
+    near, nearness = np.r_[home[:size], mean_action], 1 / np.r_[state_size[:size], action_size]
+    stillness = _REST_WEIGHT / dynamics.output_deviation[0, :size].cpu().numpy()
+    rows = np.vstack([stillness[:, None] * moves, np.diag(nearness)])
+    found = np.linalg.lstsq(rows, np.r_[-stillness * system.offset[:size], nearness * near])[0]
+    return np.pad(found[:size], (0, model.width - size)), found[size:].clip(-0.9, 0.9)

@@ -1,0 +1,1 @@
+"""The twin of Safety Gym's wheeled robots."""

@@ -1,0 +1,74 @@
+"""Whether earlier readings would show a state that the observation hides."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from saferl_core.common.layout import MAX_PAST
+from saferl_core.datasets.held_out import hold_out
+from saferl_core.datasets.past import with_past, without_past
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.safety.twin.dynamics import deviation_of, ridge
+from saferl_core.safety.twin.twin import Twin
+
+_WINDOWS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, MAX_PAST)
+_UNEXPLAINED = 0.25  # of a step's deviation: a model that misses by less needs no more input
+_GAIN = 2.0  # how much a window must cut the error; filtering a noisy sensor gives at most √2
+_NEARLY_BEST = 1.25  # times the best window's error: the shortest one within this is enough
+_ROWS_PER_WEIGHT = 5  # fewer, and a window only fits noise
+_MAX_ROWS = 20_000
+
+
+class Advice(NamedTuple):
+    window: int | None  # that the data calls for
+    hidden: list[str]  # entries that the twin's own window leaves unexplained, and that one not
+
+
+def advise_window(twin: Twin, steps: Transitions) -> Advice:
+    """From linear models with ever longer windows, on held-out episodes."""
+    model, task = twin.model, twin.task
+    steps = without_past(task, steps[steps.episode_order()][:_MAX_ROWS])
+    longest = np.median(np.unique(steps.episode, return_counts=True)[1]) // 3
+    weights = len(steps) // (_ROWS_PER_WEIGHT * (model.size + task.actions.size)) - 2
+    windows = [window for window in _WINDOWS if window <= min(longest, weights)]
+    if len(windows) < 2:
+        return Advice(None, [])
+    errors = torch.stack([_error(twin, steps, window, windows[-1]) for window in windows])
+    best, own = errors.amin(0), model.dynamics.relative_error[: model.size]
+    plain = errors[0] if task.window else errors[0].minimum(own)
+
+    def lacking(error: Tensor) -> Tensor:
+        return (error > _UNEXPLAINED) & (error > _GAIN * best)
+
+    if not (helped := lacking(plain)).any():
+        return Advice(None, [])
+    excess = (errors / (_NEARLY_BEST * best).clamp(min=_UNEXPLAINED / 2))[:, helped].amax(1)
+    window = windows[int(excess.clamp(min=1).argmin())]
+    hidden = lacking(own) & helped & (window > task.window)
+    return Advice(window, [model.outputs[index] for index in hidden.nonzero()[:, 0].tolist()])
+
+
+def _error(twin: Twin, steps: Transitions, window: int, longest: int) -> Tensor:
+    """Of each entry's change, as a share of its deviation. All windows meet the same rows."""
+    model, task = twin.model, twin.task
+    layout = replace(task.layout, window=window, history=max(window, task.history))
+    rows = twin.teachable(with_past(task, steps, layout))
+    entries = list(model.spec.entries)
+    moving = model.tensor([entry not in model.spec.held for entry in entries])
+
+    def problem(part: Transitions) -> tuple[Tensor, Tensor]:
+        readings = np.hstack([part.obs[:, layout.obs], part.obs[:, layout.readings]])
+        readings = readings.reshape(len(part), -1, layout.obs_size)[..., entries]
+        changes = np.diff(readings, axis=1).reshape(len(part), -1)
+        causes = [readings[:, 0], changes, part.action, part.obs[:, layout.actions]]
+        change = model.tensor((part.next_obs - part.obs)[:, entries]) * moving
+        return model.tensor(np.hstack(causes)), change
+
+    (x, y), (test_x, test_y) = map(problem, hold_out(rows[rows.step >= longest]))
+    mean, deviation = x.mean(0), deviation_of(x)
+    weights = ridge((x - mean) / deviation, y)
+    misses = (test_x - mean) / deviation @ weights[:-1] + weights[-1] - test_y
+    return misses.square().mean(0).sqrt() / deviation_of(y)

@@ -1,0 +1,1 @@
+"""The long loops that the stages drive: sampling, and learning by acting."""

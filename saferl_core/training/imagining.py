@@ -1,0 +1,115 @@
+"""Short episodes of the learner in the twin, from real states (Janner et al., 2019)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from saferl_core.agent.agent import Agent
+from saferl_core.common.errors import warn
+from saferl_core.datasets.margins import broke_a_limit
+from saferl_core.datasets.replay import Replay
+from saferl_core.datasets.transitions import Transitions, info_column
+from saferl_core.learners.experience import IMAGINED_ENVS
+from saferl_core.nn.descent import Diagnostics
+from saferl_core.safety.twin.dynamics import Dynamics
+from saferl_core.safety.twin.refits import Refits
+from saferl_core.safety.twin.rollouts import Rollouts, varied_rollouts
+from saferl_core.safety.twin.settings import TwinSettings
+
+_EVERY = 200  # real steps between two rounds: about an episode
+_STEPS = 30  # of a round, over which the twin's errors stay small
+_POOR_REWARD = 0.5  # of the reward's deviation: a model that misses by more would mislead
+
+
+class Imagining:
+    """Each episode has its own actuators, so the agent learns to tolerate what its shield does.
+
+    Nothing is imagined in a twin that is not trusted, or for a task that ends at a goal, which the
+    twin would run past.
+    """
+
+    resumable = ("reward", "reward_fitted_at", "played_at")
+
+    def __init__(
+        self, settings: TwinSettings, refits: Refits, agent: Agent, real: Replay, imagined: Replay
+    ) -> None:
+        self._settings, self._refits, self._agent = settings, refits, agent
+        self._real, self._imagined, self._twin = real, imagined, refits.twin
+        layout = self._twin.task.layout
+        inputs = layout.size + layout.action_size
+        self.reward = Dynamics(inputs, 1, settings.members, keeps_slope=False).to(agent.device)
+        self.reward_fitted_at = self.played_at = -_EVERY
+
+    def catch_up(self) -> Diagnostics:
+        steps = self._real.table[: len(self._real)]
+        if refitted := self.reward_fitted_at < self._refits.fitted_at:
+            self._fit_reward(steps)
+        error, has_goal = self.reward.relative_error.item(), steps.terminated & ~steps.violated
+        if not self._refits.trusted or error > _POOR_REWARD or has_goal.any():
+            self._imagined.clear()
+            if refitted and error > _POOR_REWARD:
+                warn(
+                    f"Observation and action leave {error:.0%} of the reward's deviation "
+                    "unexplained, so until the next refit the agent learns from real steps alone."
+                )
+        elif refitted or self._real.added >= self.played_at + _EVERY:
+            self._play(steps)
+        return {"twin_reward_error": error} if refitted else {}
+
+    def _fit_reward(self, steps: Transitions) -> None:
+        model = self._twin.model
+        inputs = self._reward_inputs(model.tensor(steps.obs), model.actions_of(steps))
+        self.reward.fit(
+            inputs, model.tensor(steps.reward[:, None]), self._settings.dynamics_updates
+        )
+        self.reward_fitted_at = self._real.added
+
+    def _reward_inputs(self, inputs: Tensor, actions: Tensor) -> Tensor:
+        layout = self._twin.task.layout
+        obs = inputs[:, layout.obs]
+        return torch.cat(
+            [obs, inputs[:, layout.readings] - obs.repeat(1, layout.window), actions], 1
+        )
+
+    @torch.no_grad()
+    def _play(self, steps: Transitions) -> None:
+        twin, model, task = self._twin, self._twin.model, self._twin.task
+        inputs = steps.obs[~broke_a_limit(task, steps.obs, {}) & (steps.step >= task.window)]
+        inputs = inputs[torch.randint(len(inputs), (twin.whole_members(IMAGINED_ENVS),)).numpy()]
+        state, others = model.complete(model.readings_of(inputs)), inputs[:, task.layout.obs]
+        rollouts = varied_rollouts(
+            twin, state, model.history_of(inputs), self._settings, model.tensor(others)
+        )
+        running = np.arange(IMAGINED_ENVS)
+        for step in range(_STEPS):
+            table = self._step(rollouts, step)[running]
+            self._imagined.add(running, table)
+            running = running[~table.terminated]
+        self._imagined.truncate_open_episodes()
+        self.played_at = self._real.added
+
+    def _step(self, rollouts: Rollouts, step: int) -> Transitions:
+        agent, twin, inputs = self._agent, self._twin, rollouts.inputs()
+        assert agent.pilot is not None
+        wish = agent.pilot.act(inputs, exploration=1.0)
+        action, _, intervened = agent.guard(inputs, wish, exploring=True)
+        state = rollouts.step(action)
+        crashed = twin.clearances(state, widened=False).amin(1) < 0
+        columns = {
+            "obs": inputs,
+            "proposed": agent.codec.decode(wish),
+            "action": agent.codec.decode(action),
+            "reward": self.reward.forward(self._reward_inputs(inputs, rollouts.felt), noise=0)[
+                :, 0
+            ],
+            "cost": crashed,
+            "next_obs": rollouts.inputs(),
+            "terminated": crashed,
+            "truncated": torch.zeros_like(crashed),
+            "intervened": intervened,
+            "episode": torch.arange(len(state)),
+            "step": torch.full((len(state),), step + 1),  # each goes on from a real step
+        }
+        values = state[:, twin.model.width :].T
+        columns |= dict(zip(map(info_column, twin.task.info_keys), values, strict=True))
+        return Transitions.from_columns({name: c.cpu().numpy() for name, c in columns.items()})
