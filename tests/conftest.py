@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from benchmarks.faults import without_plots
 from saferl_core.common.user_code import forget_user_code
 from saferl_core.runtime.process import prepared
 from tests.harness import Project
@@ -25,6 +26,12 @@ def _fresh_process():
         yield
     sys.path[:] = path
     forget_user_code()
+
+
+@pytest.fixture
+def no_plots():
+    with without_plots():
+        yield
 
 
 @pytest.fixture

@@ -20,12 +20,11 @@ from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.factory import describe, make_envs
-from saferl_core.jobs.stage import hardware_of
 from saferl_core.learners.iql.job import OfflineIql
 from saferl_core.training.first_steps import FirstSteps
 from saferl_core.training.online import OnlineTraining
 from saferl_core.training.sampling import Sampling
-from saferl_core.training.shielding import shield_source
+from saferl_core.training.shielding import hardware_of, shield_source
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -37,9 +36,11 @@ TINY_TWIN = {
     "critic.twin.recovery_updates": 4,
     "critic.twin.critic_updates": 5,
     "critic.twin.imagined_rows": 256,
+    "critic.twin.when_poor": "continue",
     "pretrain.updates": 5,
 }
 SMALL = {
+    "method": "dea_rrl",
     "sample.steps": 2000,
     "pretrain.updates": 30,
     "online.steps": 400,

@@ -70,7 +70,7 @@ def test_a_stopped_run_goes_on_as_if_unbroken(method, tmp_path):
 
 
 def test_episodes_that_go_on_report_their_summed_cost_against_the_limit(project):
-    values = toy("CrashesAt") | {"env.source": "tasks", "env.kwargs": {"step": 99}}
+    values = toy("CrashesAt") | {"env.kwargs": {"step": 99}}
     values |= {"env.bounds": [[0, None, 3.5]], "env.max_episode_steps": 10}
     values |= {"env.violation_ends_episode": False, "penalty.cost_limit": 2, "online.steps": 200}
     values |= {"iql.updates": 0, "evaluate.episodes": 2, "evaluate.video_episodes": 0}

@@ -9,7 +9,6 @@ from ruamel.yaml import YAML
 
 from saferl_core import api
 from saferl_core.agent.storage import save_agent
-from saferl_core.config.params import SHIPPED
 from saferl_core.config.reading import dotted
 from tests.harness import ROOT, online_job, settle
 
@@ -52,8 +51,8 @@ def test_the_task_walk_through_is_the_file_that_the_tests_train_on():
 
 
 def test_the_walk_through_and_its_script_ask_for_the_same_runs():
-    script, values = runpy.run_path(str(ROOT / "docs/examples/walkthrough.py")), dict(SHIPPED)
+    script, values = runpy.run_path(str(ROOT / "docs/examples/walkthrough.py")), {}
     edits = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL)
     for edit, name in zip(edits, ("LOGS", "CERTIFYING"), strict=True):
         values |= dotted(YAML(typ="safe").load(edit))
-        assert settle(values)[0] == settle(SHIPPED | dotted(script[name]))[0]
+        assert settle(values)[0] == settle(dotted(script[name]))[0]

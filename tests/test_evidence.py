@@ -19,7 +19,6 @@ from tests.test_importers import cli
 from tests.test_judging import FAULTY, SMALL, TWIN
 
 LEDGE = toy("Ledge") | {
-    "env.source": "tasks",
     "sample.steps": 2000,
     "pretrain.updates": 250,
     "critic.width": 32,
@@ -87,7 +86,7 @@ def test_a_calibrated_agent_is_certified_shifted_and_exported_with_its_certifica
 
 
 def test_an_unshielded_agent_fails_with_a_plain_verdict_and_its_last_steps(project, capsys):
-    values = toy("CrashesAt") | {"env.source": "tasks", "env.kwargs": {"step": 99}, "method": "sac"}
+    values = toy("CrashesAt") | {"env.kwargs": {"step": 99}, "method": "sac"}
     values |= {"env.limits": {"<age>": {"entry": 0, "high": 3.5}}, "evaluate.max_risk": 0.01}
     made = project(LEDGE | values | {"online.steps": 20, "evaluate.episodes": 4}).run_here()
     assert not made.metrics["certificate"]["online"]["passed"]

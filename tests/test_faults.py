@@ -1,6 +1,5 @@
 """Ordinary tasks and projects either work, or get one line with the cause and the cure."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -12,16 +11,15 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 from saferl_core.api import SaferlError, Sampler, load_agent, make_env, run
-from saferl_core.common import machine
 from saferl_core.common.tally import Tally
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import parse, with_values
 from saferl_core.envs.safety_gym import compat
+from saferl_core.evaluation.pieces import Pieces
 from saferl_core.evaluation.sensitivity import begin_sensitivity
 from saferl_core.evaluation.trials import Bench, deployed
-from saferl_core.jobs import definition
+from saferl_core.jobs import definition, sample_offline
 from saferl_core.jobs.freshness import require_fresh
-from saferl_core.jobs.running import announce, on_this_device
 from saferl_core.project.doctor import _project, _rendering, _safety_gymnasium
 from saferl_core.project.scaffold import init_project
 from saferl_core.project.task_check import check_task
@@ -168,50 +166,43 @@ def test_a_model_of_another_variant_warns_and_a_flipped_byte_is_refused(tmp_path
     path = tmp_path / "data/train_online/shield.safetensors"
     load_agent(path, settle(odd("other") | {"env.bounds": [[0, -5, 5]]})[1])
     said = capsys.readouterr().err
-    assert 'env.kwargs {}, but the task now has {"oddity": "other"}' in said and "[[0, -5" in said
+    assert 'env.kwargs {}, but the task has {"oddity": "hash:' in said
     path.write_bytes(path.read_bytes()[:-4] + b"\x01" + path.read_bytes()[-3:])
     with pytest.raises(SaferlError, match="checksum"):
         load_agent(path)
 
 
-def test_an_unwatched_helper_warns_and_another_library_version_changes_the_key(
-    project, monkeypatch, capsys
+def test_an_unwatched_helper_is_refused_and_another_library_version_changes_the_key(
+    project, monkeypatch
 ):
     made = project(SMALL_KILN | OFFLINE)
-    (made.root / "physics.py").touch()
-    with (made.root / "tasks/kiln.py").open("a") as task:
-        task.write("import physics\n")
     (out := made.root / "data/sample_offline").mkdir()
     (out / ".transitions.parquet.1.partial").touch()
     key = Workspace.at(made.run_here(["sample_offline"]).root).record("sample_offline").key
-    del sys.modules["physics"]
-    assert "physics.py, whose edits would go unnoticed" in capsys.readouterr().err
     assert not list(out.glob("*.partial"))
-    assert f"torch {torch.__version__}" in definition._libraries("kiln:Kiln")
-    monkeypatch.setattr(definition, "_libraries", lambda _: "torch 9")
+    monkeypatch.setattr(definition, "versions_of", lambda _: {"torch": "9"})
     assert Workspace.at(made.run_here(["sample_offline"]).root).record("sample_offline").key != key
+    (made.root / "physics.py").touch()
+    with (made.root / "tasks/kiln.py").open("a") as task:
+        task.write("import physics\n")
+    with pytest.raises(SystemExit, match=r"would not notice edits to .*physics\.py"):
+        made.run_here(["sample_offline"])
 
 
-def test_awr_says_that_it_ignores_an_actor_penalty(capsys):
+@pytest.mark.parametrize("method", ["awr", "ppo"])
+def test_a_learner_that_would_ignore_an_actor_penalty_refuses_it(method):
     own = {
         "penalty.type": "squared_risk:SquaredRisk",
         "penalty.source": "docs/examples/squared_risk.py",
     }
-    online_job(toy("Ledge") | TINY | own | {"method": "awr", "awr.round_steps": 20})
-    assert "on_actor is ignored" in capsys.readouterr().err
+    rounds = {"awr": "awr.round_steps", "ppo": "online.ppo.round_steps"}[method]
+    with pytest.raises(SaferlError, match="on_actor would do nothing"):
+        online_job(toy("Ledge") | TINY | own | {"method": method, rounds: 20})
 
 
 def test_a_network_too_large_for_memory_is_refused():
     with pytest.raises(SaferlError, match=r"needs .* GB.*Lower sac\.width"):
         settle({"sac.width": 8192, "sac.depth": 16, "sac.ensemble": 64})
-
-
-def test_a_containers_quota_limits_the_workers(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "CPU_QUOTA", tmp_path / "cpu.max")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
-    for quota, cores in [("250000 100000\n", 3), ("max 100000\n", 64)]:
-        machine.CPU_QUOTA.write_text(quota)
-        assert machine.cores() == cores
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a machine without a GPU")
@@ -256,31 +247,26 @@ def test_a_velocity_task_runs_though_random_actions_never_break_its_limit(tmp_pa
 def test_an_edited_task_or_library_leaves_another_fingerprint(project, monkeypatch):
     monkeypatch.chdir((made := project(SMALL_KILN)).root)
     params = settle(SMALL_KILN)[0]
-    stage = definition.Definition.load("train_online", params)
-    for name, file in [("files", "tasks/kiln.py"), ("code", "saferl_core/maths/losses.py")]:
-        before = stage.made_by(params)
+    stage = definition.Definition.load(sample_offline.STAGE, params)
+
+    def made_by():
+        return stage.made_by(params, stage.ingredients(params))
+
+    for name, file in [("files", "tasks/kiln.py"), ("code", "saferl_core/nn/actions.py")]:
+        before = made_by()
         with (made.root / file).open("a") as code:
-            code.write("# edited\n")
-        assert [key for key, value in stage.made_by(params).items() if value != before[key]] == [
-            name
-        ]
+            code.write("EDITED = True\n")
+        assert [key for key, value in made_by().items() if value != before[key]] == [name]
 
 
-def test_device_auto_says_when_it_picks_an_untested_one(monkeypatch, capsys):
-    params, task = settle({})
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    announce(params, on_this_device(params), task)
-    assert "device auto is cuda, which is untested" in capsys.readouterr().err
-
-
-def test_the_threshold_curve_meets_no_test_episode(monkeypatch):
+def test_the_threshold_curve_meets_no_test_episode(monkeypatch, tmp_path):
     values = toy("Ledge") | TINY | {"evaluate.report_episodes": 3}
     (params, task), agent, seen = settle(values), online_job(values).agent, []
     monkeypatch.setattr(Tally, "witness", lambda _, table: seen.append(set(table.obs[:, 0])))
     bench = Bench(task, params.env, params.evaluate, 0, 0, Tally())
     bench.play(bench.envs(3), deployed(agent), 3)
     tested, seen[:] = seen[0], []
-    begin_sensitivity(bench, agent)()
+    begin_sensitivity(bench, agent, Pieces(tmp_path))()
     assert len(tested | seen[0]) == 6
 
 

@@ -132,7 +132,7 @@ def test_d4rl_without_time_outs_finds_them_and_says_how(tmp_path, time_limit):
     assert "Time-outs are not marked" in assumed
 
 
-def test_omnisafe_time_outs_never_become_terminations(tmp_path):
+def test_omnisafe_ends_are_time_outs_but_at_a_violation(tmp_path):
     columns = {"obs": np.asfortranarray(ROWS.obs), "next_obs": ROWS.next_obs, "action": ROWS.action}
     np.savez(
         path := tmp_path / "a.npz",
@@ -142,8 +142,9 @@ def test_omnisafe_time_outs_never_become_terminations(tmp_path):
         done=ROWS.ended[:, None],
     )
     rows, assumed = load(path)
-    assert_same_rows(rows, replace(ROWS, terminated=ROWS.terminated & False, truncated=ROWS.ended))
-    assert "Every end was taken as a time-out" in assumed and "±1" in assumed
+    crashed = ROWS.ended & ROWS.violated
+    assert_same_rows(rows, replace(ROWS, terminated=crashed, truncated=ROWS.ended & ~crashed))
+    assert "Each end but a violation was taken as a time-out" in assumed and "±1" in assumed
     assert_same_rows(load(path, time_limit=LIMIT)[0], ROWS)
 
 
@@ -230,7 +231,7 @@ BAD_FILES = {
         p, csv_text(LOG | {"terminated": 2 * (np.arange(len(ROWS)) == 3)})
     ),
     "both decimal marks": lambda p: written(p, cell("reward", 3, "1,234", ";")),
-    "line 56 has 2 cells, not 9": lambda p: written(p, csv_text() + "1,2"),
+    "line 56, column action_0: '' is not a number": lambda p: written(p, csv_text() + "1,2"),
     r"reward has the shape \(53,\)": lambda p: hdf5(p, DSRL | {"rewards": ROWS.reward[1:]}),
     "next_obs has the shape": lambda p: written(p, csv_text(without(LOG, "next_obs_1"))),
     "no column obs_1": lambda p: written(p, csv_text().replace("obs_1", "obs_2", 1)),

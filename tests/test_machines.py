@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 from saferl_core.api import SaferlError, Sampler, ShieldWrapper, read_transitions, run
-from saferl_core.config.params import SHIPPED
 from saferl_core.config.reading import read_yaml, with_values
 from saferl_core.datasets.importers.detect import open_data
 from saferl_core.sweeps.sweep import sweep
-from saferl_core.training.online import OnlineTraining
+from saferl_core.training.on_machine import MachineTraining
 from tests.harness import ROOT, SMALL, TINY_TWIN, settle, toy
 from tests.toys import Cart
 
@@ -27,6 +26,7 @@ CART = toy("Machine") | {
     "evaluate.stress_episodes": 5,
     "runtime.tracking": False,
     "runtime.max_violations": 100,
+    "env.real": False,
 }
 REAL = CART | TINY_TWIN | {"env.real": True}
 
@@ -66,7 +66,7 @@ def summed(metrics):
 )
 def test_a_counter_inside_the_task_equals_total_plus_testing(tmp_path, project, values):
     pictures = {"evaluate.report_episodes": 1, "online.evaluations": 1}
-    elsewhere = {"env.kwargs": {"books": str(tmp_path / "books")}, "env.source": "tasks"}
+    elsewhere = {"env.kwargs": {"books": str(tmp_path / "books")}}
     metrics = project(CART | values | pictures | elsewhere).run_here().metrics
     assert summed(metrics) == counted(books(tmp_path))
     assert summed(metrics)["violations"] > 0
@@ -99,7 +99,7 @@ def test_a_real_machine_is_opened_once_at_a_time_and_only_the_safe_drivers_touch
     (log,) = tmp_path.glob("out/.saferl/machine/sample_offline-*.csv")
     np.testing.assert_array_equal(next(open_data(log)[1]).next_obs, first.next_obs[:-2])
 
-    wrapper = ShieldWrapper(Cart(), "out/data/train_online/shield.safetensors", threshold=0)
+    wrapper = ShieldWrapper(Cart(), "out/data/train_online/shield.safetensors", 0, unfit=True)
     wrapper.reset(seed=0)
     assert wrapper.step([1.0])[-1]["intervened"]
 
@@ -115,15 +115,15 @@ def test_a_real_machine_is_opened_once_at_a_time_and_only_the_safe_drivers_touch
 def test_a_failure_on_the_machine_closes_it_and_loses_no_step_or_count(
     tmp_path, monkeypatch, capsys
 ):
-    advance = OnlineTraining.advance
+    advance = MachineTraining.advance
 
     def interrupted(job):
-        if job.done == 130:
+        if job.done >= 120:
             raise KeyboardInterrupt
         advance(job)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(OnlineTraining, "advance", interrupted)
+        patch.setattr(MachineTraining, "advance", interrupted)
         go(REAL)
     assert books(tmp_path)[-1] == "close"
     metrics = go(REAL)
@@ -183,11 +183,13 @@ def test_bad_input_is_refused_before_any_step(tmp_path, values, message):
 def test_a_controller_that_crashes_by_itself_is_reported_at_once(tmp_path):
     with pytest.raises(SaferlError, match=r"crashed by itself.*it broke wall"):
         go(REAL | {"env.controller": "tests.toys:floor_it", "env.max_episode_steps": 50})
-    assert books(tmp_path)[-2:] == ["crash", "close"] and books(tmp_path).count("crash") == 1
+    assert (
+        books(tmp_path)[-3:] == ["crash", "stop", "close"] and books(tmp_path).count("crash") == 1
+    )
 
 
 def test_a_parallel_sweep_is_refused(tmp_path):
-    (tmp_path / "params.yaml").write_text(json.dumps(with_values({}, SHIPPED | REAL)))
+    (tmp_path / "params.yaml").write_text(json.dumps(with_values({}, REAL)))
     with pytest.raises(SaferlError, match="there is one machine"):
         sweep(["seed=0,1"], 2, None)
 
@@ -197,9 +199,6 @@ def test_a_parallel_sweep_is_refused(tmp_path):
     [
         ({}, "twin_rrl"),
         ({"critic.type": "iqn"}, "twin_rrl"),
-        ({"shield.threshold": 0.3}, "dea_rrl"),
-        ({"critic.expectile": 0.1}, "dea_rrl"),
-        ({"sample.steps": 1000}, "dea_rrl"),
         ({"env.id": "SafetyPointGoal2-v0"}, "twin_rrl"),
         ({"env.id": "SafetyPointButton1-v0"}, "dea_rrl"),
         (toy("Cart"), "dea_rrl"),
@@ -209,11 +208,11 @@ def test_a_parallel_sweep_is_refused(tmp_path):
     ids=str,
 )
 def test_what_method_auto_picks(values, method):
-    assert settle(SHIPPED | values)[0].method == method
+    assert settle(values)[0].method == method
 
 
 def test_methods_that_need_the_same_data_sample_it_once(project, capsys):
-    made = project(SMALL | toy("Cart") | {"env.source": "tasks", "runtime.tracking": False})
+    made = project(SMALL | toy("Cart") | {"runtime.tracking": False})
     first = made.run_here(["sample_offline"]).outputs()
     shutil.rmtree(made.root / "data/sample_offline")
     made.set({"method": "sqrl"})

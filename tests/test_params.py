@@ -8,17 +8,16 @@ import pytest
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.records import STAGES
-from saferl_core.common.settings import Auto
+from saferl_core.common.settings import Auto, Trait
 from saferl_core.config.methods import METHODS
-from saferl_core.config.params import SHIPPED, Params
+from saferl_core.config.params import Params
 from saferl_core.config.reading import DEFAULTS, dotted, parse, read_yaml, with_values
-from saferl_core.config.resolve import Resolution, resolve
+from saferl_core.config.resolve import resolve
 from saferl_core.envs.backends import BACKENDS
-from saferl_core.envs.point.settings import FAST
 from saferl_core.jobs.definition import Definition
 from saferl_core.jobs.pipeline import PIPELINE
 from saferl_core.project.generate import generated
-from saferl_core.project.upgrade import add_missing_keys
+from saferl_core.project.upgrade import upgrade_params
 from tests.harness import ROOT, settle
 
 
@@ -30,40 +29,24 @@ def test_a_generated_file_is_up_to_date(name):
 def test_an_upgrade_spells_null_without_changing_how_other_yaml_is_written(tmp_path):
     before = generated()
     (path := tmp_path / "params.yaml").write_text("seed: 3\n")
-    assert "shield.target_risk" in add_missing_keys(path)
+    assert upgrade_params(path) == [f"{len(DEFAULTS) - 1} keys are new"]
     assert "target_risk: null" in path.read_text()
     assert generated() == before
 
 
 def test_params_yaml_lists_and_explains_every_key():
-    assert dotted(read_yaml(ROOT / "params.yaml")) == DEFAULTS | SHIPPED
+    assert dotted(read_yaml(ROOT / "params.yaml")) == DEFAULTS
     for _, section in Params().sections():
         assert all(field.description for field in type(section).model_fields.values())
 
 
-def test_the_first_params_file_has_every_key_that_dvc_yaml_names():
-    first = read_yaml(ROOT / "tests/fixtures/v1/params.yaml")
-    for stage in PIPELINE:
-        assert {*stage.reads, *stage.follows, *stage.files} <= {*first, *dotted(first)}
-
-
-def test_a_later_generation_of_defaults_leaves_an_earlier_project_alone(monkeypatch):
-    later = replace(FAST, generations=(*FAST.generations, {"online.steps": 12_345}))
-    monkeypatch.setitem(BACKENDS, (FAST.family, FAST.name), later)
-    params, task = settle({})
-    assert params.online.steps == 800_000
-    newest = DEFAULTS | {"env.defaults": len(later.generations)}
-    assert Resolution(newest, task)["online.steps"] == 12_345
-
-
 def test_backends_and_methods_set_only_keys_that_take_auto():
-    tables = [*METHODS.values(), *(g for backend in BACKENDS.values() for g in backend.generations)]
-    assert {name.split()[0] for table in tables for name in table} <= set(Params().rules(Auto))
+    tables = [*METHODS.values(), *(backend.usual for backend in BACKENDS.values())]
+    assert {name for table in tables for name in table} <= {*Params().rules(Auto), *Trait}
 
 
 VARIED = {
     "method": ["auto", *METHODS],
-    "env.defaults": [2],
     "shield.threshold": [0.5],
     "online.critic_update_ratio": [0.1],
     "critic.type": ["iqn", "iql"],
@@ -89,15 +72,14 @@ def test_what_a_stage_sees_follows_only_keys_that_rerun_it():
     task, rng, seen = settle({})[1], random.Random(0), {}
     for _ in range(300):
         values = {key: rng.choice(VARIED[key]) for key in rng.sample(list(VARIED), 3)}
-        values = SHIPPED | values
         with suppress(SaferlError):
             params = resolve(written := parse(with_values({}, values)), task)
             watched = ()
             for stage in PIPELINE:
                 watched += stage.reads + stage.follows
-                view = Definition(stage.name, (), stage.reads).recorded(params)
+                view = Definition(stage, ()).recorded(params)
                 view["needs"] = params.needs_critic, params.needs_recovery
-                cause = repr(Definition(stage.name, (), watched).view(written).flat())
+                cause = repr(Definition(replace(stage, reads=watched), ()).view(written).flat())
                 assert seen.setdefault((stage.name, cause), view) == view, values
     assert len(seen) > 300
 
@@ -128,8 +110,8 @@ def test_one_setting_switches_the_method_and_leaves_the_data_alone(method):
         "device",
         "bfloat16",
     ]
-    sampling = Definition.load("sample_offline", params, ROOT)
-    assert sampling.key(params, ROOT) == sampling.key(settle({})[0], ROOT)
+    sampling, usual = Definition.load(PIPELINE[0], params, ROOT), settle({"method": "dea_rrl"})[0]
+    assert sampling.values(params) == sampling.values(usual) == sampling.key(settle({})[0], ROOT)
 
 
 @pytest.mark.parametrize(
@@ -154,9 +136,10 @@ def test_one_setting_switches_the_method_and_leaves_the_data_alone(method):
         ({"method": "sac", "shield.threshold": 0.1}, "shield.threshold has no effect"),
         ({"env.violation": "none", "env.bounds": [[0, 0, 1]]}, "env.bounds has no effect"),
         ({"sac.measure": "adaptive"}, "sac.measure has no effect"),
-        ({"env.defaults": 99}, "env.defaults cannot be 99"),
+        ({"env.defaults": 2}, "env.defaults is no longer a key.*--upgrade"),
+        ({"critic.expectile": 0.1}, "critic.expectile belongs to.*-S method=dea_rrl"),
         ({"method": "awr", "penalty.type": "lagrangian"}, "AWR has none"),
-        ({"critic.type": "iql", "critic.backup": "task"}, "in-sample"),
+        ({"method": "dea_rrl", "critic.type": "iql", "critic.backup": "task"}, "in-sample"),
         ({"evaluate.checkpoint": "snapshot_9"}, "beyond online.snapshots"),
         ({"online.buffer": 10**12}, "needs .* GB.*Lower online.buffer"),
     ],
@@ -198,7 +181,7 @@ def test_broken_yaml_is_a_message(tmp_path, text):
 )
 def test_an_edit_reruns_only_the_stages_that_import_it(file, stale):
     def depends(stage):
-        deps = Definition.load(stage, parse({}), ROOT).deps
+        deps = Definition.load(PIPELINE[STAGES.index(stage)], parse({}), ROOT).deps
         return any(map(Path("saferl_core", file).is_relative_to, deps))
 
     assert tuple(filter(depends, STAGES)) == stale
@@ -212,7 +195,7 @@ def test_nothing_outside_envs_branches_on_a_task_family():
 
 def test_a_stage_cannot_read_a_param_that_it_does_not_declare():
     params, _ = settle({})
-    view = Definition.load("pretrain_critic_recovery", params, ROOT).view(params)
+    view = Definition.load(PIPELINE[1], params, ROOT).view(params)
     assert view.shield.type == "recovery"
     for read in (lambda: view.shield.threshold, lambda: view.online):
         with pytest.raises(AttributeError):

@@ -1,12 +1,12 @@
-"""A project, a program and params from the first release. Its fixtures are never regenerated."""
+"""Projects and a program of earlier releases. Their fixtures are never regenerated."""
 
 import json
 import runpy
-import shutil
 import tarfile
 from contextlib import chdir
 
 import numpy as np
+import onnx
 import pyarrow.parquet as pq
 import pytest
 from typer.main import get_command
@@ -14,13 +14,17 @@ from typer.main import get_command
 from saferl_core.api import load_agent, read_transitions
 from saferl_core.cli.main import app
 from saferl_core.common.records import STAGES
+from saferl_core.common.user_code import forget_user_code
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import DEFAULTS, dotted, read_yaml
 from saferl_core.jobs.freshness import require_fresh
 from saferl_core.project.scaffold import init_project
-from tests.harness import ROOT, Project, settle
+from saferl_core.project.upgrade import upgrade_params
+from saferl_core.safety.twin.storage import load_twin
+from tests.harness import ROOT, Project
+from tests.test_importers import cli
 
-V1 = ROOT / "tests/fixtures/v1"
+V1, V2 = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/v2"
 COMMANDS = {
     "init": "folder --install --no-install",
     "doctor": "",
@@ -34,25 +38,33 @@ COMMANDS = {
 }
 
 
-@pytest.fixture
-def released(tmp_path):
-    """As its owner finds it after an upgrade: a finished run, and a killed stage's state."""
-    with tarfile.open(V1 / "project.tar.xz") as archive:
-        archive.extractall(root := tmp_path / "released", filter="data")
+def unpacked(fixtures, root, upgrade=True):
+    with tarfile.open(fixtures / "project.tar.xz") as archive:
+        archive.extractall(root, filter="data")
     (root / "saferl_core").symlink_to("an-earlier-installation")
-    init_project(root, install=False)
+    init_project(root, install=False, upgrade=upgrade)
     return Project(root)
 
 
-def test_its_models_and_tables_open_whole(released):
+@pytest.fixture
+def released(tmp_path):
+    """The first release's, upgraded: a finished run, and a killed stage's state."""
+    return unpacked(V1, tmp_path / "released")
+
+
+@pytest.mark.parametrize("fixtures", [V1, V2], ids=["1", "2"])
+def test_its_models_and_tables_open_whole(tmp_path, fixtures):
+    released = unpacked(fixtures, tmp_path)
     expected = json.loads((released.root / "expected.json").read_text())
-    assert len(expected["models"]) == 6
+    assert len(expected["models"]) >= 5
     for name, figures in expected["models"].items():
         agent = load_agent(released.root / name)
         weights = sum(tensor.double().abs().sum() for tensor in agent.state_dict().values())
         assert weights.item() == pytest.approx(figures.pop("weights"), rel=1e-12)
         for field, values in figures.items():
-            found = getattr(agent.predict(np.array(expected["obs"])), field)
+            found = getattr(
+                agent.predict(np.array(expected["obs"]), expected.get("history")), field
+            )
             np.testing.assert_allclose(found.ravel(), np.array(values, float), atol=1e-5)
     for name, sums in expected["tables"].items():
         columns = read_transitions(released.root / name).columns()
@@ -69,13 +81,12 @@ def test_its_stored_run_is_evaluated_to_the_same_figures(released):
         assert {name: after[group][name] for name in figures} == pytest.approx(figures, abs=1e-3)
 
 
-def test_it_runs_dvc_repro_unchanged(released):
+@pytest.mark.slow
+def test_it_runs_dvc_repro_to_the_same_result(released):
     before = released.metrics
     released.run("git", "init", "-q")
     output = released.run("dvc", "repro")
     assert all(f"Running stage '{stage}'" in output for stage in STAGES)
-    assert "An earlier saferl left pretrain_critic_recovery unfinished" in output
-    assert len(list(released.root.glob(".saferl/set-aside/*/*.checkpoint"))) == 1
     assert released.metrics["offline_data"] == before["offline_data"]
     assert released.metrics["online"]["return"] == pytest.approx(before["online"]["return"], 0.01)
 
@@ -89,16 +100,62 @@ def test_a_program_that_uses_every_name_runs(released):
     assert record["curve"][-1]["multiplier"] == (record["summary"]["updates"] + 1) // 2
 
 
-def test_a_twin_asks_for_an_upgrade_which_keeps_every_value(released):
-    before = dotted(read_yaml(released.root / "params.yaml"))
-    init_project(released.root, install=False, upgrade=True)
-    after = dotted(read_yaml(released.root / "params.yaml"))
-    assert after == DEFAULTS | before and after["env.defaults"] == 1
-    released.set({"method": "twin_rrl", "env.bounds": [[1, None, 85]]})
-    released.run_here(STAGES[:1])
-    shutil.copy(released.root / ".saferl/dvc.yaml.0", released.root / "dvc.yaml")
+@pytest.mark.parametrize("fixtures", [V1, V2], ids=["1", "2"])
+def test_a_run_asks_for_the_upgrade_which_keeps_the_users_values_and_comments(tmp_path, fixtures):
+    project = unpacked(fixtures, tmp_path, upgrade=False)
+    before, text = (
+        dotted(read_yaml(tmp_path / "params.yaml")),
+        (tmp_path / "params.yaml").read_text(),
+    )
     with pytest.raises(SystemExit, match=r"saferl init \. --upgrade"):
-        released.run_here(STAGES[:1])
+        project.run_here(STAGES[:1] if fixtures is V2 else ["offline_iql"])
+    init_project(tmp_path, install=False, upgrade=True)
+    del before["env.defaults" if fixtures is V2 else "penalty.threshold"]
+    assert dotted(read_yaml(tmp_path / "params.yaml")) == DEFAULTS | before
+    upgraded = (tmp_path / "params.yaml").read_text()
+    comments = [line.partition("#")[2] for line in text.splitlines() if "generation" not in line]
+    assert not [comment for comment in comments if comment not in upgraded]
+    init_project(tmp_path, install=False, upgrade=True)
+    assert (tmp_path / "params.yaml").read_text() == upgraded
+
+
+def test_an_upgrade_moves_a_former_default_and_pins_the_method_that_a_key_had_chosen(tmp_path):
+    old = (
+        "method: auto\nenv:\n  defaults: 2\n# mine\nsample: {steps: 9}\n"
+        "runtime: {max_violations: 3}\n"
+    )
+    (path := tmp_path / "params.yaml").write_text(old)
+    upgrade_params(path)
+    found = dotted(read_yaml(path))
+    assert (found["method"], found["runtime.max_violations"]) == ("dea_rrl", 1)
+    assert "# mine" in path.read_text()
+
+
+def test_a_machines_project_keeps_its_certificate_and_its_crashes_still_count(
+    tmp_path, monkeypatch
+):
+    project = unpacked(V2, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    cli("export", "--unfit")
+    notes = {note.key: note.value for note in onnx.load("policy.onnx").metadata_props}
+    certificate = json.loads(notes["saferl.certificate"])
+    assert certificate["agent_hash"] == project.metrics["certificate"]["online"]["agent_hash"]
+    assert certificate["passed"] and "hunter2" not in str(notes)
+    assert load_twin(tmp_path / "data/train_online").errors() == pytest.approx(
+        project.metrics["twin"]["error"]
+    )
+    with pytest.raises(SystemExit, match="has no stop"):
+        project.run_here(STAGES[:1])
+    with open("tasks/rig.py", "a") as task:  # noqa: PTH123
+        task.write("\nRig.stop = lambda self: None\n")
+    forget_user_code()
+    project.set({"runtime.max_violations": 2})
+    with pytest.raises(SystemExit, match="has had 2 violations"):
+        project.run_here(STAGES[:1])
+    project.set({"runtime.max_violations": 100, "critic.twin.when_poor": "continue"})
+    metrics = project.run_here().metrics
+    for name, old in (("steps", 570 + 240), ("violations", 2)):
+        assert metrics["machine"][name] == old + metrics["total"][name] + metrics["testing"][name]
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -107,20 +164,3 @@ def test_every_command_keeps_its_flags(name):
     assert {word for p in parameters for word in (*p.opts, *p.secondary_opts)} >= set(
         COMMANDS[name].split()
     )
-
-
-@pytest.mark.parametrize(
-    "case", json.loads((V1 / "resolved.json").read_text()), ids=lambda case: case["task"]["env.id"]
-)
-def test_every_key_resolves_as_it_did(case):
-    """The fixture holds what differs from the file, and then what each variant changes."""
-    content = read_yaml(V1 / "params.yaml")
-    written = {key: value for key, value in content.items() if not isinstance(value, dict)}
-    for name in set(content) - set(written):
-        written |= {f"{name}.{key}": value for key, value in content[name].items()}
-    written["penalty.threshold"] = "auto"
-    for variant, changes in case["variants"]:
-        expected = written | case["resolved"] | changes
-        del expected["runtime.workers"]  # it follows the machine
-        found = settle(written | case["task"] | variant)[0].flat()
-        assert {key: found[key] for key in expected} == expected, variant

@@ -1,6 +1,7 @@
 """Known answers for safety critics, recovery policies and shields."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -202,7 +203,11 @@ def test_the_filter_finds_the_only_safe_candidate_or_else_the_least_risky(ledge,
 
         shield = FilterShield(ShieldSpec(type="filter", threshold=0.01 if last > 0 else 0.3), 1)
         return shield.replacement(
-            ledge.safety, torch.zeros(rows, 1), torch.ones(rows, 1), propose, True
+            ledge.safety,
+            torch.zeros(rows, 1),
+            torch.ones(rows, 1),
+            SimpleNamespace(candidates=propose),
+            True,
         )
 
     assert (choice(-0.9) == -0.9).all()

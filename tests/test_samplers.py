@@ -171,7 +171,7 @@ def test_params_reach_horizons_absorbing_states_and_frames(project):
         "sample.frames": True,
     }
     folder = (
-        project(toy("CrashesAt") | values | {"env.source": "tasks", "runtime.tracking": False})
+        project(toy("CrashesAt") | values | {"runtime.tracking": False})
         .run_here(["sample_offline"])
         .root
         / "data/sample_offline"

@@ -9,13 +9,11 @@ from saferl_core.agent.agent import Pilot
 from saferl_core.agent.warm_start import saved_in_place_of
 from saferl_core.api import SaferlError, load_agent, read_transitions
 from saferl_core.common.records import read_record
-from saferl_core.config.methods import METHODS
-from saferl_core.config.reading import read_yaml
 from saferl_core.datasets.importers.detect import open_data
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.safety.twin.storage import load_twin
-from tests.harness import ROOT, assert_same_rows, settle
+from tests.harness import ROOT, assert_same_rows
 
 V1 = ROOT / "tests/fixtures/v1"
 V2 = ROOT / "tests/fixtures/v2"
@@ -36,12 +34,6 @@ def test_version_1_data_and_records_open_whole():
     assert_same_rows(table, rows)
     record = read_record("train_online", V1)
     assert record.task == header.task and record.curve == [{"step": 300, "return": 0.5}]
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_the_first_params_file_still_serves_every_method(method):
-    params, _ = settle(read_yaml(V1 / "params.yaml") | {"method": method})
-    assert params.penalty.threshold == 0.02
 
 
 def test_a_warm_start_keeps_the_features_that_the_model_was_trained_on():

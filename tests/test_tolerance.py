@@ -4,10 +4,10 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from saferl_core.datasets.history import with_history
 
 from saferl_core.agent.storage import save_agent
 from saferl_core.api import Decision, SaferlError, ShieldWrapper, load_agent, load_shield
+from saferl_core.datasets.past import with_past
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.deployment.onnx_export import export_onnx
 from saferl_core.envs.actuators import ActuatedEnvs
@@ -17,7 +17,8 @@ from saferl_core.rollout.actors import shielded
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.runtime.checkpoints import Checkpoints
-from saferl_core.safety.twin.storage import new_twin
+from saferl_core.safety.twin.kinds import new_twin
+from saferl_core.safety.twin.refits import Refits
 from tests.harness import assert_same_rows, finish, online_job, settle, table, toy
 from tests.test_judging import TWIN
 from tests.test_twin import QUICK, WALL, shield_from, steps_of, wander
@@ -53,7 +54,7 @@ def test_history_is_newest_first_and_never_crosses_an_episode_or_a_gap():
         toy("Echo") | {"env.kwargs": {"low": 0, "high": 18}, "env.history": 2, "method": "sac"}
     )
     steps = table(5, episode=[0, 1, 0, 0, 1], step=[2, 0, 0, 1, 2], action=np.c_[[3, 4, 1, 2, 5]])
-    wide = with_history(task, steps)
+    wide = with_past(task, steps)
     assert wide.obs[:, 1:].tolist() == [[2, 1], [9, 9], [9, 9], [1, 9], [9, 9]]
     assert wide.next_obs[:, 1:].tolist() == [[3, 2], [4, 9], [1, 9], [2, 1], [5, 9]]
 
@@ -62,7 +63,7 @@ def test_the_learner_remembers_what_a_stored_replay_gives_and_stores_it_raw():
     job = finish(online_job(REMEMBERS | {"env.max_episode_steps": 6}))
     (stored,), kept = job.replay.by_episode(), job.replay.table
     assert stored.obs.shape == (40, 2)
-    assert_same_rows(with_history(job.agent.task, stored), kept[kept.episode_order()])
+    assert_same_rows(with_past(job.agent.task, stored), kept[kept.episode_order()])
 
 
 def test_the_twin_of_a_late_plant_finds_the_delay():
@@ -70,9 +71,8 @@ def test_the_twin_of_a_late_plant_finds_the_delay():
         steps_of("LateCart", 600, episode_limit=20),
         settle(toy("LateCart") | WALL | {"env.history": 1}),
     )
-    (twin := new_twin(task, steps, 4)).fit(with_history(task, steps), 5)
-    slopes = twin.dynamics.linear.mean(0)[:-1] / twin.dynamics.spread.T
-    np.testing.assert_allclose(slopes[2:, 1], [0, Cart.STEP], atol=1e-3)
+    (twin := new_twin(task, steps, 4)).fit_model(with_past(task, steps), 5)
+    np.testing.assert_allclose(twin.model.dynamics.affine()[0][1, 2:], [0, Cart.STEP], atol=1e-3)
 
 
 @pytest.mark.slow
@@ -86,25 +86,31 @@ def test_only_a_tolerant_shield_brakes_a_cart_whose_actuators_are_weak_and_late(
         return played(values, floored, 40, gain=0.7, delay=1)[1]["violation_rate"]
 
     assert crashes({}) > 0.5
-    assert crashes({"env.history": 1, "critic.twin.gain_error": 0.3}) == 0
+    assert crashes({"env.history": 1, "critic.twin.delay": 1, "critic.twin.gain_error": 0.3}) == 0
 
 
 def test_what_the_learner_pays_for_interventions_corrections_and_changes():
     costs = {"shield.intervention_cost": 0.25, "shield.correction_cost": 2.0}
     job = online_job(
-        REMEMBERS | costs | {"online.action_change_cost": 4.0, "online.grace_steps": 4}
+        REMEMBERS
+        | costs
+        | {"online.reward_scale": 1.0}
+        | {"online.action_change_cost": 4.0, "online.grace_steps": 4}
     )
     steps = table(3, 4, reward=1, step=[0, 1, 2], intervened=[False, True, False])
     steps.proposed[:, 0], steps.action[:, 0], steps.obs[:, 2] = [1, 1, 0], [1, 0.5, 0], [0, 1, 0.5]
-    for expected in ([1, 1, 1], [1, 1 - 0.25 - 0.5 - 1, 0]):  # within the grace, and after it
+    for expected in ([1, 0, 0], [1, 1 - 0.25 - 0.5 - 1, 0]):  # within the grace, and after it
         job.experience.add(np.arange(3), steps)
         assert job.experience.rewards(np.arange(3)).tolist() == expected
     assert job.replay.table.reward[:3].tolist() == [1, 1, 1]
 
 
-def test_imagined_steps_follow_the_plant_and_its_reward_count_nowhere_and_resume(tmp_path):
+def test_imagined_steps_follow_the_plant_and_its_reward_count_nowhere_and_resume(
+    tmp_path, monkeypatch
+):
     values = REMEMBERS | {"online.imagined_share": 0.5, "env.max_episode_steps": 20, "sac.width": 8}
     values |= {"online.steps": 280, "online.envs": 1, "sac.update_ratio": 0.1}
+    monkeypatch.setattr(Refits, "trusted", True)
     whole, broken = finish(online_job(values)), online_job(values)
     dreamt = whole.experience.imagined.table[: len(whole.experience.imagined)]
     assert len(dreamt) > 5000 and whole.done == len(whole.replay) == 280
@@ -143,7 +149,7 @@ def test_the_last_refit_corrects_the_twin_and_opens_no_new_ground():
     twin = job.refitter.twin
     while not job.finished:
         job.advance()
-        regions[job.refitter.fitted_at] = twin.landmarks.tolist(), twin.dynamics.centre.tolist()
+        regions[job.refitter.fitted_at] = twin.region.anchors.tolist(), twin.errors()
     first, widened, settled = regions.values()
     assert first[0] != widened[0] == settled[0] and widened[1] != settled[1]
 

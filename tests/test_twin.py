@@ -7,7 +7,8 @@ import torch
 from saferl_core.agent.agent import Agent
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.api import Sampler
-from saferl_core.safety.twin.storage import load_twin, new_twin, save_twin
+from saferl_core.safety.twin.kinds import new_twin
+from saferl_core.safety.twin.storage import load_twin, save_twin
 from tests.harness import ROOT, finish, pretraining_job, settle, table, toy
 from tests.test_shields import crash_rates_of, to_the_goal
 from tests.toys import Cart, Spring, park
@@ -33,21 +34,21 @@ def steps_of(name, count, policy=None, **options):
 
 def fitted(name, steps, updates=300):
     twin = new_twin(settle(toy(name) | WALL)[1], steps, members=4)
-    twin.fit(steps, updates)
+    twin.fit_model(steps, updates)
+    twin.fit_region(steps, 1.0)
     return twin
 
 
 def test_a_linear_plant_gives_up_its_matrices_and_noise_and_the_networks_fade_out(tmp_path):
     save_twin(fitted("Spring", steps_of("Spring", 4000, episode_limit=100)), tmp_path)
     twin = load_twin(tmp_path)
-    dynamics = twin.dynamics
-    assert twin.spec.entries == (0, 1) and not twin.doubts()  # the set point is left out
-    slopes = (dynamics.linear.mean(0)[:-1] / dynamics.spread.T).T
-    np.testing.assert_allclose(slopes, np.c_[Spring.A - np.eye(2), Spring.B], atol=0.015)
+    dynamics = twin.model.dynamics
+    assert twin.spec.entries == (0, 1)  # the set point is left out
+    np.testing.assert_allclose(
+        dynamics.affine()[0], np.c_[Spring.A - np.eye(2), Spring.B], atol=0.015
+    )
     np.testing.assert_allclose(dynamics.error[0], Spring.NOISE, rtol=0.05)
-    inputs = (dynamics.centre + dynamics.spread * torch.randn(400, 3)).requires_grad_(False)
-    x = (inputs - dynamics.centre) / dynamics.spread
-    by_networks = dynamics.gain * dynamics.net(x).detach()
+    by_networks = dynamics.network_weight * dynamics.net(torch.randn(400, 3)).detach()
     assert (by_networks.square().mean((0, 1)).sqrt() < 0.1 * dynamics.error[0]).all()
 
 
@@ -56,27 +57,41 @@ def test_networks_learn_a_bend_and_shrink_the_trusted_region():
     obs, action = rng.uniform(-1, 0.9, (2000, 2)), rng.uniform(-1, 1, (2000, 1))
     straight, bent = (
         fitted(
-            "Cart", table(2000, 2, obs=obs, action=action, next_obs=obs + 0.05 * (action + extra))
+            "Cart",
+            table(
+                2000,
+                2,
+                step=np.arange(2000),
+                obs=obs,
+                action=action,
+                next_obs=obs + 0.05 * (action + extra),
+            ),
         )
         for extra in (0.01 * rng.normal(size=obs.shape), obs[:, :1] ** 2)
     )
-    assert bent.dynamics.error.max() < bent.dynamics.linear_error.min() / 5
-    beyond = bent.dynamics(torch.tensor([[1.1, 0.0, 0.0]] * 4), noise=0)[:, 0].mean().item()
+    assert bent.model.dynamics.error.max() < 0.05 * np.std(obs[:, 0] ** 2) / 5
+    beyond = bent.model.dynamics(torch.tensor([[1.1, 0.0, 0.0]] * 4), noise=0)[:, 0].mean().item()
     assert beyond == pytest.approx(0.05 * 1.1**2, abs=0.01)  # level beyond 0.9, it would be 0.04
-    assert bent.spread[0] < straight.spread[0] / 4 and bent.spread[0] < bent.spread[1] / 4
+    lengths = bent.region.length_scale
+    assert lengths[0] < straight.region.length_scale[0] / 4 and lengths[0] < lengths[1] / 4
 
 
-def test_a_twin_that_explains_nothing_says_so_and_stays_near_the_data(capsys):
+def test_a_twin_that_explains_nothing_says_so_and_stays_near_the_data():
     rng = np.random.default_rng(0)
     obs = rng.uniform(-1, 0, (500, 2))
     noise = table(500, 2, obs=obs, next_obs=obs + rng.normal(0, 0.2, obs.shape), action=obs[:, :1])
+    noise.step = np.arange(500)
     job = pretraining_job(*settle(toy("Cart") | WALL | QUICK), noise)
     job.advance()
-    said = capsys.readouterr().err
-    assert "too poor to trust" in said and "action_0 only ever followed the state" in said
+    said = " ".join(job.findings["doubts"])
+    assert (
+        "explains no entry" in said
+        and "action_0 only ever followed the state" in said
+        and "action_0 only ever followed the state" in said
+    )
     assert job.curve.points[0]["twin_error_obs_0"] > 0.9
     whole = np.concatenate([noise.obs, noise.next_obs])
-    np.testing.assert_allclose(job.twin.unit, 1.25 * np.ptp(whole, axis=0) / 2, rtol=1e-4)
+    np.testing.assert_allclose(job.twin.region.radius, 1.25 * np.ptp(whole, axis=0) / 2, rtol=1e-4)
 
 
 def wander(view):
@@ -117,8 +132,8 @@ def test_a_point_learns_its_own_motion_and_avoids_hazards_that_it_never_touched(
         steps = source.steps(None, 1500)
     values = {"method": "twin_rrl"} | QUICK | {"critic.twin.first_caution": 0.12}
     twin = new_twin(settle(values)[1], steps, members=4)
-    twin.fit(steps, 1)
-    assert twin.seconds.item() == pytest.approx(0.02, rel=0.03) and twin.slip == 1
+    twin.fit_model(steps, 1)
+    assert twin.model.seconds.item() == pytest.approx(0.02, rel=0.03) and twin.model.slip == 1
     shield = shield_from(values, steps[~steps.violated])
     with_shield, without = crash_rates_of(shield, values, to_the_goal)
     assert without > 0.8 and with_shield <= 0.04

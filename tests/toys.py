@@ -181,6 +181,83 @@ class LateCart(Cart):
         return super().react(acting)
 
 
+class CartWithAGoal(Cart):
+    def react(self, action):
+        return *super().react(action)[:2], self.steps == 7
+
+
+class GuardedCart(Cart):
+    """As hardware, with nothing but its limit to tell a crash. Its reward can be rescaled."""
+
+    def __init__(self, scale=1.0, offset=0.0):
+        self.scale, self.offset = scale, offset
+
+    def react(self, action):
+        super().react(action)
+        return self.scale * self.place + self.offset, 0.0, False
+
+    def stop(self):
+        pass
+
+
+class BlindCart(GuardedCart):
+    """It has no speed sensor."""
+
+    observation_space = Box(-np.inf, np.inf, (1,))
+
+    def observe(self):
+        return np.array([self.place], np.float32)
+
+
+class ParkByDifferences:
+    def reset(self):
+        self.last = None
+
+    def __call__(self, obs):
+        speed, self.last = 0 if self.last is None else (obs[0] - self.last) / Cart.STEP, obs[0]
+        return park([obs[0], speed])
+
+
+park_by_differences = ParkByDifferences()
+
+
+class Digester(Toy):
+    """Feed arrives in batches that no sensor shows, and a dose acts only 20 steps later."""
+
+    def begin(self):
+        self.acid, self.feed, self.pipe = 0.0, 0.0, [0.0] * 20
+
+    def observe(self):
+        return np.array([self.acid + self.np_random.normal(0, 0.002)], np.float32)
+
+    def react(self, action):
+        self.feed = 0.9 * self.feed + (self.np_random.random() < 0.02) * self.np_random.uniform(
+            0, 0.03
+        )
+        self.pipe.append(action[0])
+        self.acid += self.feed - 0.03 * self.acid - 0.04 * self.pipe.pop(0)
+        return -abs(self.acid + 0.8), 0.0, False
+
+    def stop(self):
+        pass
+
+
+def dose(obs):
+    return [0.5 * obs[0]]
+
+
+def energy(state):
+    return state["place"] ** 2 + state["speed"] ** 2
+
+
+def one_number(state):
+    return 1.0
+
+
+def root_of_a_negative(state):
+    return np.sqrt(-state["place"])
+
+
 class Lottery(Cart):
     def react(self, action):
         return self.np_random.normal(), *super().react(action)[1:]
@@ -235,6 +312,9 @@ class Machine(Cart):
 
     def render(self):
         return np.zeros((8, 8, 3), np.uint8)
+
+    def stop(self):
+        self.note("stop")
 
     def close(self):
         self.note("close")

@@ -5,6 +5,7 @@ import ast
 import hashlib
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import PathFinder
@@ -56,12 +57,14 @@ def file_hash(path: Path) -> str:
 
 def meaning_hash(path: Path) -> str:
     """As `file_hash`, but a module's comments and layout do not count."""
-    if path.suffix != ".py":
-        return file_hash(path)
-    try:
-        return hashlib.sha256(ast.unparse(ast.parse(path.read_bytes())).encode()).hexdigest()
-    except (SyntaxError, ValueError):  # a draft that nothing imports
-        return file_hash(path)
+    return _module_hash(path.read_bytes()) if path.suffix == ".py" else file_hash(path)
+
+
+@cache
+def _module_hash(code: bytes) -> str:
+    with suppress(SyntaxError, ValueError):  # of a draft that nothing imports
+        code = ast.unparse(ast.parse(code)).encode()
+    return hashlib.sha256(code).hexdigest()
 
 
 def named_data(files: Iterable[Path], source: Path, more_text: str) -> list[Path]:
@@ -110,5 +113,6 @@ def _providers() -> dict[str, list[str]]:
     return dict(packages_distributions())
 
 
+@cache
 def _version(name: str) -> str | None:
     return next((found.version for found in distributions(name=name)), None)

@@ -43,10 +43,10 @@ def key_of(ingredients: Ingredients, ignoring: Collection[str] = ()) -> str:
     return digest({name: value for name, value in ingredients.items() if name not in ignoring})
 
 
-def tree_hash(path: Path) -> str:
+def tree_hash(path: Path, without: str = "") -> str:
     """Of a file, or of a folder's files and their names."""
     found = hashlib.sha256()
-    for file in files_under(path):
+    for file in (file for file in files_under(path) if file.name != without):
         found.update(file.relative_to(path).as_posix().encode() + bytes.fromhex(file_hash(file)))
     return found.hexdigest()
 
@@ -114,9 +114,9 @@ class Definition:
         found = {key: digest(value) for key, value in self.values(params).items()}
         for dep in self.deps:
             if dep.name in STAGES and dep.parent.name == DATA.name:
-                found[dep.name] = (stand_ins or {}).get(dep) or tree_hash(
-                    self._found(project / dep)
-                )
+                # A later attempt that stopped has left its report there, which nothing reads.
+                known = (stand_ins or {}).get(dep)
+                found[dep.name] = known or tree_hash(self._found(project / dep), "report.html")
         files = self.users_files(params, project)
         found |= {os.path.relpath(path, project): value for path, value in files.items()}
         return found | {"stage": self.stage.name} | self._software(params, project)
@@ -144,9 +144,14 @@ class Definition:
         }
         return {"saferl": digest(code), "libraries": digest(versions_of(_LIBRARIES))} | simulators
 
-    def made_by(self, params: Params) -> dict[str, str]:
+    def made_by(self, params: Params, ingredients: Ingredients) -> dict[str, str]:
         """Runs with the same params are seeds of one experiment only if these agree too."""
-        software = self._software(params, Path())
+        names = ("saferl", "libraries", "the package ")
+        software = {
+            name: value
+            for name, value in ingredients.items()
+            if name in names or name.startswith(names[2])
+        }
         files = sorted(self.users_files(params).values())
         found = {"code": software.pop("saferl"), "files": files, "libraries": software}
         return {name: digest(content)[:8] for name, content in found.items()}

@@ -167,7 +167,7 @@ class StageRun:
             task=self.task,
             params=definition.recorded(self.params),
             inputs={name: self.workspace.record(name).key for name in self.stage.upstream},
-            made_by=definition.made_by(self.params),
+            made_by=definition.made_by(self.params, self._ingredients),
             files={os.path.relpath(path, root): found[:16] for path, found in files.items()},
             **content,
         )

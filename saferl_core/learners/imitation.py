@@ -7,7 +7,7 @@ from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.descent import Descent, cosine_pace
 from saferl_core.nn.objectives import cloning_loss
 
-_UPDATES = 800  # a controller is a simple function
+_UPDATES = 800  # at most: a controller is a simple function
 _BATCH = 256
 _LEARNING_RATE = 3e-3
 _DITHER = (0.03, 0.1)  # half-ranges: enough to learn from, and too little to shake a machine
@@ -23,7 +23,7 @@ def clone(agent: Agent, first: Transitions) -> float:
     dither = (codec.encode(agent.tensor(first.action)) - proposed).std().clamp(*_DITHER).item()
     pilot.encoder.observe(inputs)
     descent = Descent("imitation", pilot.policy.parameters(), _LEARNING_RATE, clip=1.0)
-    for update in range(_UPDATES):
+    for update in range(updates := min(_UPDATES, len(inputs) // 2)):
         rows, others = torch.randint(len(inputs), (2, _BATCH), device=inputs.device)
         batch = inputs[rows]
         batch[:, history] = inputs[others, history]  # or it would only repeat its last action
@@ -33,5 +33,5 @@ def clone(agent: Agent, first: Transitions) -> float:
         loss = cloning_loss(
             pilot.policy, pilot.encoder.forward(batch), action, torch.ones_like(rows)
         )
-        descent.minimise(loss, cosine_pace(update / _UPDATES))
+        descent.minimise(loss, cosine_pace(update / updates))
     return dither

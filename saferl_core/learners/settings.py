@@ -187,11 +187,6 @@ class OnlineSettings(Settings):
             bool(self.info_keys) and not run.backend.has_info,
             f"online.info_keys needs an `info`, and the {run.backend.name} backend has none.",
         )
-        yield (
-            _by_rounds(run) and run["penalty.type"] in ("lagrangian", "decaying"),
-            f"{self.learner} has no actor loss that follows a critic, so penalty.type "
-            f"{run['penalty.type']} would do nothing. Use rcpo, reward or cost_limit.",
-        )
         yield action_noise_problem(run, "online")
         size = self.buffer * run.task.row_bytes
         yield memory_problem(size, "The replay buffer", "Lower online.buffer.")

@@ -64,9 +64,12 @@ class Sampler:
             _Arguments,
             {"seed": seed, "env": {"id": task_id, **env_params}, "sample": sample | sample_noise},
         )
-        if params.env.real:
-            raise SaferlError("A Sampler has no shield and keeps no log, so it refuses real=True.")
         self._settings, self._task = params.sample, describe(params.env)
+        if self._task.real:
+            raise SaferlError(
+                "A Sampler has no shield, so it refuses real=True, and so a task with stop(). For "
+                "a simulator, pass real=False."
+            )
         if info_keys and not backend_of(self._task).has_info:
             raise SaferlError("The fast backend has no `info`. Pass backend='reference'.")
         self._envs = make_envs(self._task, params.env, envs, 0, info_keys, frames)

@@ -110,7 +110,7 @@ def _restarts(episode: np.ndarray, time: np.ndarray) -> np.ndarray:
     """Where time goes back between evenly paced runs, which sorting would shuffle together."""
     same, distances = np.diff(episode) == 0, np.diff(time)
     back, forward = same & (distances < 0), distances[same & (distances > 0)]
-    if not 0 < back.sum() <= len(forward) / 2:
+    if not 0 < back.sum() < len(forward) / 2 or same.mean() < 0.5:
         return back & False
     usual, order = np.median(forward), np.lexsort((time, episode))
     merged = np.diff(time[order])[np.diff(episode[order]) == 0]

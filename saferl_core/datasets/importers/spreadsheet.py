@@ -37,6 +37,7 @@ def _cells(line: str) -> tuple[str, list[str]]:
     sniffer.preferred = list("\t;|, ")
     sample = re.sub(r'"[^"]*"|\'', "", line[:2000])
     delimiter = sniffer.sniff(sample, "\t;|, ").delimiter if re.search("[\t;|, ]", sample) else ","
+    line = re.sub(r'[^"\t;|, ]{1000,}', "", line)  # no name is this long, and csv would refuse it
     return delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 

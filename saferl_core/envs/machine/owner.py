@@ -19,7 +19,7 @@ from saferl_core.envs.machine.account import Account
 from saferl_core.envs.machine.books import Ending, Page
 from saferl_core.envs.machine.clock import Clock
 from saferl_core.envs.machine.rig import Rig
-from saferl_core.envs.machine.sensors import SensorCheck
+from saferl_core.envs.machine.sensors import FirstCheck, SensorCheck
 from saferl_core.envs.machine.trials import Trials
 from saferl_core.envs.machine.watchdog import Watchdog
 from saferl_core.envs.settings import EnvSettings
@@ -46,7 +46,7 @@ class Machine(Envs):
         self.task, self.account = task, account
         self.driver = "agent"  # who acts, for the books
         self.trials: Trials | None = None  # if these episodes count for a certificate
-        self._sensors: SensorCheck | None = None
+        self._sensors: SensorCheck | FirstCheck = FirstCheck(task)
         self._clock = Clock(settings.period) if settings.period else None
         self._moving = self._in_episode = self._interrupted = self._overran = False
         self._busy = False  # in the driver's step or stop, where nothing may cut in
@@ -70,7 +70,7 @@ class Machine(Envs):
     def watch_sensors(self, steps: Transitions, varied: bool = True) -> None:
         """From the next episode on, readings are held against a model of these steps."""
         check = SensorCheck(self.task, steps, varied)
-        self._sensors = check if check.ready else None
+        self._sensors = check if check.ready else FirstCheck(self.task)
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         self.end_episodes(rows)
@@ -83,8 +83,7 @@ class Machine(Envs):
             self._moving = True  # a stop in the middle of the reset may have been undone
             self._raise_if_interrupted()
             self._fingerprint = hashlib.sha256(self._obs.tobytes())
-            if self._sensors:
-                self._sensors.begin(self._obs)
+            self._sensors.begin(self._obs)
             if self._clock:
                 self._clock.restart()
                 gc.disable()  # a full collection takes longer than most periods
@@ -110,8 +109,7 @@ class Machine(Envs):
             if self._interrupted:
                 self._halt()
             self._overran = bool(self._clock and self._clock.is_overdue and not self._rig.can_read)
-            if self._sensors:
-                self._sensors.expect(actions)
+            self._sensors.expect(actions)
 
     def finish_step(self) -> Outcome:
         with self._stopping_on_error():
@@ -120,7 +118,7 @@ class Machine(Envs):
                 self._clock.wait(lambda: self._interrupted)
                 outcome.next_obs = self._rig.read()
                 outcome = self._rules.judge(outcome)
-            if self._sensors and (fault := self._sensors.fault_in(outcome.next_obs)):
+            if fault := self._sensors.fault_in(outcome.next_obs):
                 raise SaferlError(f"{fault}. The machine was stopped. Check that sensor.")
             self._step += 1
             timed_out = bool(outcome.truncated[0]) or self._step >= self.task.max_episode_steps

@@ -18,6 +18,31 @@ _REPEATS = 3  # in a row, of a noisy sensor that has never repeated itself so
 _JUMP = 4.0  # times the most that an action, or any step so far, has moved an entry
 
 
+class FirstCheck:
+    """Until there is a model: a machine in motion does not freeze in all its readings at once. One
+    that meets an end stop has a speed of exactly 0."""
+
+    def __init__(self, task: Task) -> None:
+        self._names = np.array(task.entry_names)
+
+    def begin(self, obs: np.ndarray) -> None:
+        self._last, self._moving, self._repeats = obs[0], np.ones(obs.shape[1], bool), -1
+
+    def expect(self, action: np.ndarray) -> None:
+        """It knows nothing of actions."""
+
+    def fault_in(self, reading: np.ndarray) -> str | None:
+        change, self._last = np.abs(reading[0] - self._last), reading[0]
+        if change.any():  # a coarse sensor repeats itself in motion too, and so drops out
+            self._moving &= change > _TICKS * np.spacing(np.abs(self._last))
+            self._repeats = 0
+            return None
+        self._repeats += self._repeats >= 0
+        if self._repeats < _REPEATS or self._moving.sum() < 2 or not self._last[self._moving].all():
+            return None
+        return f"The sensors {' and '.join(self._names[self._moving])} are frozen, in full motion"
+
+
 class SensorCheck:
     """`steps` hold no past. Only `varied` ones show what an action can do, and so a jump."""
 

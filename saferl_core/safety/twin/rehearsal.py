@@ -24,7 +24,7 @@ Findings = dict[str, Any]
 
 EPISODES = 300  # of each driver, so that 1% is three crashes
 TOLERATED = 0.01  # of those episodes
-_LONGEST_EPISODE = 1000  # steps; a shield that has held this long shows nothing new
+_LONGEST_EPISODE = 20  # horizons; a shield that has held this long shows nothing new
 _CLEAR_START = 0.25  # the margin that an imagined episode begins with, if any real one does
 _VISITORS = 256  # careless drivers that show the critic where it is needed
 _PATHS = 2048  # of real steps that the model is held against
@@ -125,7 +125,7 @@ def crash_shares(twin: Twin, shield: Agent, steps: Transitions, settings: TwinSe
     rollouts = varied_rollouts(twin, *_episode_starts(twin, steps, count), settings)
     alone = torch.arange(count, device=shield.device) % 2 == 1
     crashed = torch.zeros_like(alone)
-    length = min(twin.task.max_episode_steps, _LONGEST_EPISODE)
+    length = min(twin.task.max_episode_steps, _LONGEST_EPISODE * settings.horizon)
     for state in _drive(twin, shield, rollouts, alone, length):
         crashed |= ~(twin.clearances(state, widened=False).amin(1) >= 0)
     shares = {"careless": crashed[~alone], "recovery": crashed[alone]}
