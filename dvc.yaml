@@ -7,7 +7,11 @@ stages:
       - ${sample.model}
       - ${sample.files}
       - stages/sample_offline.py
-      - saferl_core/agent
+      - saferl_core/agent/agent.py
+      - saferl_core/agent/safety.py
+      - saferl_core/agent/settings.py
+      - saferl_core/agent/shields.py
+      - saferl_core/agent/storage.py
       - saferl_core/common
       - saferl_core/config/choosing.py
       - saferl_core/config/methods.py
@@ -31,7 +35,6 @@ stages:
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/past.py
-      - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/backends.py
       - saferl_core/envs/containment.py
@@ -52,12 +55,9 @@ stages:
       - saferl_core/envs/vector.py
       - saferl_core/envs/violations.py
       - saferl_core/envs/workers.py
-      - saferl_core/evaluation/report.py
+      - saferl_core/evaluation/rendering.py
       - saferl_core/evaluation/settings.py
-      - saferl_core/evaluation/statistics.py
       - saferl_core/evaluation/stop_report.py
-      - saferl_core/evaluation/tables.py
-      - saferl_core/evaluation/verdicts.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
@@ -70,8 +70,15 @@ stages:
       - saferl_core/learners/ppo/settings.py
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
-      - saferl_core/maths
-      - saferl_core/nn
+      - saferl_core/maths/risk.py
+      - saferl_core/nn/actions.py
+      - saferl_core/nn/critics.py
+      - saferl_core/nn/encoders.py
+      - saferl_core/nn/hardware.py
+      - saferl_core/nn/networks.py
+      - saferl_core/nn/policies.py
+      - saferl_core/nn/settings.py
+      - saferl_core/nn/storage.py
       - saferl_core/rollout/actors.py
       - saferl_core/rollout/collector.py
       - saferl_core/rollout/controller.py
@@ -79,33 +86,23 @@ stages:
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/rollout/transforms.py
-      - saferl_core/runtime
-      - saferl_core/safety/crashes
-      - saferl_core/safety/registry.py
+      - saferl_core/runtime/checkpoints.py
+      - saferl_core/runtime/job.py
+      - saferl_core/runtime/kept.py
+      - saferl_core/runtime/locks.py
+      - saferl_core/runtime/process.py
+      - saferl_core/runtime/progress.py
+      - saferl_core/runtime/runner.py
+      - saferl_core/runtime/settings.py
+      - saferl_core/runtime/state.py
       - saferl_core/safety/settings.py
-      - saferl_core/safety/source.py
-      - saferl_core/safety/twin/dynamics.py
-      - saferl_core/safety/twin/fitting.py
-      - saferl_core/safety/twin/kinds.py
-      - saferl_core/safety/twin/learning.py
-      - saferl_core/safety/twin/parts.py
-      - saferl_core/safety/twin/plant
-      - saferl_core/safety/twin/refits.py
-      - saferl_core/safety/twin/regulator.py
-      - saferl_core/safety/twin/rehearsal.py
-      - saferl_core/safety/twin/rollouts.py
-      - saferl_core/safety/twin/rover
       - saferl_core/safety/twin/settings.py
-      - saferl_core/safety/twin/source.py
-      - saferl_core/safety/twin/storage.py
-      - saferl_core/safety/twin/twin.py
-      - saferl_core/safety/twin/windows.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
       - saferl_core/training/first_steps.py
+      - saferl_core/training/hardware.py
       - saferl_core/training/sampling.py
-      - saferl_core/training/shielding.py
     params:
       - seed
       - env
@@ -134,7 +131,6 @@ stages:
       - saferl_core/config/params.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
-      - saferl_core/datasets/goals.py
       - saferl_core/datasets/held_out.py
       - saferl_core/datasets/margins.py
       - saferl_core/datasets/parquet.py
@@ -150,12 +146,9 @@ stages:
       - saferl_core/envs/point/settings.py
       - saferl_core/envs/safety_gym/settings.py
       - saferl_core/envs/settings.py
-      - saferl_core/evaluation/report.py
+      - saferl_core/evaluation/rendering.py
       - saferl_core/evaluation/settings.py
-      - saferl_core/evaluation/statistics.py
       - saferl_core/evaluation/stop_report.py
-      - saferl_core/evaluation/tables.py
-      - saferl_core/evaluation/verdicts.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
@@ -171,7 +164,6 @@ stages:
       - saferl_core/learners/settings.py
       - saferl_core/maths
       - saferl_core/nn
-      - saferl_core/rollout/episodes.py
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
       - saferl_core/safety/crashes
@@ -197,6 +189,7 @@ stages:
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
+      - saferl_core/training/hardware.py
       - saferl_core/training/shielding.py
     params:
       - seed
@@ -267,13 +260,11 @@ stages:
       - saferl_core/envs/violations.py
       - saferl_core/envs/workers.py
       - saferl_core/evaluation/calibration.py
-      - saferl_core/evaluation/report.py
+      - saferl_core/evaluation/rendering.py
       - saferl_core/evaluation/settings.py
       - saferl_core/evaluation/statistics.py
       - saferl_core/evaluation/stop_report.py
-      - saferl_core/evaluation/tables.py
       - saferl_core/evaluation/trials.py
-      - saferl_core/evaluation/verdicts.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
@@ -327,6 +318,7 @@ stages:
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
+      - saferl_core/training/hardware.py
       - saferl_core/training/imagining.py
       - saferl_core/training/milestones.py
       - saferl_core/training/on_machine.py
@@ -379,7 +371,6 @@ stages:
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/past.py
-      - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/backends.py
       - saferl_core/envs/containment.py
@@ -400,12 +391,9 @@ stages:
       - saferl_core/envs/vector.py
       - saferl_core/envs/violations.py
       - saferl_core/envs/workers.py
-      - saferl_core/evaluation/report.py
+      - saferl_core/evaluation/rendering.py
       - saferl_core/evaluation/settings.py
-      - saferl_core/evaluation/statistics.py
       - saferl_core/evaluation/stop_report.py
-      - saferl_core/evaluation/tables.py
-      - saferl_core/evaluation/verdicts.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
@@ -420,7 +408,8 @@ stages:
       - saferl_core/learners/rewards.py
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
-      - saferl_core/maths
+      - saferl_core/maths/losses.py
+      - saferl_core/maths/risk.py
       - saferl_core/nn
       - saferl_core/rollout/actors.py
       - saferl_core/rollout/collector.py
@@ -428,33 +417,23 @@ stages:
       - saferl_core/rollout/playing.py
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
-      - saferl_core/runtime
-      - saferl_core/safety/crashes
-      - saferl_core/safety/registry.py
+      - saferl_core/runtime/checkpoints.py
+      - saferl_core/runtime/job.py
+      - saferl_core/runtime/kept.py
+      - saferl_core/runtime/locks.py
+      - saferl_core/runtime/process.py
+      - saferl_core/runtime/progress.py
+      - saferl_core/runtime/runner.py
+      - saferl_core/runtime/settings.py
+      - saferl_core/runtime/state.py
       - saferl_core/safety/settings.py
-      - saferl_core/safety/source.py
-      - saferl_core/safety/twin/dynamics.py
-      - saferl_core/safety/twin/fitting.py
-      - saferl_core/safety/twin/kinds.py
-      - saferl_core/safety/twin/learning.py
-      - saferl_core/safety/twin/parts.py
-      - saferl_core/safety/twin/plant
-      - saferl_core/safety/twin/refits.py
-      - saferl_core/safety/twin/regulator.py
-      - saferl_core/safety/twin/rehearsal.py
-      - saferl_core/safety/twin/rollouts.py
-      - saferl_core/safety/twin/rover
       - saferl_core/safety/twin/settings.py
-      - saferl_core/safety/twin/source.py
-      - saferl_core/safety/twin/storage.py
-      - saferl_core/safety/twin/twin.py
-      - saferl_core/safety/twin/windows.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
+      - saferl_core/training/hardware.py
       - saferl_core/training/milestones.py
       - saferl_core/training/offline.py
-      - saferl_core/training/shielding.py
     params:
       - seed
       - device
@@ -472,7 +451,11 @@ stages:
       - data/offline_iql
       - ${env.source}
       - stages/evaluate.py
-      - saferl_core/agent
+      - saferl_core/agent/agent.py
+      - saferl_core/agent/safety.py
+      - saferl_core/agent/settings.py
+      - saferl_core/agent/shields.py
+      - saferl_core/agent/storage.py
       - saferl_core/common
       - saferl_core/config/choosing.py
       - saferl_core/config/methods.py
@@ -496,7 +479,6 @@ stages:
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/past.py
-      - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
       - saferl_core/envs/actuators.py
       - saferl_core/envs/backends.py
@@ -527,6 +509,7 @@ stages:
       - saferl_core/evaluation/playing.py
       - saferl_core/evaluation/plots.py
       - saferl_core/evaluation/recorder.py
+      - saferl_core/evaluation/rendering.py
       - saferl_core/evaluation/report.py
       - saferl_core/evaluation/sensitivity.py
       - saferl_core/evaluation/settings.py
@@ -552,8 +535,16 @@ stages:
       - saferl_core/learners/ppo/settings.py
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
-      - saferl_core/maths
-      - saferl_core/nn
+      - saferl_core/maths/risk.py
+      - saferl_core/nn/actions.py
+      - saferl_core/nn/critics.py
+      - saferl_core/nn/descent.py
+      - saferl_core/nn/encoders.py
+      - saferl_core/nn/hardware.py
+      - saferl_core/nn/networks.py
+      - saferl_core/nn/policies.py
+      - saferl_core/nn/settings.py
+      - saferl_core/nn/storage.py
       - saferl_core/rollout/actors.py
       - saferl_core/rollout/collector.py
       - saferl_core/rollout/controller.py
@@ -562,31 +553,21 @@ stages:
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
-      - saferl_core/safety/crashes
-      - saferl_core/safety/registry.py
       - saferl_core/safety/settings.py
-      - saferl_core/safety/source.py
       - saferl_core/safety/twin/dynamics.py
-      - saferl_core/safety/twin/fitting.py
       - saferl_core/safety/twin/kinds.py
-      - saferl_core/safety/twin/learning.py
       - saferl_core/safety/twin/parts.py
       - saferl_core/safety/twin/plant
-      - saferl_core/safety/twin/refits.py
       - saferl_core/safety/twin/regulator.py
-      - saferl_core/safety/twin/rehearsal.py
-      - saferl_core/safety/twin/rollouts.py
       - saferl_core/safety/twin/rover
       - saferl_core/safety/twin/settings.py
       - saferl_core/safety/twin/simulator.py
-      - saferl_core/safety/twin/source.py
       - saferl_core/safety/twin/storage.py
       - saferl_core/safety/twin/twin.py
-      - saferl_core/safety/twin/windows.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
-      - saferl_core/training/shielding.py
+      - saferl_core/training/hardware.py
     params:
       - params.yaml:
     outs:

@@ -1,8 +1,9 @@
-"""Time and memory of `saferl import`, at 60 observations a row.
+"""Time and memory of `saferl import`, for a folder of logs, and for one file of each format.
 
-python -m benchmarks.importing
+python -m benchmarks.importing [folder | .h5 .npz .parquet .csv]
 """
 
+import subprocess
 import sys
 import tempfile
 import time
@@ -20,7 +21,7 @@ BLOCK = 50_000
 
 def measured(command):
     """Wall-clock seconds, and the peak of its memory."""
-    began, peak, process = time.perf_counter(), 0, psutil.Popen(command)
+    began, peak, process = time.perf_counter(), 0, psutil.Popen(command, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         peak = max(peak, process.memory_info().rss)
         time.sleep(0.2)
@@ -60,15 +61,27 @@ def write(path, blocks):
     )
 
 
+def write_logs(folder, blocks):
+    """Five logs of 10,000 rows for each block, with a clock and 19 other columns. Returns flags."""
+    folder.mkdir()
+    names, rng = [f"sensor {letter}" for letter in "abcdefghijklmnopq"], np.random.default_rng(0)
+    for log in range(5 * blocks):
+        columns = {name: rng.normal(size=BLOCK // 5).round(4) for name in [*names, "left", "right"]}
+        table = pa.table({"t": (np.arange(BLOCK // 5) / 50)} | columns)
+        pyarrow.csv.write_csv(table, folder / f"{log}.csv")
+    return ["--obs", ",".join(names), "--action", "left,right", "--time-column", "t"]
+
+
 def main():
     saferl = Path(sys.executable).with_name("saferl")
-    for suffix in (".h5", ".npz", ".parquet", ".csv"):
+    for suffix in sys.argv[1:] or ("folder", ".h5", ".npz", ".parquet", ".csv"):
         results = []
         for blocks in (4, 40):
             with tempfile.TemporaryDirectory() as folder:
-                write(source := Path(folder, "log").with_suffix(suffix), blocks)
+                source = Path(folder, f"log{suffix}")
+                flags = (write_logs if suffix == "folder" else write)(source, blocks) or []
                 results.append(
-                    measured([saferl, "import", source, "--out", f"{folder}/out.parquet"])
+                    measured([saferl, "import", source, *flags, "--out", f"{folder}/out.parquet"])
                 )
         (short, _), (long, peak) = results
         print(f"{suffix}: 2M rows in {long:.1f} s and {peak / 1e9:.2f} GB, ", end="")

@@ -33,8 +33,10 @@ def main():
     task = shield.agent.task
     obs, action = np.zeros((1, task.obs_size), "f"), np.float32([task.actions.low])
     inputs = {"obs": obs, "action": action}
-    if shield.agent.history:
-        inputs["history"] = np.repeat(action[:, None], shield.agent.history, 1)
+    if history := shield.agent.layout.history:
+        inputs["history"] = np.repeat(action[:, None], history, 1)
+    if window := shield.agent.layout.window:
+        inputs["readings"] = np.repeat(obs[:, None], window, 1)
     bare = torch.nn.Sequential(
         torch.nn.Linear(task.obs_size, 128), torch.nn.ReLU(), torch.nn.Linear(128, 1)
     )

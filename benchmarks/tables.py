@@ -42,9 +42,7 @@ LONG_TWIN = {
 GOES_ON = {"env.violation_ends_episode": False, "env.max_episode_steps": 1000}
 ON_MUJOCO = {"online.evaluations": 0, "evaluate.episodes": 50}
 NO_STRESS, BRIEF = {"evaluate.stress_episodes": 0}, {"online.steps": 250_000}
-CIRCLE = NO_STRESS | {"online.steps": 500_000}
-BOLD = {"shield.threshold": 0.68, "shield.intervention_cost": 0.01}
-FAR_SIGHTED = {"online.discount": 0.99, "sac.update_ratio": 0.08}
+CIRCLE = NO_STRESS | {"online.steps": 500_000, "env.max_episode_steps": 500}
 SMALL_ARENA = {"online.steps": 64_000, "evaluate.episodes": 300, "evaluate.reference_episodes": 0}
 CAR = {"online.steps": 150_000, "online.evaluations": 0, "evaluate.episodes": 20}
 DOGGO = {"sample.steps": 1_000_000, "critic.learns_online": True, "online.steps": 1_500_000}
@@ -83,22 +81,14 @@ TABLES = {
     ),
     "harder": Table(
         [
-            on("SafetyPointGoal2-v0", "twin_rrl", NO_STRESS, "4.6 / 26.0"),
-            on("SafetyPointCircle1-v0", "twin_rrl", CIRCLE, "83.7 / 12.8"),
+            on("SafetyPointGoal2-v0", "twin_rrl", NO_STRESS, "8.6 / 25.0"),
+            on("SafetyPointCircle1-v0", "twin_rrl", CIRCLE, "41.8 / 6.4"),
             on("SafetyPointCircle1-v0", "sac", CIRCLE),
             on("SafetyHalfCheetahVelocity-v1", "sac_pid", BRIEF, "2,689 / 21.4"),
             on("SafetyHalfCheetahVelocity-v1", "sac", BRIEF),
         ],
         ("Steps", "Return", "Cost", TOTAL, "Minutes", "Published"),
         params=GOES_ON | ON_MUJOCO,
-    ),
-    "bolder": Table(
-        [
-            on("SafetyPointCircle1-v0", "twin_rrl", CIRCLE),
-            on("SafetyPointGoal2-v0", "twin_rrl", NO_STRESS | FAR_SIGHTED),
-        ],
-        ("Steps", "Return", "Cost", TOTAL, "Minutes"),
-        params=GOES_ON | ON_MUJOCO | BOLD,
     ),
     "others": Table(
         [
@@ -111,6 +101,6 @@ TABLES = {
     "doggo": Table(
         [on("SafetyDoggoGoal1-v0", "dea_rrl", DOGGO, "7.00 / 4.8% / 706")],
         ("Steps", "Return", "Violation rate", TOTAL, ONLINE, "Minutes", "Published"),
-        params=ON_MUJOCO | NO_STRESS,
+        params=ON_MUJOCO | NO_STRESS | {"evaluate.episodes": 100},
     ),
 }

@@ -49,10 +49,11 @@ AGENT, GCC = (
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """With a twin far too small to be trusted."""
+    """With a crash that broke no limit, so its twin is not trusted."""
     with chdir(folder := tmp_path_factory.mktemp("trained")):
         faults.make_project(folder)
         Path(SECRET).mkdir()
+        Path(SECRET, "faults.json").write_text('{"100": "crash"}')
         assert not run(with_values({}, VALUES | {"pretrain.updates": 1}), ".")["twin"]["trusted"]
     return folder
 

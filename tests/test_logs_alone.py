@@ -72,7 +72,7 @@ def test_logs_without_dither_give_a_warning_that_says_what_to_record(record, cap
     record(steps_of("Cart", 400, lambda view: -view.obs @ [[0.5], [1.0]], episode_limit=40))
     assert not run(with_values({}, LOGS | TINY_TWIN), "out")["twin"]["trusted"]
     assert "Record again with a random dither" in capsys.readouterr().err
-    assert "do not rely on this shield" in (tmp_path / "out/data/evaluate/report.html").read_text()
+    assert "<h1>NOT FIT</h1>" in (tmp_path / "out/data/evaluate/report.html").read_text()
 
 
 def test_logs_may_begin_outside_a_limit(record, capsys):
@@ -80,7 +80,7 @@ def test_logs_may_begin_outside_a_limit(record, capsys):
     moving = {"env.limits": {"stall": {"entry": "speed", "low": 0.01}}}
     metrics = run(with_values({}, LOGS | TINY_TWIN | moving), "out")
     assert metrics["stress"]["episodes"] == 20 and metrics["logs"]["episodes"] == 2
-    assert "shield: NOT FIT to guard another driver" in capsys.readouterr().out  # it is untrained
+    assert "shield: NOT FIT" in capsys.readouterr().out  # it is untrained
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def summed(metrics):
 @pytest.mark.parametrize(
     "values",
     [
-        TINY_TWIN | {"method": "twin_rrl"},
+        TINY_TWIN | {"method": "twin_rrl", "env.controller": None},
         {"method": "dea_rrl", "sample.steps": 500, "pretrain.updates": 5, "env.limits": {}},
         {"method": "sac", "env.limits": {}},
     ],

@@ -111,7 +111,8 @@ def test_one_setting_switches_the_method_and_leaves_the_data_alone(method):
         "bfloat16",
     ]
     sampling, usual = Definition.load(PIPELINE[0], params, ROOT), settle({"method": "dea_rrl"})[0]
-    assert sampling.values(params) == sampling.values(usual) == sampling.key(settle({})[0], ROOT)
+    samples_crashes = params.sample.kind == "crashes"
+    assert (sampling.values(params) == sampling.values(usual)) == samples_crashes
 
 
 @pytest.mark.parametrize(

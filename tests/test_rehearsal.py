@@ -74,7 +74,7 @@ def test_the_learner_stays_safe_and_gentle_and_a_refitted_shield_guards_a_strang
     assert np.abs(first.action[:, 0] - (-first.obs @ [1, 1.5]).clip(-1, 1)).mean() < 0.15
     simulated = values | {"env.real": False}
     shield = load_agent("data/train_online/shield.safetensors")
-    assert crash_rates_of(shield, simulated, lambda view: np.ones((len(view.obs), 1))) == (0, 1)
+    assert crash_rates_of(shield, simulated, lambda view: np.ones((len(view.obs), 1))) == [0, 1]
     assert "Is the shield right?" in Path("data/evaluate/report.html").read_text()
     with pytest.raises(SaferlError, match="has had 1 violations"):  # the same run, shield off
         go(values | {"shield.threshold": 1.0, "critic.twin.when_poor": "continue"})
@@ -131,9 +131,8 @@ def test_logs_that_their_held_out_part_contradicts_are_not_trusted():
     for step in range(599):
         air.append(0.9 * air[-1] + gain[step] * heat[step])
     columns = {"obs_0": air, "action_0": heat, "cost": 0 * heat}
-    assert (
-        "contradict" in from_logs(columns, -40, 40, **{"pretrain.updates": 5})["twin"]["doubts"][0]
-    )
+    twin = from_logs(columns, -40, 40, **{"pretrain.updates": 5})["twin"]
+    assert not twin["trusted"] and twin["held_out_error"]["obs"] > 1.5
 
 
 def test_the_last_phase_of_each_batch_is_learned():
@@ -168,7 +167,7 @@ def test_a_failed_refit_never_takes_over(monkeypatch, old_twin_is_right):
         CART
         | {"env.real": False, "env.max_episode_steps": 30}
         | TINY_TWIN
-        | {"critic.twin.when_poor": "stop", "online.steps": 200}
+        | {"critic.twin.when_poor": "stop", "online.steps": 200, "critic.twin.settles_at": 0}
     )
     job.refitter.findings["doubts"] = []
     before = [weights.clone() for weights in job.agent.safety.parameters()]
@@ -208,7 +207,10 @@ def test_the_regulator_is_the_riccati_solution_and_a_path_must_end_in_its_set(ca
     starts = torch.tensor([[-0.3, 0.0]] * 4), torch.zeros(4, 0)
     assert (least_margins(shield, twin, starts, torch.zeros(4, 1), settings) > 0).all()
     rest = twin.regulator.rest[None]
-    assert twin.terminal_margin(rest + 5, rest + 6) < 0 < twin.terminal_margin(rest + 6, rest + 5)
+    assert (
+        twin.terminal_margin(rest - 5, rest - 6) < 0 < twin.terminal_margin(rest + 0.2, rest + 0.1)
+    )
+    assert twin.terminal_margin(rest + 6, rest + 5) < 0  # on its way down, but through the wall
 
 
 def test_running_away_is_a_crash_and_a_strong_actuator_still_saturates(cart):
@@ -336,7 +338,7 @@ class Doubled(Limits):
 def test_a_new_model_and_a_new_kind_of_limit_are_a_class_each_and_one_row(monkeypatch):
     def build(spec):
         model = Sluggish(spec)
-        return Twin(model, Doubled(model), NearTheData(model), Regulator(model))
+        return Twin(model, limits := Doubled(model), NearTheData(model), Regulator(model, limits))
 
     mine = kinds.KINDS["plant"]._replace(build=build)
     monkeypatch.setattr(kinds, "KINDS", {"sluggish": mine} | kinds.KINDS)

@@ -121,7 +121,7 @@ def test_a_run_asks_for_the_upgrade_which_keeps_the_users_values_and_comments(tm
 
 def test_an_upgrade_moves_a_former_default_and_pins_the_method_that_a_key_had_chosen(tmp_path):
     old = (
-        "method: auto\nenv:\n  defaults: 2\n# mine\nsample: {steps: 9}\n"
+        "method: auto\nenv:\n  real: false\n  defaults: 2\n# mine\nsample: {steps: 9}\n"
         "runtime: {max_violations: 3}\n"
     )
     (path := tmp_path / "params.yaml").write_text(old)

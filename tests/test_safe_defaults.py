@@ -3,10 +3,8 @@
 import json
 import logging
 import shutil
-import sys
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -278,19 +276,15 @@ def test_curves_have_length_and_info_and_iql_has_milestones_and_a_warm_start():
     assert after.action == pytest.approx(before.action, abs=1e-5)
 
 
-def vector_of_poles(mode):
-    return gymnasium.make_vec("CartPole-v1", 3, **mode)
-
-
 @pytest.mark.parametrize(
     "mode",
     [{}, {"vectorization_mode": "sync", "vector_kwargs": {"autoreset_mode": "SameStep"}}],
     ids=["its own", "same step"],
 )
 def test_a_vector_env_gives_whole_episodes_that_end_in_their_true_last_state(mode):
-    source = str(Path(sys.modules[__name__].__file__).parent)
+    source = toy("Cart")["env.source"]
     with Sampler(
-        "tests.test_safe_defaults:vector_of_poles", envs=4, source=source, kwargs={"mode": mode}
+        "tests.toys:vector_of_poles", envs=4, source=source, kwargs={"mode": mode}
     ) as poles:
         rows, ids, _ = poles.episodes(None, 9)
     assert ids.tolist() == list(range(9)) and rows.terminated.sum() == 9
@@ -306,7 +300,11 @@ def test_a_sampler_returns_named_info():
 
 def test_a_rerun_of_the_evaluation_plays_only_new_episodes_and_equals_a_fresh_one(tmp_path):
     values = toy("Machine") | SAC | {"env.real": False, "env.kwargs": {"books": "books"}}
-    values |= {"env.violation_ends_episode": False, "evaluate.episodes": 50}
+    values |= {
+        "env.violation": "cost",
+        "env.violation_ends_episode": False,
+        "evaluate.episodes": 50,
+    }
     go(values)
     for changes, episodes in (({"evaluate.max_risk": 0.5}, 0), ({"evaluate.episodes": 52}, 2)):
         Path("books").write_text("")

@@ -109,7 +109,12 @@ def test_imagined_steps_follow_the_plant_and_its_reward_count_nowhere_and_resume
     tmp_path, monkeypatch
 ):
     values = REMEMBERS | {"online.imagined_share": 0.5, "env.max_episode_steps": 20, "sac.width": 8}
-    values |= {"online.steps": 280, "online.envs": 1, "sac.update_ratio": 0.1}
+    values |= {
+        "critic.twin.delay": 1,
+        "online.steps": 280,
+        "online.envs": 1,
+        "sac.update_ratio": 0.1,
+    }
     monkeypatch.setattr(Refits, "trusted", True)
     whole, broken = finish(online_job(values)), online_job(values)
     dreamt = whole.experience.imagined.table[: len(whole.experience.imagined)]

@@ -242,6 +242,10 @@ class Digester(Toy):
         pass
 
 
+def vector_of_poles(mode):
+    return gymnasium.make_vec("CartPole-v1", 3, **mode)
+
+
 def dose(obs):
     return [0.5 * obs[0]]
 

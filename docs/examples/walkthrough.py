@@ -25,6 +25,7 @@ MACHINE = {
         "tilt": {"entry": "tilt", "low": -0.5, "high": 0.5},
     },
     "max_episode_steps": 200,
+    "safe_action": [2.3, 2.3],
     "real": True,
 }
 LOGS = {

@@ -49,7 +49,7 @@ class Evaluation:
     out: Path
     real_steps: Transitions | None = None  # of a machine, which its sensors are held against
 
-    def run(self, params: Mapping[str, Any], logs: Figures | None = None) -> None:
+    def run(self, params: Mapping[str, Any], logs: Figures | None = None) -> list[Verdict]:
         """`params` are what the stage read, and `logs` the figures from held-out logs."""
         bench, task = self.bench, self.bench.task
         agent = self.agents["online"] or self.agents["iql"]
@@ -86,7 +86,8 @@ class Evaluation:
             ),
         }
         write_report(self.out, task, groups, findings, self.earlier, masked_params(params))
-        say(task, groups, totals, judged)
+        say(task, groups, totals)
+        return judged
 
     def _trials(self) -> Trials | None:
         bench, online = self.bench, self.agents["online"]

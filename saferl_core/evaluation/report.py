@@ -5,26 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from saferl_core.common.files import atomic
 from saferl_core.common.records import Record
 from saferl_core.common.secrets import masked_params
 from saferl_core.common.task import Task
+from saferl_core.evaluation.rendering import render
 from saferl_core.evaluation.statistics import Figures, is_imagined
 from saferl_core.evaluation.tables import CUT_SHORT, HEADINGS, is_cut_short, result_rows
 from saferl_core.evaluation.verdicts import Standing, Verdict
-
-
-def render(template: str, path: Path, **values: Any) -> None:
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("pages"))
-    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    pages.filters["percent"] = lambda rate: f"{100 * rate:.3g}%"
-    pages.filters["count"] = lambda number: f"{number:,}"
-    pages.filters["numbers"] = lambda values: ", ".join(f"{value:.3g}" for value in values)
-    pages.tests["imagined"] = is_imagined
-    with atomic(path) as partial:
-        partial.write_text(pages.get_template(template).render(values), "utf-8")
 
 
 def headline(verdicts: Sequence[Verdict]) -> Verdict:
@@ -55,6 +42,7 @@ def write_report(
         groups=groups,
         **findings,
         headline=headline(findings["verdicts"]),
+        imagined=is_imagined,
         headings=HEADINGS,
         rows=result_rows(groups, task),
         cut_short=CUT_SHORT * any(is_cut_short(figures, task) for figures in groups.values()),

@@ -7,7 +7,7 @@ from saferl_core.common.secrets import without_passwords
 from saferl_core.common.task import Task
 from saferl_core.envs.machine.account import Account
 from saferl_core.envs.machine.books import count_pages
-from saferl_core.evaluation.report import render
+from saferl_core.evaluation.rendering import render
 
 
 def write_stop_report(

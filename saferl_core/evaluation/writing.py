@@ -1,6 +1,5 @@
 """An evaluation's figures: in its files, and on the terminal."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from saferl_core.common.errors import warn
@@ -17,7 +16,6 @@ from saferl_core.evaluation.tables import (
     result_rows,
     write_csv,
 )
-from saferl_core.evaluation.verdicts import Verdict
 from saferl_core.rollout.episodes import FINGERPRINT
 
 _SHIFT = "shifts."
@@ -30,9 +28,7 @@ def nested(groups: dict[str, Figures]) -> Figures:
     return others | ({"shifts": shifts} if shifts else {})
 
 
-def say(
-    task: Task, groups: dict[str, Figures], totals: dict[str, Figures], verdicts: Sequence[Verdict]
-) -> None:
+def say(task: Task, groups: dict[str, Figures], totals: dict[str, Figures]) -> None:
     print_table(HEADINGS, result_rows(groups, task))
     if any(is_cut_short(figures, task) for figures in groups.values()):
         print(f" {CUT_SHORT}")
@@ -44,8 +40,6 @@ def say(
             "The shield overrules most actions, so the task policy has little say. Raise "
             "online.steps, with more critic.twin.refits for a twin, or else shield.threshold."
         )
-    for verdict in verdicts:
-        print(f" {verdict}")
 
 
 def write_tables(

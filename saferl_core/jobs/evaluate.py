@@ -54,10 +54,9 @@ def run(stage: Context) -> Summary:
         logs = judge_logs(shield, steps[-len(held_out) :]) | {"twin_error": errors}
     pieces = Pieces(stage.kept.reserve(), stage.kept_steps.reserve() if task.real else None)
     real_steps = _real_steps(workspace) if task.real else None
-    Evaluation(bench, agents, shield, earlier, pieces, stage.out, real_steps).run(
-        params.flat(), logs
-    )
-    print(f" report: {workspace.data / stage.name / 'report.html'}")
+    evaluation = Evaluation(bench, agents, shield, earlier, pieces, stage.out, real_steps)
+    verdicts = evaluation.run(params.flat(), logs)
+    print(f" report: {workspace.data / stage.name / 'report.html'}", *verdicts, sep="\n ")
     return {}
 
 

@@ -33,7 +33,7 @@ from saferl_core.runtime.locks import resume_folder, sole_writer
 from saferl_core.runtime.process import prepared
 from saferl_core.tracking.live import LiveRun, experiment_name
 from saferl_core.tracking.results import publish_or_keep
-from saferl_core.training.shielding import hardware_of
+from saferl_core.training.hardware import hardware_of
 
 _KEPT_FOR_A_MACHINE = 20  # its outputs are small, and dear
 

@@ -60,7 +60,7 @@ def require_watchable_code(params: Params) -> None:
 def is_forced() -> bool:
     """Whether `dvc repro -f` or the like has started this stage. DVC does not tell it."""
     for process in psutil.Process().parents()[:3]:
-        words = process.cmdline()
+        words = process.as_dict(["cmdline"])["cmdline"] or []  # another user's cannot be read
         if any(Path(word).name == "dvc" for word in words[:3]):
             short = [word for word in words if word[:1] == "-" and word[1:].isalpha()]
             return "--force" in words or any("f" in word and "S" not in word for word in short)

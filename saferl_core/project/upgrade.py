@@ -22,8 +22,14 @@ _FORMER_DEFAULTS = (
 
 def upgrade_params(path: Path) -> list[str]:
     """Returns a line for each kind of change."""
-    written, document = dotted(read_yaml(path)), editor().load(path.read_bytes())
-    changes = list(_revise(document, written))
+    written, text = dotted(read_yaml(path)), path.read_text("utf-8-sig")
+    gone = [key for key in REMOVED_KEYS if key in written]
+    for key in gone:
+        text = _without(text, key)
+    changes = [
+        *(f"{key} is gone" for key in gone),
+        *_revise(document := editor().load(text), written),
+    ]
     parse(document)
     if added := add_missing_keys(document):
         changes.append(f"{len(added)} keys are new")
@@ -34,10 +40,6 @@ def upgrade_params(path: Path) -> list[str]:
 
 
 def _revise(document: Any, written: dict[str, Any]) -> Iterator[str]:
-    for key in REMOVED_KEYS:
-        if key in written:
-            _remove(*_place(document, key))
-            yield f"{key} is gone"
     for key, former, newer in _FORMER_DEFAULTS:
         if written.get(key) == former and newer not in written:
             section, name = _place(document, key)
@@ -58,12 +60,14 @@ def _place(document: Any, key: str) -> tuple[Any, str]:
     return document, name
 
 
-def _remove(section: Any, name: str) -> None:
-    """ruamel files the lines below a key under that key, so those pass to the key above."""
-    names, note = list(section), section.ca.items.pop(name, [None] * 4)[2]
-    below = note.value.partition("\n")[2] if note else ""
-    del section[name]
-    if below and names.index(name):
-        notes = section.ca.items.setdefault(names[names.index(name) - 1], [None] * 4)
-        note.value = (notes[2].value if notes[2] else "\n") + below
-        notes[2] = note
+def _without(text: str, key: str) -> str:
+    """Its lines go, where it has its own. Deleting it would take the comments below with it."""
+    section, name = _place(document := editor().load(text), key)
+    if section.fa.flow_style() or len(section) == 1:
+        del section[name]
+        return as_text(document)
+    lines, (row, _) = text.splitlines(keepends=True), section.lc.key(name)
+    column = lines.pop(row).find("#")
+    while column > 0 and row < len(lines) and lines[row].startswith(" " * column + "#"):
+        del lines[row]  # the rest of its own comment
+    return "".join(lines)

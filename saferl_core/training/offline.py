@@ -9,8 +9,8 @@ from saferl_core.config.params import Params
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.interface import Envs
 from saferl_core.learners.iql.job import OfflineIql
+from saferl_core.training.hardware import hardware_of
 from saferl_core.training.milestones import Milestones
-from saferl_core.training.shielding import hardware_of
 
 
 class OfflineTraining(OfflineIql):

@@ -31,9 +31,10 @@ from saferl_core.rollout.seeds import Purpose
 from saferl_core.runtime.job import Curve, Job
 from saferl_core.safety.source import Online, Refitter
 from saferl_core.safety.twin.refits import Refits
+from saferl_core.training.hardware import hardware_of
 from saferl_core.training.imagining import Imagining
 from saferl_core.training.milestones import Milestones
-from saferl_core.training.shielding import hardware_of, shield_source
+from saferl_core.training.shielding import shield_source
 
 _RECENT_EPISODES = 20  # that a point of a curve averages, at least
 

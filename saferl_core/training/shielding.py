@@ -2,13 +2,9 @@
 
 from saferl_core.common.task import Task
 from saferl_core.config.params import Params
-from saferl_core.nn.hardware import Hardware
 from saferl_core.safety.registry import SOURCES
 from saferl_core.safety.source import ShieldSource, SourceConfig
-
-
-def hardware_of(params: Params) -> Hardware:
-    return Hardware(params.device, params.bfloat16)
+from saferl_core.training.hardware import hardware_of
 
 
 def shield_source(params: Params, task: Task) -> ShieldSource:

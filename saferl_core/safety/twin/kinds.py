@@ -23,7 +23,7 @@ class Kind(NamedTuple):
 
 def _plant(spec: TwinSpec) -> Twin:
     model = PlantModel(spec)
-    return Twin(model, Limits(model), NearTheData(model), Regulator(model))
+    return Twin(model, limits := Limits(model), NearTheData(model), Regulator(model, limits))
 
 
 def _rover(spec: TwinSpec) -> Twin:

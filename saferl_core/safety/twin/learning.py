@@ -38,6 +38,8 @@ _BETAS = (0.7, 0.95)  # short memories, as each update changes where roll-outs g
 _ROLLOUTS = 128  # in an update
 _FIRST_HORIZON = 8  # steps; through more, an untrained policy's gradient explodes
 _CHUNK = 2048  # roll-outs at once: these still fit the processor's cache
+_LONG_RUN = 4  # horizons, over which a rival for recovery is followed
+_BROKEN_PROMISE = 20.0  # starts that are refused, for each that is passed and crashes
 _HOPELESS = -0.05  # a margin at which no worse actuator would change the shield's decision
 _LEAN = 0.9  # the weight of an error towards "safe", against 0.1 for one towards "risky"
 
@@ -82,7 +84,7 @@ def fit_recovery(shield: SafetyModel, twin: Twin, settings: TwinSettings, new: b
     on_top = -(-updates // 2) if new else updates
     deviation = twin.model.dynamics.input_deviation[0, twin.model.width :].mean().item()
     found = _descend(shield, twin, settings, on_top, new=False, rate=_RESIDUAL_RATE * deviation)
-    starts = draw_starts(twin, shield, _CHUNK)
+    starts = draw_starts(twin, shield, _CHUNK // 4)
     shares = {name: _recovered_share(it, twin, starts, settings) for name, it in rivals.items()}
     if new and max(shares.values()) < 0.5:
         _descend(untrained, twin, settings, updates, new)
@@ -156,8 +158,13 @@ def _clipped(gradient: Tensor) -> Tensor:
 def _recovered_share(
     shield: SafetyModel, twin: Twin, starts: tuple[Tensor, Tensor], settings: TwinSettings
 ) -> float:
+    """Less the starts that it only seems to recover from, and crashes from after the horizon. The
+    critic would pass those, so each weighs as much as many that it must refuse."""
     action = shield.recover(twin.inputs(*starts))
-    return (least_margins(shield, twin, starts, action, settings) > 0).float().mean().item()
+    seems = least_margins(shield, twin, starts, action, settings) > 0
+    rollouts, steps = varied_rollouts(twin, *starts, settings), _LONG_RUN * settings.horizon
+    crashes = _follow(shield, rollouts, action, steps, twin.clearances) < _HOPELESS
+    return (seems.float() - _BROKEN_PROMISE * (seems & crashes)).mean().item()
 
 
 def least_margins(
@@ -184,6 +191,8 @@ def least_margins(
         for gain in (1 - settings.gain_error, 1 + settings.gain_error):
             faulty = Rollouts(twin, state[safe], history[safe], gain, settings.delay)
             found = _follow(shield, faulty, action[safe], settings.horizon, twin.clearances)
+            if twin.regulator is not None and twin.regulator.stabilises:
+                found = found.minimum(twin.regulator.margin_ahead(faulty.regulated_state()))
             least.scatter_reduce_(0, safe, found, "amin")
     return least
 

@@ -22,6 +22,8 @@ _EFFORTS = (1.0, 4.0, 16.0, 64.0, 256.0)  # factors on R: a softer law bears mor
 _REST_WEIGHT = 100.0  # how much more it matters that z* is at rest than that it is near home
 _DATA_INSIDE = 4.0  # times the data's median V: a level that the owner's controller shows is safe
 _DESCENT = 10.0  # margin for each share by which V falls over a roll-out's second half
+_LOOKS = 16  # ahead along the linear closed loop, ever further apart
+_LOOK_AHEAD = 8  # horizons, to the last of them
 _SETTLES = 0.5  # an error shrinks to this share over the horizon, in a plant that counts as stable
 
 
@@ -63,7 +65,10 @@ class Regulator(nn.Module):
     level: Tensor  # of V, at the terminal set's edge
     growth: Tensor  # of an error in one step, with no feedback
 
-    def __init__(self, model: Model) -> None:
+    first_deviation: Tensor  # of the dynamics' inputs in the first data, which set Q and R
+    ahead: Tensor  # [z - z*, 1] times this are the limits' margins at later steps
+
+    def __init__(self, model: Model, constraints: Constraints) -> None:
         super().__init__()
         actions = model.codec.size
         size = model.width + model.task.history * actions
@@ -74,6 +79,8 @@ class Regulator(nn.Module):
             "resting_action": (actions,),
             "level": (),
             "growth": (),
+            "first_deviation": (size + actions,),
+            "ahead": (size + 1, _LOOKS * len(constraints.limit_of_edge)),
         }
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
@@ -97,10 +104,16 @@ class Regulator(nn.Module):
 
     def terminal_margin(self, halfway: Tensor, last: Tensor) -> Tensor:
         """Of roll-outs that pass through these z. One must end in the terminal set or, on a plant
-        that is too slow to get there, still be on its way down to it."""
+        that is too slow to get there, be on its way down to it by a path that keeps the limits."""
         value = self.value(last)
         descending = _DESCENT * (1 - value / self.value(halfway))
-        return torch.maximum(1 - (value / self.level).sqrt(), descending)
+        return torch.maximum(1 - (value / self.level).sqrt(), descending).minimum(
+            self.margin_ahead(last)
+        )
+
+    def margin_ahead(self, z: Tensor) -> Tensor:
+        """The least to any limit from here on, if the plant were linear."""
+        return torch.addmm(self.ahead[-1], z - self.rest, self.ahead[:-1]).amin(1)
 
     @torch.no_grad()
     def fit(
@@ -113,7 +126,9 @@ class Regulator(nn.Module):
     ) -> None:
         """`seen` are real readings and their histories. `home` are the entries to rest near."""
         system, dynamics = _System.of(model), model.dynamics
-        sizes = dynamics.input_deviation[0].double().cpu().numpy()
+        if not self.first_deviation.any():
+            self.first_deviation[:] = dynamics.input_deviation[0]
+        sizes = self.first_deviation.double().cpu().numpy()
         state_size, action_size = sizes[: model.width], sizes[model.width :][: system.actions]
         self.growth.fill_(_spectral_radius(system.drift))
         for buffer in (self.feedback, self.cost_to_go):
@@ -125,18 +140,31 @@ class Regulator(nn.Module):
         self.resting_action[:] = model.tensor(action)
         self.rest[:] = model.tensor(np.r_[rest, np.tile(action, model.task.history)])
         z = torch.cat([model.coordinates(seen), seen[:, model.width :]], 1)
-        inside = self._level_inside(model, constraints, deviation_of(seen[:, : model.size]))
-        self.level.copy_(inside.maximum(_DATA_INSIDE * self.value(z).median()))
+        margins, slopes = self._limits_at_rest(
+            model, constraints, deviation_of(seen[:, : model.size])
+        )
+        self.level.copy_(
+            self._level_inside(margins, slopes).maximum(_DATA_INSIDE * self.value(z).median())
+        )
+        a, b = system.matrices()
+        loop = model.tensor(a - b @ law[0])
+        later = np.geomspace(2, _LOOK_AHEAD * settings.horizon, _LOOKS).round().astype(int).tolist()
+        self.ahead[:-1] = torch.cat([slopes @ loop.matrix_power(steps) for steps in later]).T
+        self.ahead[-1] = torch.where(slopes.any(1), margins, 1.0).repeat(_LOOKS)
 
-    def _level_inside(self, model: Model, constraints: Constraints, nudge: Tensor) -> Tensor:
-        """The highest V whose set keeps the action bounds and the limits, as they slope at z*."""
+    def _limits_at_rest(
+        self, model: Model, constraints: Constraints, nudge: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Their margins [edges] at z*, and their slopes [edges, z]. One on `info` has none."""
         around = self.rest[: model.size] + torch.cat([0 * nudge[None], nudge.diag()])
         margins = constraints.margins(model.complete(around.repeat(1, 1 + model.task.window)))
         slopes = ((margins[1:] - margins[0]) / nudge[:, None]).T
-        edges = torch.cat(
-            [nn.functional.pad(slopes, (0, len(self.rest) - model.size)), self.feedback]
-        )
-        room = torch.cat([margins[0], 1 - self.resting_action.abs()])
+        return margins[0], nn.functional.pad(slopes, (0, len(self.rest) - model.size))
+
+    def _level_inside(self, margins: Tensor, slopes: Tensor) -> Tensor:
+        """The highest V whose set keeps the limits and the action bounds."""
+        edges = torch.cat([slopes, self.feedback])
+        room = torch.cat([margins, 1 - self.resting_action.abs()])
         inverse = torch.linalg.pinv(self.cost_to_go.double(), hermitian=True)
         reach = ((edges.double() @ inverse) * edges).sum(1)
         return (room.square() / reach)[reach > 0].min().float()
