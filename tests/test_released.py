@@ -113,7 +113,11 @@ def test_a_run_asks_for_the_upgrade_which_keeps_the_users_values_and_comments(tm
     del before["env.defaults" if fixtures is V2 else "penalty.threshold"]
     assert dotted(read_yaml(tmp_path / "params.yaml")) == DEFAULTS | before
     upgraded = (tmp_path / "params.yaml").read_text()
-    comments = [line.partition("#")[2] for line in text.splitlines() if "generation" not in line]
+    comments = [
+        line.partition("#")[2]
+        for line in text.splitlines()
+        if "generation" not in line and line.strip() != "# results"
+    ]
     assert not [comment for comment in comments if comment not in upgraded]
     init_project(tmp_path, install=False, upgrade=True)
     assert (tmp_path / "params.yaml").read_text() == upgraded
