@@ -60,6 +60,7 @@ class Trait(StrEnum):
     """A usual value that is no key's own, and that a rule builds on."""
 
     MOST_ENVS = "most_envs"
+    METHOD_ENVS = "method_envs"
     PPO_STEPS = "ppo_steps"
     REFIT_LAG_SHARE = "refit_lag_share"
     GAIN_FACTOR = "gain_factor"

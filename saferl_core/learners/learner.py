@@ -12,6 +12,7 @@ from saferl_core.common.settings import NO_FILE
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.learners.experience import Experience
 from saferl_core.learners.imitation import clone
+from saferl_core.learners.probation import Probation
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.nn.networks import NetworkSpec, bfloat16_products
@@ -29,8 +30,9 @@ class Learner(Protocol):
     def act(self, view: View) -> Decision:
         """A proposal, with exploration. The loop adds warm-up, shield and noise."""
 
-    def imitate(self, first: Transitions) -> None:
-        """Begin as a copy of whoever drove these steps, and explore no more than they did."""
+    def imitate(self, first: Transitions) -> Probation | None:
+        """Begin as a copy of whoever drove these steps, and explore no more than they did. A
+        learner that can learn from another's steps returns who should drive in its place."""
 
     def observe(self, envs: np.ndarray, steps: Transitions) -> None: ...
 
@@ -53,13 +55,13 @@ class ReplayLearner(ABC):
         self._actor_with_noise = task_actor(self._agent, exploration=1.0)
         self._bfloat16 = hardware.uses_bfloat16(network.width)
         self.updates = 0
-        self._dither: float | None = None  # in half-ranges, if it began as a copy
 
     def act(self, view: View) -> Decision:
         return self._actor_with_noise(view)
 
-    def imitate(self, first: Transitions) -> None:
-        self._dither = clone(self._agent, first)
+    def imitate(self, first: Transitions) -> Probation | None:
+        clone(self._agent, first)
+        return None
 
     def observe(self, envs: np.ndarray, steps: Transitions) -> None:
         self._experience.add(envs, steps)

@@ -58,8 +58,8 @@ def _steps(run: Run, usual: int) -> int:
 
 
 def _envs(run: Run, usual: int) -> int:
-    """AWR and a limit on cost learn from finished episodes, which fewer copies finish sooner."""
-    if most := _HABITS[run["online.learner"]].most_envs:
+    """Some learn from finished episodes, which fewer copies finish sooner."""
+    if most := _HABITS[run["online.learner"]].most_envs or run.usual(Trait.METHOD_ENVS, None):
         return min(usual, most)
     if run["penalty.type"] == "cost_limit":
         return usual if _by_rounds(run) else min(usual, 16)

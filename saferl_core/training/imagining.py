@@ -1,5 +1,8 @@
 """Short episodes of the learner in the twin, from real states (Janner et al., 2019)."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,9 +10,9 @@ from torch import Tensor
 from saferl_core.agent.agent import Agent
 from saferl_core.common.errors import warn
 from saferl_core.datasets.margins import broke_a_limit
-from saferl_core.datasets.replay import Replay
 from saferl_core.datasets.transitions import Transitions, info_column
-from saferl_core.learners.experience import IMAGINED_ENVS
+from saferl_core.learners.experience import IMAGINED_ENVS, Experience
+from saferl_core.learners.probation import Driver
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.safety.twin.dynamics import Dynamics
 from saferl_core.safety.twin.refits import Refits
@@ -18,6 +21,7 @@ from saferl_core.safety.twin.settings import TwinSettings
 
 _EVERY = 200  # real steps between two rounds: about an episode
 _STEPS = 30  # of a round, over which the twin's errors stay small
+_TRIAL_HORIZONS = 2  # over which a driver is judged: time for a detour to pay
 _POOR_REWARD = 0.5  # of the reward's deviation: a model that misses by more would mislead
 
 
@@ -28,33 +32,58 @@ class Imagining:
     twin would run past.
     """
 
-    resumable = ("reward", "reward_fitted_at", "played_at")
+    resumable = ("reward", "reward_fitted_at", "played_at", "is_sound")
 
     def __init__(
-        self, settings: TwinSettings, refits: Refits, agent: Agent, real: Replay, imagined: Replay
+        self, settings: TwinSettings, refits: Refits, agent: Agent, experience: Experience
     ) -> None:
+        assert experience.imagined is not None
         self._settings, self._refits, self._agent = settings, refits, agent
-        self._real, self._imagined, self._twin = real, imagined, refits.twin
+        self._real, self._imagined = experience.replay, experience.imagined
+        self._twin, self._warmup = refits.twin, max(1, experience.settings.warmup)
         layout = self._twin.task.layout
         inputs = layout.size + layout.action_size
         self.reward = Dynamics(inputs, 1, settings.members, keeps_slope=False).to(agent.device)
         self.reward_fitted_at = self.played_at = -_EVERY
+        self.is_sound = False
+
+    @property
+    def due(self) -> bool:
+        return self._reward_is_stale or self._real.added >= self.played_at + _EVERY
 
     def catch_up(self) -> Diagnostics:
-        steps = self._real.table[: len(self._real)]
-        if refitted := self.reward_fitted_at < self._refits.fitted_at:
+        steps = self._real_steps()
+        if refitted := self._reward_is_stale:
             self._fit_reward(steps)
         error, has_goal = self.reward.relative_error.item(), steps.terminated & ~steps.violated
-        if not self._refits.trusted or error > _POOR_REWARD or has_goal.any():
+        self.is_sound = bool(self._refits.trusted and error <= _POOR_REWARD and not has_goal.any())
+        self.played_at = self._real.added
+        if not self.is_sound:
             self._imagined.clear()
-            if refitted and error > _POOR_REWARD:
-                warn(
-                    f"Observation and action leave {error:.0%} of the reward's deviation "
-                    "unexplained, so until the next refit the agent learns from real steps alone."
-                )
-        elif refitted or self._real.added >= self.played_at + _EVERY:
-            self._play(steps)
+        elif self._is_learning:
+            self._play()
+        if refitted and self._is_learning and error > _POOR_REWARD:
+            warn(
+                f"Observation and action leave {error:.0%} of the reward's deviation "
+                "unexplained, so until the next refit the agent learns from real steps alone."
+            )
         return {"twin_reward_error": error} if refitted else {}
+
+    def judge(self) -> Callable[[Driver], float] | None:
+        """It gives a driver's mean reward in deviations. All get the same starts and noise."""
+        return partial(self._mean_reward, self._real.added) if self.is_sound else None
+
+    @property
+    def _is_learning(self) -> bool:
+        return self._real.added >= self._warmup
+
+    @property
+    def _reward_is_stale(self) -> bool:
+        return self.reward_fitted_at < max(self._refits.fitted_at, self._warmup * self._is_learning)
+
+    def _real_steps(self) -> Transitions:
+        """The first data may be logs with another reward, so no update learns from it."""
+        return self._real.table[: len(self._real)] if self._is_learning else self._refits.first
 
     def _fit_reward(self, steps: Transitions) -> None:
         model = self._twin.model
@@ -71,22 +100,38 @@ class Imagining:
             [obs, inputs[:, layout.readings] - obs.repeat(1, layout.window), actions], 1
         )
 
-    @torch.no_grad()
-    def _play(self, steps: Transitions) -> None:
-        twin, model, task = self._twin, self._twin.model, self._twin.task
+    def _from_real_states(self) -> Rollouts:
+        twin, model, task, steps = self._twin, self._twin.model, self._twin.task, self._real_steps()
         inputs = steps.obs[~broke_a_limit(task, steps.obs, {}) & (steps.step >= task.window)]
         inputs = inputs[torch.randint(len(inputs), (twin.whole_members(IMAGINED_ENVS),)).numpy()]
         state, others = model.complete(model.readings_of(inputs)), inputs[:, task.layout.obs]
-        rollouts = varied_rollouts(
+        return varied_rollouts(
             twin, state, model.history_of(inputs), self._settings, model.tensor(others)
         )
-        running = np.arange(IMAGINED_ENVS)
+
+    def _reward_of(self, inputs: Tensor, rollouts: Rollouts) -> Tensor:
+        """Of the step that they have just taken."""
+        return self.reward.forward(self._reward_inputs(inputs, rollouts.felt), noise=0)[:, 0]
+
+    @torch.no_grad()
+    def _mean_reward(self, seed: int, driver: Driver) -> float:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            rollouts, rewards = self._from_real_states(), []
+            for _ in range(_TRIAL_HORIZONS * self._settings.horizon):
+                inputs = rollouts.inputs()
+                rollouts.step(self._agent.guard(inputs, driver(inputs))[0])
+                rewards.append(self._reward_of(inputs, rollouts))
+        return (torch.stack(rewards).mean() / self.reward.output_deviation).item()
+
+    @torch.no_grad()
+    def _play(self) -> None:
+        rollouts, running = self._from_real_states(), np.arange(IMAGINED_ENVS)
         for step in range(_STEPS):
             table = self._step(rollouts, step)[running]
             self._imagined.add(running, table)
             running = running[~table.terminated]
         self._imagined.truncate_open_episodes()
-        self.played_at = self._real.added
 
     def _step(self, rollouts: Rollouts, step: int) -> Transitions:
         agent, twin, inputs = self._agent, self._twin, rollouts.inputs()
@@ -99,9 +144,7 @@ class Imagining:
             "obs": inputs,
             "proposed": agent.codec.decode(wish),
             "action": agent.codec.decode(action),
-            "reward": self.reward.forward(self._reward_inputs(inputs, rollouts.felt), noise=0)[
-                :, 0
-            ],
+            "reward": self._reward_of(inputs, rollouts),
             "cost": crashed,
             "next_obs": rollouts.inputs(),
             "terminated": crashed,

@@ -36,7 +36,7 @@ class MachineTraining(OnlineTraining):
     def advance(self) -> None:
         if self.done < self.total:
             self._machine.account.require_allowance()
-        if self.learned_until < self.done:
+        if self.learned_until < self.done or not self.done:
             self._learn()
             self._mark()
             self.learned_until = self.done

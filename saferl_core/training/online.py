@@ -42,7 +42,7 @@ _RECENT_EPISODES = 20  # that a point of a curve averages, at least
 class OnlineTraining(Job):
     resumable: tuple[str, ...] = (
         *("rng", "agent", "shield", "collector", "experience", "learner"),
-        *("refitter", "imagining", "milestones", "curve"),
+        *("refitter", "imagining", "probation", "milestones", "curve"),
     )
     unit = "steps"
 
@@ -76,18 +76,16 @@ class OnlineTraining(Job):
                 f"set env.history to {agent.layout.history}."
             )
         self.refitter = self._refitter(offline, pretrained) if safety else None
-        self.imagining = None
-        if (imagined := self.experience.imagined) is not None:
-            assert isinstance(self.refitter, Refits)
-            self.imagining = Imagining(
-                params.critic.twin, self.refitter, agent, self.replay, imagined
-            )
         self.milestones = Milestones(agent, validation_envs, settings, settings.steps, params.seed)
         self._random_steps = settings.warmup if settings.warm_start == NO_FILE else 0
+        self.probation = self.imagining = None
         has_a_teacher = task.real or (params.env.controller and isinstance(self.refitter, Refits))
         if has_a_teacher and settings.warm_start == NO_FILE:
-            self.learner.imitate(with_past(task, offline()))
+            self.probation = self.learner.imitate(with_past(task, offline()))
             self._random_steps = 0
+        if self.experience.imagined is not None:
+            assert isinstance(self.refitter, Refits)
+            self.imagining = Imagining(params.critic.twin, self.refitter, agent, self.experience)
         self._random = actors.RandomActor(task.actions, envs.count, 1, rng)
         self._actor = actors.noisy(
             actors.shielded(self._propose, agent, exploring=True),
@@ -146,7 +144,9 @@ class OnlineTraining(Job):
         return shield_source(self._params, self.agent.task).refitter(run)
 
     def _propose(self, view: actors.View) -> actors.Decision:
-        return self._random(view) if self.done < self._random_steps else self.learner.act(view)
+        if self.done < self._random_steps:
+            return self._random(view)
+        return (self.probation or self.learner).act(view)
 
     def _remember(self, rows: np.ndarray, steps: Transitions, shown: actors.View) -> None:
         self.collector.require_a_safe_step()
@@ -160,12 +160,16 @@ class OnlineTraining(Job):
 
     def _learn(self) -> None:
         steps = max(0, self.replay.added - self._params.online.warmup)
-        if self.imagining is not None and steps:
-            self.curve.note(self.imagining.catch_up())
+        imagining = self.imagining if self.imagining and self.imagining.due else None
+        if imagining:
+            self.curve.note(imagining.catch_up())
         for diagnostics in self.learner.catch_up(steps, self.replay.added / self.total):
             self.curve.note(diagnostics)
         if self.refitter is not None:
             self.curve.note(self.refitter.catch_up(steps))
+        if imagining and self.probation:
+            self.probation.review(imagining.judge(), self.replay.added / self.total)
+            self.curve.note({"driver": self.probation.choice})
 
     def _mark(self) -> None:
         validation = self.milestones.reach(self.done)

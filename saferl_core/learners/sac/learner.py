@@ -1,6 +1,5 @@
 """Soft actor-critic (Haarnoja et al., 2018), with scalar or quantile critics."""
 
-import copy
 import math
 
 import numpy as np
@@ -11,15 +10,16 @@ from saferl_core.agent.agent import Pilot
 from saferl_core.common.settings import NO_FILE
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.learners.experience import Experience, Memory
+from saferl_core.learners.imitation import clone
 from saferl_core.learners.learner import ReplayLearner
 from saferl_core.learners.penalties import CostLimit
+from saferl_core.learners.probation import Probation
 from saferl_core.learners.sac.settings import SacSettings
 from saferl_core.maths.returns import n_step_return
 from saferl_core.nn.critics import CriticSpec, make_critic
 from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
 from saferl_core.nn.objectives import CriticFit
 from saferl_core.nn.specs import network_spec, quantile_spec
-from saferl_core.rollout.actors import Decision, View
 
 _CRITIC_HEAD_START = 0.1  # of the run: following untrained critics would undo a warm start
 _ANCHOR = 10.0  # on the squared distance from the controller: far more than a new critic's slope
@@ -68,18 +68,10 @@ class Sac(ReplayLearner):
 
         self._teacher: Pilot | None = None
 
-    def imitate(self, first: Transitions) -> None:
-        super().imitate(first)
-        self._teacher = copy.deepcopy(self.pilot).requires_grad_(False)
-
-    def act(self, view: View) -> Decision:
-        """A copy of a controller explores no wider than its dither. In the twin it is free to."""
-        if self._dither is None:
-            return super().act(view)
-        with torch.inference_mode():
-            features = self._encoder.forward(self._agent.tensor(view.inputs(self._agent.layout)))
-            action = self._policy.act_within(features, self._dither)
-            return Decision(self._agent.codec.decode(action).cpu().numpy())
+    def imitate(self, first: Transitions) -> Probation:
+        probation = Probation(self._agent, dither=clone(self._agent, first))
+        self._teacher = probation.teacher
+        return probation
 
     def updates_due(self, steps: int) -> int:
         burst = self._settings.burst

@@ -74,7 +74,7 @@ class Refits:
     def __init__(self, config: SourceConfig, run: Online) -> None:
         assert run.agent.safety is not None
         self._config, self._run, self._shield = config, run, run.agent.safety
-        self._first = with_past(config.task, run.offline())
+        self.first = with_past(config.task, run.offline())
         self.twin = load_twin(run.pretrained).to(config.hardware.device)
         self.findings: Findings = {"doubts": list(self._shield.spec.doubts)}
         self.begun_at = self.fitted_at = 0
@@ -88,7 +88,7 @@ class Refits:
         # New ground is a guess until a later refit has checked it, so the last opens none.
         self._settles_at = min(settings.settles_at, int((1 - _CHECKED_SHARE) * run.steps))
         if self._guard.threshold > usual + 1e-6:  # the first fit rehearsed a more careful shield
-            fit = Fit(self.twin, self._shield, self._first, config.critic, self._guard, True)
+            fit = Fit(self.twin, self._shield, self.first, config.critic, self._guard, True)
             tested = fit.test_shield()
             if tested["doubts"] and settings.when_poor == "stop":
                 raise FailedRehearsal("before the first shielded step", tested)
@@ -120,7 +120,7 @@ class Refits:
         replay = self._run.replay
         if since is not None:
             return replay.table[np.arange(since, replay.added)[-len(replay) :] % replay.capacity]
-        first = copy.copy(self._first)
+        first = copy.copy(self.first)
         first.episode = first.episode - first.episode.max() - 1  # the replay counts from 0 too
         return Transitions.concatenate([first, replay.table[: len(replay)]])
 
