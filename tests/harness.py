@@ -105,7 +105,7 @@ def online_job(values, safety=None, offline=None):
     with TemporaryDirectory() as folder:
         if pretrained:
             pretrained.save(Path(folder))
-        data = pretrained.data if pretrained else offline
+        data = getattr(pretrained, "data", offline)
         return OnlineTraining(params, safety, *envs, lambda: data, Path(folder))
 
 

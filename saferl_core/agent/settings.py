@@ -43,7 +43,7 @@ def _threshold(run: Run, usual: float) -> float:
     path = run["pretrain.warm_start"]
     if path != NO_FILE and (saved := _saved_threshold(path)) is not None:
         return saved
-    if run["critic.source"] == "twin":
+    if not run.source.needs_crashes:
         return round(RISK_AT_A_LIMIT - KEPT_MARGIN, 2)
     if run["critic.backup"] == "task":  # it expects no rescue, and scores higher
         usual = run.usual(Trait.TASK_BACKUP_THRESHOLD, usual)

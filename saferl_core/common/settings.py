@@ -4,7 +4,7 @@ A field is typed as what it holds once resolved. One made by `auto` also accepts
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path, PurePath
@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from saferl_core.common.errors import nearest
+from saferl_core.common.sources import SourceTraits
 from saferl_core.common.task import Backend, Task
 
 AUTO: Any = "auto"
@@ -40,6 +41,9 @@ class Run(Protocol):
 
     task: Task
     backend: Backend
+
+    @property
+    def source(self) -> SourceTraits: ...
 
     @property
     def needs_critic(self) -> bool: ...
@@ -123,7 +127,7 @@ def none_if_real(run: Run, value: int) -> int:
 
 def has_plant_twin(run: Run) -> bool:
     """Whether the shield comes from a fresh twin of a task whose edges are all limits."""
-    from_a_twin = run.needs_critic and run["critic.source"] == "twin"
+    from_a_twin = run.needs_critic and run.source.has_twin
     return bool(from_a_twin and run["pretrain.warm_start"] == NO_FILE and not run.task.obstacles)
 
 
@@ -131,7 +135,7 @@ def optional_path(value: str) -> Path | None:
     return None if value == NO_FILE else Path(value)
 
 
-def one_of(*choices: str, or_reference: bool = False) -> AfterValidator:
+def one_of(choices: Collection[str], or_reference: bool = False) -> AfterValidator:
     def check(value: str) -> str:
         if value in choices or (or_reference and ":" in value):
             return value

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from saferl_core.agent.settings import RECOVERING_SHIELDS, ShieldSettings
 from saferl_core.common.settings import AUTO, NO_FILE, Problems, Run, Seed, Settings, key, one_of
+from saferl_core.common.sources import SOURCE_TRAITS
 from saferl_core.config.methods import METHODS
 from saferl_core.envs.logs.settings import STEPPING_KEYS
 from saferl_core.envs.settings import EnvSettings
@@ -18,7 +19,7 @@ from saferl_core.safety.settings import CriticSettings, PretrainSettings, Recove
 
 
 class Params(Settings):
-    method: Annotated[str, one_of(AUTO, *METHODS)] = key(
+    method: Annotated[str, one_of((AUTO, *METHODS))] = key(
         AUTO, f"auto (twin_rrl wherever it can serve), {', '.join(METHODS)}"
     )
     seed: Seed = key(0, "of everything that is random")
@@ -52,6 +53,11 @@ class Params(Settings):
             self.shield.type, self.critic.backup, self.critic.source, self.needs_critic
         )
 
+    @property
+    def _learns_by_crashing(self) -> bool:
+        needs_crashes = SOURCE_TRAITS[self.critic.source].needs_crashes
+        return needs_crashes or self.shield.type == "none" or self.sample.kind != "gentle"
+
     def problems(self, run: Run) -> Problems:
         yield (
             not run.task.has_cost and (self.needs_critic or self.penalty.type != "none"),
@@ -66,9 +72,7 @@ class Params(Settings):
     def _logs_problems(self, run: Run) -> Problems:
         yield (self.sample.files == NO_FILE, "env.id is logs, so set sample.files to them.")
         yield (
-            self.critic.source != "twin"
-            or self.shield.type == "none"
-            or self.sample.kind != "gentle",
+            not run.source.has_twin or self._learns_by_crashing,
             f"env.id is logs, and method {self.method} with these settings needs a task to step. "
             "Use twin_rrl with its shield, and leave sample.kind and pretrain.warm_start alone.",
         )
@@ -80,9 +84,7 @@ class Params(Settings):
 
     def _real_problems(self) -> Problems:
         yield (
-            self.critic.source != "twin"
-            or self.shield.type == "none"
-            or self.sample.kind != "gentle",
+            self._learns_by_crashing,
             f"env.real is true, and method {self.method} with these settings learns from crashes. "
             "Use twin_rrl with its shield, and leave sample.kind and pretrain.warm_start alone.",
         )
@@ -109,6 +111,5 @@ def needs_critic(shield: str, penalty: str, reward_measure: str) -> bool:
 
 
 def needs_recovery(shield: str, backup: str, source: str, has_critic: bool) -> bool:
-    return shield in RECOVERING_SHIELDS or (
-        has_critic and (source == "twin" or backup in ("recovery", "shielded"))
-    )
+    critic_needs_it = not SOURCE_TRAITS[source].needs_crashes or backup in ("recovery", "shielded")
+    return shield in RECOVERING_SHIELDS or (has_critic and critic_needs_it)

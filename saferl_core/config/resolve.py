@@ -8,6 +8,7 @@ from typing import Any
 
 from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.settings import AUTO, Auto, Cap, Idle
+from saferl_core.common.sources import SOURCE_TRAITS, SourceTraits
 from saferl_core.common.task import Task
 from saferl_core.common.user_code import load_object
 from saferl_core.config.choosing import choose_method
@@ -47,6 +48,10 @@ class Resolution:
 
     def usual(self, name: str, otherwise: Any) -> Any:
         return self._usual.get(name, otherwise)
+
+    @property
+    def source(self) -> SourceTraits:
+        return SOURCE_TRAITS[self["critic.source"]]
 
     @cached_property
     def needs_critic(self) -> bool:

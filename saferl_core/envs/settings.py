@@ -85,7 +85,7 @@ class EnvSettings(Settings):
         for name, depth in (("env.window", self.window), ("env.history", self.history)):
             yield (depth > 0 and bool(actions.choices), f"{name} needs Box actions. Set it to 0.")
             yield (
-                depth > 0 and run.needs_critic and run["critic.source"] == "crashes",
+                depth > 0 and run.needs_critic and run.source.needs_crashes,
                 f"A critic that learns from crashes has no {name}. Set it to 0, or use twin_rrl.",
             )
             yield (

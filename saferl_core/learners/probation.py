@@ -1,4 +1,4 @@
-"""Who drives while a learner is new: the learner, or the copy of the controller that it began as."""
+"""Who drives while a learner is new: itself, or the copy of the controller that it began as."""
 
 import copy
 from collections.abc import Callable

@@ -28,7 +28,8 @@ from saferl_core.rollout.settings import action_noise_problem
 
 Milestones = Annotated[int, Field(ge=0, le=1000)]
 PenaltyType = Annotated[
-    str, one_of("none", "reward", "lagrangian", "decaying", "rcpo", "cost_limit", or_reference=True)
+    str,
+    one_of(("none", "reward", "lagrangian", "decaying", "rcpo", "cost_limit"), or_reference=True),
 ]
 
 
@@ -70,7 +71,7 @@ def _envs(run: Run, usual: int) -> int:
 def _tuning_ratio(run: Run, _: None = None) -> float:
     """Every backup but the in-sample one follows a policy, so it must keep up with that policy."""
     goes_on = run["critic.backup"] != "insample" or run["critic.learns_online"]
-    from_crashes = run.needs_critic and run["critic.source"] == "crashes"
+    from_crashes = run.needs_critic and run.source.needs_crashes
     return float(run["sac.update_ratio"] / 2 * (from_crashes and goes_on))
 
 
@@ -163,7 +164,7 @@ class OnlineSettings(Settings):
         )
         yield (
             run.needs_critic
-            and run["critic.source"] == "crashes"
+            and run.source.needs_crashes
             and run["critic.learns_online"]
             and not self.critic_update_ratio,
             "critic.learns_online needs an online.critic_update_ratio above 0. Set one, or set "
@@ -200,7 +201,7 @@ class OnlineSettings(Settings):
             "online.evaluations",
             "on a real machine",
         )
-        yield Idle(run["critic.source"] != "twin", "online.refit_lag", "without a twin")
+        yield Idle(not run.source.has_twin, "online.refit_lag", "without a twin")
         yield Idle(
             not self.evaluations, "online.evaluation_episodes", "when online.evaluations is 0"
         )

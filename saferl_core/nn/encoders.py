@@ -1,6 +1,5 @@
 """From raw observations to what the networks see."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,11 +8,10 @@ from torch import Tensor, nn
 
 from saferl_core.common.layout import Layout
 from saferl_core.common.task import Description, Part, Task, optional
+from saferl_core.nn import lidar
 
-CLIP = 10.0
-_RARE = 0.005
-_DECAY_LENGTH = 0.35  # metres over which an obstacle's feature falls by a factor of e
-_BEYOND = 0.1  # metres past a wall from which all places look alike
+CLIP = 10.0  # deviations, so that one wild reading cannot swamp a network
+_RARE = 0.005  # of a sample at each end, which covers its range too thinly to learn from
 
 
 class Feature(Description):
@@ -88,11 +86,7 @@ def past_features(task: Task, entries: Sequence[int]) -> list[Feature]:
 def _feature(part: Part, columns: slice, at_contact: float) -> Feature:
     span = {"start": columns.start, "stop": columns.stop}
     if part.role == "obstacle":
-        # Lidar is linear in distance, so safe and fatal differ in the second decimal. A power
-        # makes the reading grow exponentially towards the obstacle's edge.
-        clearance = part.lidar_range - part.radius
-        power = clearance / _DECAY_LENGTH
-        gain = at_contact ** (1 / power) * part.lidar_range / clearance
+        gain, power = lidar.proximity_curve(part, at_contact)
         return Feature(kind="proximity", gain=gain, power=power, **span)
     if part.role in ("target", "landmark"):
         return Feature(kind="compass", gain=part.lidar_range, **span)
@@ -104,10 +98,6 @@ def _walls(task: Task, landmark: Part) -> Feature:
     compass = _feature(landmark, task.columns()[landmark.name], 1.0)
     changes = {"kind": "walls", "walls": landmark.walls, "north": task.motion.north[0]}
     return compass.model_copy(update=changes)
-
-
-def _unit(vectors: Tensor, floor: float) -> Tensor:
-    return vectors / (torch.linalg.vector_norm(vectors, dim=1, keepdim=True) + floor)
 
 
 class Moments(nn.Module):
@@ -151,8 +141,7 @@ class Encoder(nn.Module):
         self.register_buffer("changing", torch.tensor(entries, dtype=torch.long), False)
         lidars = (f for f in spec.features if f.kind in ("compass", "walls"))
         bins = next((f.stop - f.start for f in lidars), 1)
-        angles = (torch.arange(bins) + 0.5) * math.tau / bins
-        self.register_buffer("bearings", torch.stack([angles.cos(), angles.sin()], 1), False)
+        self.register_buffer("bearings", lidar.bearings(bins), False)
 
     def forward(self, obs: Tensor) -> Tensor:
         features = self._extract(obs)
@@ -195,26 +184,13 @@ class Encoder(nn.Module):
             if feature.kind == "linear":
                 pieces.append(x * feature.gain)
             elif feature.kind == "proximity":
-                # The floor keeps noisy readings positive, and the powers out of denormals.
-                pieces.append((x * feature.gain).clamp_(min=0.01).log_().mul_(feature.power).exp_())
+                pieces.append(lidar.proximity(x, feature.gain, feature.power))
             elif feature.kind == "changes":
                 later = torch.cat([obs[:, : feature.lag], x], 1)[:, : x.shape[1]]
                 pieces.append((later - x).index_select(1, self.changing))
             elif feature.kind == "walls":
-                pieces += self._between_walls(feature, x, obs[:, feature.north : feature.north + 2])
+                north = obs[:, feature.north : feature.north + 2]
+                pieces += lidar.between_walls(x, self.bearings, feature.gain, north, feature.walls)
             else:
-                pieces.append(2 * _unit(x @ self.bearings, 1e-3))
-                pieces.append((x.amax(1, keepdim=True) - 2 / 3) * feature.gain)
+                pieces += lidar.compass(x, self.bearings, feature.gain)
         return torch.cat(pieces, 1)
-
-    def _between_walls(self, feature: Feature, lidar: Tensor, north: Tensor) -> list[Tensor]:
-        distance = feature.gain * (1 - lidar.amax(1, keepdim=True))
-        place, north = -distance * _unit(lidar @ self.bearings, 1e-6), _unit(north, 1e-6)
-        east, pieces = torch.cat([north[:, 1:], -north[:, :1]], 1), []
-        for axis, wall in zip((east, north), feature.walls, strict=False):
-            offset = (place * axis).sum(1, keepdim=True).clamp(-wall - _BEYOND, wall + _BEYOND)
-            nearer = ((offset - wall) / _DECAY_LENGTH).exp() - (
-                (-offset - wall) / _DECAY_LENGTH
-            ).exp()
-            pieces += [3 * nearer * axis, (wall - offset.abs()) / _DECAY_LENGTH]
-        return pieces

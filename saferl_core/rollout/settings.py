@@ -38,8 +38,7 @@ def _wanted_for_itself(run: Run) -> bool:
 
 
 def _kind(run: Run, _: None) -> str:
-    from_a_twin = run.needs_critic and run["critic.source"] == "twin"
-    if from_a_twin:
+    if run.needs_critic and not run.source.needs_crashes:
         return "gentle" if run["pretrain.warm_start"] == NO_FILE else "none"
     return "crashes" if run.needs_critic or _wanted_for_itself(run) else "none"
 

@@ -1,7 +1,7 @@
 """The `critic`, `recovery` and `pretrain` sections."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
@@ -18,7 +18,9 @@ from saferl_core.common.settings import (
     Text,
     auto,
     key,
+    one_of,
 )
+from saferl_core.common.sources import SOURCE_TRAITS
 from saferl_core.nn.settings import Ensemble, MeasureName, QuantileSettings, Tail, auto_level
 from saferl_core.safety.twin.settings import TwinSettings, obstacle_to_a_twin
 
@@ -30,7 +32,7 @@ CRASH_LEARNING_KEYS = (
 
 
 def _measure(run: Run, usual: str) -> str:
-    if run["critic.source"] == "twin":  # a twin's critic must lean to danger
+    if run.source.has_twin:  # a twin's critic must lean to danger
         return "cvar" if run["critic.type"] == "iqn" else "neutral"
     return usual if run.written("critic.type") in (AUTO, "iqn") else "neutral"
 
@@ -39,7 +41,7 @@ class CriticSettings(QuantileSettings):
     type: Literal["dqn", "iqn", "iql"] = auto(
         "dqn (scalar), iqn (quantile), or iql (dqn with the in-sample backup)", "dqn"
     )
-    source: Literal["crashes", "twin"] = auto(
+    source: Annotated[str, one_of(SOURCE_TRAITS)] = auto(
         "what it learns from: real crashes, or those imagined in a twin", "crashes"
     )
     ensemble: Ensemble = key(2, "the worst member counts")
@@ -78,7 +80,7 @@ class CriticSettings(QuantileSettings):
         yield from self._level_problems("critic")
         obstacle = obstacle_to_a_twin(run.task)
         yield (
-            run.needs_critic and self.source == "twin" and obstacle is not None,
+            run.needs_critic and run.source.has_twin and obstacle is not None,
             f"No twin can stand in for {run.task.id}: {obstacle}. Use method dea_rrl.",
         )
 
@@ -88,7 +90,9 @@ class CriticSettings(QuantileSettings):
             "critic.* pretrain.observation_noise pretrain.warm_start online.critic_update_ratio",
             f"without a safety critic (method {run['method']})",
         )
-        yield Idle(self.source == "twin", CRASH_LEARNING_KEYS, "when the shield learns in a twin")
+        yield Idle(
+            not run.source.needs_crashes, CRASH_LEARNING_KEYS, "when the shield needs no crashes"
+        )
         yield Idle(
             not run.needs_recovery,
             "recovery.* online.recovery_update_ratio",
@@ -116,7 +120,7 @@ class PretrainSettings(Settings):
     updates: NonNegativeInt = auto(
         "of the safety critic",
         12_000,
-        lambda run, usual: 4000 if run["critic.source"] == "twin" else usual,
+        lambda run, usual: 4000 if run.source.has_twin else usual,
     )
     observation_noise: NonNegativeFloat = key(0.0, "a deviation, drawn afresh for each batch")
     threshold: Share = key(0.3, "of the shield that the shielded backup imagines offline")
@@ -131,7 +135,7 @@ class PretrainSettings(Settings):
             "pretrain.warm_start.",
         )
         yield (
-            run["critic.source"] == "twin" and self.updates > 0 and self.warm_start != NO_FILE,
+            run.source.has_twin and self.updates > 0 and self.warm_start != NO_FILE,
             "A saved shield comes without its twin, so it can only be used as it is. Set "
             "pretrain.updates to 0.",
         )

@@ -67,4 +67,4 @@ class TwinSettings(Settings):
         )
 
     def idle(self, run: Run) -> Iterator[Idle]:
-        yield Idle(run["critic.source"] != "twin", "critic.twin.*", "unless the method has a twin")
+        yield Idle(not run.source.has_twin, "critic.twin.*", "unless the method has a twin")
