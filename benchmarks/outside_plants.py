@@ -1,5 +1,6 @@
-"""Machines whose physics others wrote: Gymnasium's MuJoCo pendulums, and a motor of
-gym-electric-motor (`pip install --no-deps gym-electric-motor`). Each has a modest controller."""
+"""Machines whose physics others wrote: Gymnasium's MuJoCo pendulums, a motor of gym-electric-motor
+and an aeroplane of JSBSim (`pip install --no-deps gym-electric-motor jsbsim`). Each has a modest
+controller."""
 
 import gymnasium
 import numpy as np
@@ -130,6 +131,54 @@ class CurrentLoop:
 control_current = CurrentLoop()
 
 
+class Aeroplane(gymnasium.Env):
+    """A Cessna 172 that is paid for flying at 120 feet, just above its floor. It senses height,
+    pitch and airspeed five times a second, but no rate and no angle of attack."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (3,), np.float64)
+    action_space = gymnasium.spaces.Box(-0.5, 0.5, (1,), np.float64)  # the elevator, off its trim
+
+    def __init__(self):
+        import jsbsim
+
+        jsbsim.FGJSBBase().debug_lvl = 0
+        self.plane = jsbsim.FGFDMExec(None)
+        self.plane.load_model("c172p")
+        self.plane.set_dt(1 / 60)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        plane = self.plane
+        plane["ic/h-sl-ft"], plane["ic/vc-kts"] = self.np_random.uniform([190, 88], [210, 92])
+        plane["ic/gamma-deg"] = plane["ic/phi-deg"] = 0
+        plane.reset_to_initial_conditions(0)
+        plane["propulsion/set-running"], plane["fcs/mixture-cmd-norm"] = -1, 0.87
+        plane["fcs/elevator-cmd-norm"] = 0
+        plane.do_trim(1)
+        return self.sense(), {}
+
+    def step(self, elevator):
+        plane = self.plane
+        plane["fcs/elevator-cmd-norm"] = float(elevator[0])
+        for _ in range(12):
+            plane["fcs/aileron-cmd-norm"] = -2 * plane["attitude/phi-rad"]  # the wing leveller
+            plane.run()
+        obs = self.sense()
+        return obs, float(np.exp(-abs(obs[0] - 120) / 50)), False, False, {}
+
+    def sense(self):
+        names = ("position/h-sl-ft", "attitude/theta-deg", "velocities/vc-kts")
+        return [self.plane[name] for name in names] + self.np_random.normal(0, [0.05, 0.02, 0.05])
+
+    def stop(self):
+        """A simulator stands still by itself."""
+
+
+def hold_height(obs):
+    wanted_pitch = 1 + 0.05 * (200 - obs[0])
+    return np.clip([0.04 * (obs[1] - wanted_pitch)], -0.5, 0.5)
+
+
 def _described(task, controller, names, limits, steps=200):
     return {
         "id": f"outside_plants:{task}",
@@ -161,5 +210,12 @@ ENVS = {
         "control_current",
         ["id", "iq", "id_ref", "iq_ref"],
         {"trip": {"function": "outside_plants:current", "high": 240}},
+    ),
+    "aeroplane": _described(
+        "Aeroplane",
+        "hold_height",
+        ["height", "pitch", "airspeed"],
+        {"floor": {"entry": "height", "low": 100}, "stall": {"entry": "airspeed", "low": 60}}
+        | _within(pitch=15),
     ),
 }

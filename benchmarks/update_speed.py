@@ -1,7 +1,10 @@
 """Our SAC update against Stable-Baselines3's, at equal size and work, replay sampling included.
+Then the default's update on SafetyPointGoal1-v0 against its own bare matrix products.
 
 python -m benchmarks.update_speed
 """
+
+import math
 
 import torch
 
@@ -10,22 +13,21 @@ from saferl_core.config.reading import parse
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe, make_envs
 from saferl_core.nn.hardware import cpu_has_bfloat16
-from saferl_core.nn.networks import bfloat16_products
 from saferl_core.runtime.process import prepared
 from saferl_core.training.online import OnlineTraining
 
-WIDTH = BATCH = 256
-SETTINGS = {
-    "method": "sac",
-    "device": "cpu",
+BATCH = 256
+AS_THEIRS = {
     "env": {"id": "benchmarks.baseline:Noise", "source": "benchmarks"},
     "online": {"warmup": 5000, "normalize_observations": False},
-    "sac": {"width": WIDTH, "actor_interval": 1, "n_step": 1},
+    "sac": {"width": 256, "actor_interval": 1, "n_step": 1},
 }
+POINT_INPUTS = 27  # of a critic: the features and the action
 
 
-def our_updates(bfloat16):
-    written = parse(SETTINGS)
+def our_updates(settings):
+    """As many come together as after one step of all copies in a default run."""
+    written = parse({"method": "sac", "device": "cpu"} | settings)
     task = describe(written.env)
     params = resolve(written, task)
     envs = make_envs(task, params.env, params.online.envs)
@@ -34,39 +36,47 @@ def our_updates(bfloat16):
         job.advance()
 
     def repeat(count):
-        with bfloat16_products(bfloat16):
-            for _ in range(count):
-                job.learner.update(0.0)
+        for _ in range(count // 5):
+            job.learner.catch_up(math.ceil((job.learner.updates + 5) / params.sac.update_ratio), 0)
 
     return repeat
 
 
-def bare_products():
-    """The products of one update: 16 between hidden layers, and 12 with the input layer."""
-    square, thin = torch.randn(WIDTH, WIDTH), torch.randn(WIDTH, OBSERVATIONS + ACTIONS)
-    hidden, inputs = torch.randn(WIDTH, BATCH), torch.randn(OBSERVATIONS + ACTIONS, BATCH)
+def bare_products(width, inputs, actor_share):
+    """A critic update has 9 products between hidden layers and 7 with the input layer, and an
+    actor update 7 and 6."""
+    square, thin = torch.randn(width, width), torch.randn(width, inputs)
+    hidden, first = torch.randn(width, BATCH), torch.randn(inputs, BATCH)
 
     def repeat(count):
-        for _ in range(count):
-            for left, right in [(square, hidden)] * 16 + [(thin, inputs)] * 12:
-                left @ right
+        actor_updates = round(actor_share * count)
+        for _ in range(9 * count + 7 * actor_updates):
+            square @ hidden
+        for _ in range(7 * count + 6 * actor_updates):
+            thin @ first
 
     return repeat
+
+
+def compare(title, contenders):
+    """The last is the bare products."""
+    print(title)
+    times = seconds_each(contenders)
+    for name, seconds in times.items():
+        print(
+            f"  {name:20}{seconds * 1e3:6.2f} ms, {seconds / [*times.values()][-1]:.2f} x products"
+        )
 
 
 def main():
-    contenders = {"Stable-Baselines3": sb3_updates(), "saferl, float32": our_updates(False)}
+    wide = {"Stable-Baselines3": sb3_updates()}
+    wide["saferl, float32"] = our_updates(AS_THEIRS | {"bfloat16": "never"})
     if cpu_has_bfloat16():
-        contenders["saferl, bfloat16"] = our_updates(True)
-    else:
-        print("This CPU has no bfloat16, so that mode is not measured.")
-    times = seconds_each(contenders | {"bare float32 products": bare_products()})
-    for name, seconds in times.items():
-        speed, overhead = (
-            times["Stable-Baselines3"] / seconds,
-            seconds / times["bare float32 products"],
-        )
-        print(f"{name:24}{seconds * 1e3:6.2f} ms, {speed:.2f} x as fast, {overhead:.2f} x products")
+        wide["saferl, bfloat16"] = our_updates(AS_THEIRS | {"bfloat16": "always"})
+    compare("256 x 256", wide | {"products": bare_products(256, OBSERVATIONS + ACTIONS, 1)})
+    compare(
+        "128 x 128", {"saferl": our_updates({}), "products": bare_products(128, POINT_INPUTS, 0.5)}
+    )
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from saferl_core.learners.experience import IMAGINED_ENVS, Experience
 from saferl_core.learners.probation import Driver
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.safety.twin.dynamics import Dynamics
+from saferl_core.safety.twin.parts import Model
 from saferl_core.safety.twin.refits import Refits
 from saferl_core.safety.twin.rollouts import Rollouts, varied_rollouts
 from saferl_core.safety.twin.settings import TwinSettings
@@ -23,6 +24,22 @@ _EVERY = 200  # real steps between two rounds: about an episode
 _STEPS = 30  # of a round, over which the twin's errors stay small
 _TRIAL_HORIZONS = 2  # over which a driver is judged: time for a detour to pay
 _POOR_REWARD = 0.5  # of the reward's deviation: a model that misses by more would mislead
+
+
+class SetPoints:
+    """The entries that are no part of the twin's state jump as often as they really do, to values
+    that they have had. Without that, a critic would learn to tell imagined steps from real ones."""
+
+    def __init__(self, model: Model, steps: Transitions) -> None:
+        size = model.task.obs_size
+        changed = np.delete((steps.obs != steps.next_obs)[:, :size], model.spec.entries, 1)
+        self._rate, self._seen = changed.any(1).mean(), model.tensor(steps.obs[:, :size])
+
+    def jump(self, rollouts: Rollouts) -> None:
+        assert rollouts.others is not None
+        drawn = self._seen[torch.randint(len(self._seen), (len(rollouts.others),))]
+        jumps = torch.rand_like(drawn[:, :1]) < self._rate
+        rollouts.others = torch.where(jumps, drawn, rollouts.others)
 
 
 class Imagining:
@@ -100,14 +117,14 @@ class Imagining:
             [obs, inputs[:, layout.readings] - obs.repeat(1, layout.window), actions], 1
         )
 
-    def _from_real_states(self) -> Rollouts:
+    def _from_real_states(self, settings: TwinSettings) -> tuple[Rollouts, SetPoints]:
         twin, model, task, steps = self._twin, self._twin.model, self._twin.task, self._real_steps()
         inputs = steps.obs[~broke_a_limit(task, steps.obs, {}) & (steps.step >= task.window)]
         inputs = inputs[torch.randint(len(inputs), (twin.whole_members(IMAGINED_ENVS),)).numpy()]
         state, others = model.complete(model.readings_of(inputs)), inputs[:, task.layout.obs]
-        return varied_rollouts(
-            twin, state, model.history_of(inputs), self._settings, model.tensor(others)
-        )
+        history = model.history_of(inputs)
+        rollouts = varied_rollouts(twin, state, history, settings, model.tensor(others))
+        return rollouts, SetPoints(model, steps)
 
     def _reward_of(self, inputs: Tensor, rollouts: Rollouts) -> Tensor:
         """Of the step that they have just taken."""
@@ -115,30 +132,34 @@ class Imagining:
 
     @torch.no_grad()
     def _mean_reward(self, seed: int, driver: Driver) -> float:
+        as_it_is = self._settings.model_copy(update={"gain_error": 0.0, "delay": 0})
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            rollouts, rewards = self._from_real_states(), []
+            (rollouts, set_points), rewards = self._from_real_states(as_it_is), []
             for _ in range(_TRIAL_HORIZONS * self._settings.horizon):
                 inputs = rollouts.inputs()
                 rollouts.step(self._agent.guard(inputs, driver(inputs))[0])
                 rewards.append(self._reward_of(inputs, rollouts))
+                set_points.jump(rollouts)
         return (torch.stack(rewards).mean() / self.reward.output_deviation).item()
 
     @torch.no_grad()
     def _play(self) -> None:
-        rollouts, running = self._from_real_states(), np.arange(IMAGINED_ENVS)
+        rollouts, set_points = self._from_real_states(self._settings)
+        running = np.arange(IMAGINED_ENVS)
         for step in range(_STEPS):
-            table = self._step(rollouts, step)[running]
+            table = self._step(rollouts, set_points, step)[running]
             self._imagined.add(running, table)
             running = running[~table.terminated]
         self._imagined.truncate_open_episodes()
 
-    def _step(self, rollouts: Rollouts, step: int) -> Transitions:
+    def _step(self, rollouts: Rollouts, set_points: SetPoints, step: int) -> Transitions:
         agent, twin, inputs = self._agent, self._twin, rollouts.inputs()
         assert agent.pilot is not None
         wish = agent.pilot.act(inputs, exploration=1.0)
         action, _, intervened = agent.guard(inputs, wish, exploring=True)
         state = rollouts.step(action)
+        set_points.jump(rollouts)
         crashed = twin.clearances(state, widened=False).amin(1) < 0
         columns = {
             "obs": inputs,

@@ -1,21 +1,21 @@
 """Soft actor-critic (Haarnoja et al., 2018), with scalar or quantile critics."""
 
 import math
+from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from saferl_core.agent.agent import Pilot
 from saferl_core.common.settings import NO_FILE
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.learners.experience import Experience, Memory
+from saferl_core.learners.experience import Experience
 from saferl_core.learners.imitation import clone
 from saferl_core.learners.learner import ReplayLearner
 from saferl_core.learners.penalties import CostLimit
 from saferl_core.learners.probation import Probation
+from saferl_core.learners.sac.batches import SacBatch, batches
 from saferl_core.learners.sac.settings import SacSettings
-from saferl_core.maths.returns import n_step_return
 from saferl_core.nn.critics import CriticSpec, make_critic
 from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
 from saferl_core.nn.objectives import CriticFit
@@ -24,6 +24,16 @@ from saferl_core.nn.specs import network_spec, quantile_spec
 _CRITIC_HEAD_START = 0.1  # of the run: following untrained critics would undo a warm start
 _ANCHOR = 10.0  # on the squared distance from the controller: far more than a new critic's slope
 _ANCHOR_HALF_LIFE = 0.04  # of the run, so that it is gone by a third of it
+
+
+def _fit_critic(
+    fit: CriticFit, batch: SacBatch, signal: Tensor, temperature: float, pace: float
+) -> Diagnostics:
+    """Q(s, a) → Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s')), where Q' is [batch, quantiles]."""
+    with torch.no_grad():
+        values, masses = fit.target.backup(batch.next_features, batch.next_action)
+        targets = signal.addcmul(batch.discount, values.sub(batch.next_log_prob, alpha=temperature))
+    return fit.regress(batch.features, batch.action, targets, masses, pace)
 
 
 class Sac(ReplayLearner):
@@ -39,11 +49,7 @@ class Sac(ReplayLearner):
     def __init__(self, settings: SacSettings, experience: Experience) -> None:
         network, squashed = network_spec(settings), settings.policy == "gaussian"
         super().__init__(experience, "squashed" if squashed else "deterministic", network)
-        self._encoder, self._policy, self._settings = (
-            self.pilot.encoder,
-            self.pilot.policy,
-            settings,
-        )
+        self._policy, self._settings, size = self.pilot.policy, settings, self.pilot.encoder.size
         self._head_start = _CRITIC_HEAD_START * (experience.settings.warm_start != NO_FILE)
         spec = CriticSpec(
             signal="reward",
@@ -52,12 +58,12 @@ class Sac(ReplayLearner):
             quantiles=quantile_spec(settings) if settings.critic == "iqn" else None,
         )
         device = experience.hardware.device
-        critic = make_critic(self._encoder.size, experience.task.actions, spec).to(device)
+        critic = make_critic(size, experience.task.actions, spec).to(device)
         self.fit = CriticFit("critic", critic, settings.critic_learning_rate, settings.huber)
         self.cost_fit = None
         if isinstance(experience.penalty, CostLimit):  # one member: the lowest would flatter
             spec = CriticSpec(signal="reward", network=network, ensemble=1)
-            critic = make_critic(self._encoder.size, experience.task.actions, spec).to(device)
+            critic = make_critic(size, experience.task.actions, spec).to(device)
             self.cost_fit = CriticFit("cost_critic", critic, settings.critic_learning_rate)
         self._actor = Descent("actor", self._policy.parameters(), settings.actor_learning_rate)
         start = math.log(settings.temperature)
@@ -67,6 +73,7 @@ class Sac(ReplayLearner):
         )
 
         self._teacher: Pilot | None = None
+        self._batches: Iterator[SacBatch] = iter(())
 
     def imitate(self, first: Transitions) -> Probation:
         probation = Probation(self._agent, dither=clone(self._agent, first))
@@ -77,51 +84,27 @@ class Sac(ReplayLearner):
         burst = self._settings.burst
         return int(steps * self._settings.update_ratio) // burst * burst
 
+    def catch_up(self, steps: int, progress: float) -> list[Diagnostics]:
+        owed = self.updates_due(steps) - self.updates
+        self._batches = batches(self._experience, self.pilot, self._settings, owed)
+        return super().catch_up(steps, progress)
+
     def update(self, progress: float) -> Diagnostics:
-        settings, experience = self._settings, self._experience
+        settings, batch = self._settings, next(self._batches)
         pace = cosine_pace(progress, settings.decay_share)
         temperature = math.exp(self.log_temperature.item())
-        memory = experience.memory()
-        batch = experience.batch(rows := memory.replay.draw(settings.batch_size), memory)
-        features, action = self._encoder.forward(batch.obs), batch.actions(memory.trains_on)
-
-        diagnostics: Diagnostics = {}
-        fits = [fit for fit in (self.fit, self.cost_fit) if fit]
-        for fit, targets in zip(fits, self._targets(memory, rows, temperature), strict=True):
-            diagnostics |= fit.regress(features, action, *targets, pace)
+        diagnostics = _fit_critic(self.fit, batch, batch.reward, temperature, pace)
+        if self.cost_fit:
+            diagnostics |= _fit_critic(self.cost_fit, batch, batch.cost, 0.0, pace)
         if self.updates % settings.actor_interval == 0 and progress >= self._head_start:
-            diagnostics |= self._improve_policy(batch.obs, features, temperature, pace, progress)
-            experience.penalty.update(progress)
+            diagnostics |= self._improve_policy(
+                batch.obs, batch.features, temperature, pace, progress
+            )
+            self._experience.penalty.update(progress)
         if self.updates % settings.target_interval == 0:
-            for fit in fits:
+            for fit in filter(None, (self.fit, self.cost_fit)):
                 fit.follow(settings.polyak)
         return diagnostics
-
-    @torch.no_grad()
-    def _targets(
-        self, memory: Memory, rows: np.ndarray, temperature: float
-    ) -> list[tuple[Tensor, Tensor]]:
-        """Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s')), and the same of cost, without the entropy."""
-        experience = self._experience
-        window, valid = memory.replay.windows(rows, self._settings.n_step)
-        last = experience.batch(window[:, -1], memory)
-        rewards, ends = experience.rewards(window.ravel(), memory), last.column("terminated")
-        features = self._encoder.forward(last.next_obs)
-        action, log_prob = self._policy.differentiable(self._policy.forward(features))
-
-        def target(fit: CriticFit, signal: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
-            sums, factor = n_step_return(
-                signal.view(window.shape), valid, ends, experience.discount
-            )
-            values, masses = fit.target.backup(features, action)
-            soft_values = values.sub(log_prob.unsqueeze(1), alpha=alpha)
-            return sums.unsqueeze(1).addcmul(factor.unsqueeze(1), soft_values), masses
-
-        targets = [target(self.fit, rewards, temperature)]
-        if self.cost_fit:
-            costs = experience.batch(window.ravel(), memory).column("cost")
-            targets.append(target(self.cost_fit, costs, 0.0))
-        return targets
 
     def _improve_policy(
         self, obs: Tensor, features: Tensor, temperature: float, pace: float, progress: float

@@ -98,15 +98,15 @@ class Dynamics(nn.Module):
         return slopes, weights[-1] - slopes @ self.input_mean[0].double()
 
     @torch.no_grad()
-    def curvature(self, inputs: Tensor) -> Tensor:
+    def curvature(self, inputs: Tensor, scale: Tensor) -> Tensor:
         """For each input, the most that an output's slope along it varies over these rows, as a
-        share of that output's deviation."""
+        share of that output's `scale`."""
         x = (inputs - self.input_mean) / self.input_deviation
         slopes = [
             (self.net.forward(x + step) - self.net.forward(x - step)).mean(0) / (2 * _NUDGE)
             for step in _NUDGE * torch.eye(x.shape[1], device=x.device)
         ]
-        return (torch.stack(slopes).std(1) * self.network_weight / self.output_deviation).amax(1)
+        return (torch.stack(slopes).std(1) * self.network_weight / scale).amax(1)
 
     def fit(
         self, inputs: Tensor, outputs: Tensor, updates: int, blocks: Tensor | None = None

@@ -24,6 +24,7 @@ from saferl_core.safety.twin.twin import Twin
 
 _SENT_ROWS = 60_000  # to a helper process: twice what a fit uses
 _SENT_RUN = 100  # steps that are sent in one piece, so that paths can be followed through them
+_SENT_START = 10  # steps of every episode, as the rehearsal must start where episodes do
 _CHECKED_SHARE = 0.2  # of a run, at its end, in which no new ground is opened
 
 Snapshots = tuple[Snapshot[Twin], Snapshot[SafetyModel]]
@@ -106,7 +107,7 @@ class Refits:
             self.begun_at, self.owed = replay.added, False
             if self._run.refit_lag:
                 runs = (real.episode + real.step // _SENT_RUN) % (1 + len(real) // _SENT_ROWS)
-                real = real[(runs == 0) | real.violated]
+                real = real[(runs == 0) | real.violated | (real.step < _SENT_START)]
             self.pending = real
         return {} if self.pending is None else self._go_on(self.pending)
 

@@ -36,7 +36,7 @@ class Rollouts:
         delay: Tensor | int = 0,
         others: Tensor | None = None,
     ) -> None:
-        self._twin, self.state, self._others = twin, state, others
+        self._twin, self.state, self.others = twin, state, others
         self._size, self._depth = twin.codec.size, history.shape[1]
         self._gain, self._delay = gain, delay
         self._longest = delay if isinstance(delay, int) else int(delay.max())
@@ -51,7 +51,7 @@ class Rollouts:
         return self._sent[:, : self._depth]
 
     def inputs(self) -> Tensor:
-        return self._twin.inputs(self.state, self.history, self._others)
+        return self._twin.inputs(self.state, self.history, self.others)
 
     def regulated_state(self) -> Tensor:
         return torch.cat([self._twin.model.coordinates(self.state), self.history], 1)

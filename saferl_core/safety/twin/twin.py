@@ -13,6 +13,9 @@ _SEEN = 2048  # real states that are kept: enough to span the data
 _POOL = 4096  # survivors that are kept; a fit replaces each about ten times
 _REAL_SHARE = 0.1  # of starts, so that the pool never drifts away from the data
 _PUSH = 0.4  # of the region's radius: far enough to cross it within a fit
+# Of what a full action does in a step. Gentle data moves far less, and an error matters only
+# beside what recovery can undo.
+_AUTHORITY_SHARE = 0.4
 _RUNAWAY = 4.0  # radii of the region at which a roll-out is held, so that it stays finite
 _FAR = 10.0  # a margin that counts for nothing
 _HELD = 0.98  # of that distance: a roll-out this far out has crashed, whatever the limits say
@@ -131,7 +134,11 @@ class Twin(nn.Module):
     def fit_region(self, steps: Transitions, reach: float) -> None:
         steps, model = self.teachable(steps), self.model
         readings = torch.cat([model.readings_of(steps.obs), model.readings_of(steps.next_obs)])
-        curvature = model.dynamics.curvature(model.regressors(steps)[:: 1 + len(steps) // _SEEN])
+        by_action = model.dynamics.affine()[0][:, model.width :].unflatten(1, (-1, self.codec.size))
+        authority = by_action.sum(1).norm(dim=1).float()
+        scale = model.dynamics.output_deviation.maximum(_AUTHORITY_SHARE * authority)
+        some = model.regressors(steps)[:: 1 + len(steps) // _SEEN]
+        curvature = model.dynamics.curvature(some, scale)
         self.region.fit(model.coordinates(readings), curvature, reach)
         low, high = readings[:, : model.size].aminmax(dim=0)
         far = _RUNAWAY * self.region.radius[: model.size]

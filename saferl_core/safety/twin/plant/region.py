@@ -7,7 +7,7 @@ from saferl_core.safety.twin.dynamics import deviation_of
 from saferl_core.safety.twin.parts import Model, Region
 
 _ANCHORS = 128  # samples that stand for all the data; every imagined step is held against each
-_SLOPE_CHANGE = 0.33  # of an output's deviation: a model is followed until its slope errs by this
+_SLOPE_CHANGE = 0.33  # of an output's scale: a model is followed until its slope errs by this
 _FARTHEST = 10.0  # deviations, for an entry along which the plant is straight
 
 

@@ -144,9 +144,10 @@ class Clearances(Constraints):
         return torch.cat([kind.clearances(x, y) for kind, x, y in points], 1) / _METRES
 
     def margin_errors(self, imagined: Tensor, real: Tensor) -> Tensor:
-        """The real scenery is not known, so this is the error of the distance travelled."""
-        faster = _planar(imagined).abs() - _planar(real).abs()
-        error = (self._models[0].seconds * faster.cumsum(0)).abs() / _METRES
+        """The real scenery is not known, so this is how much further the robot went than its twin.
+        One that is held up, as by a vase, is no nearer to a crash."""
+        faster = _planar(real).abs() - _planar(imagined).abs()
+        error = (self._models[0].seconds * faster.cumsum(0)).relu() / _METRES
         return error.unsqueeze(2).expand(-1, -1, len(self.limit_of_edge))
 
 
