@@ -1,6 +1,7 @@
 """Files that released versions wrote. These fixtures are never regenerated."""
 
 import json
+import tarfile
 
 import numpy as np
 import pytest
@@ -9,14 +10,17 @@ from saferl_core.agent.agent import Pilot
 from saferl_core.agent.warm_start import saved_in_place_of
 from saferl_core.api import SaferlError, load_agent, read_transitions
 from saferl_core.common.records import read_record
+from saferl_core.common.workspace import Workspace
 from saferl_core.datasets.importers.detect import open_data
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.envs.machine.books import Books, count_pages
 from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.safety.twin.storage import load_twin
 from tests.harness import ROOT, assert_same_rows
 
 V1 = ROOT / "tests/fixtures/v1"
 V2 = ROOT / "tests/fixtures/v2"
+V3 = ROOT / "tests/fixtures/v3"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -73,3 +77,20 @@ def test_version_2_files_open_whole():
     record = read_record("sample_offline", V2)
     assert record.task == agent.task and record.spent == {"steps": 36, "violations": 0}
     assert (agent.task.names, agent.task.limit_names) == (("place", "speed"), ["wall", "nose"])
+
+
+def test_version_3_files_and_books_open_whole(tmp_path):
+    expected = json.loads((V3 / "expected.json").read_text())
+    with tarfile.open(V3 / "run.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    folder = tmp_path / "data/train_online"
+    agent = load_agent(folder / "agent.safetensors")
+    prediction = agent.predict(expected["obs"], expected["history"], expected["readings"])
+    for field, values in prediction._asdict().items():
+        np.testing.assert_allclose(values.astype(float), expected[field], atol=1e-5)
+    assert load_twin(folder).errors() == pytest.approx(expected["errors"])
+    assert_same_rows(
+        read_transitions(folder / "replay.parquet"), Transitions.from_columns(expected["rows"])
+    )
+    assert read_record("train_online", folder.parent).task == agent.task
+    assert count_pages(Books(Workspace.at(tmp_path), None).pages()).steps == expected["steps"]

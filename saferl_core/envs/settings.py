@@ -11,6 +11,9 @@ from saferl_core.common.settings import Idle, Problems, Run, Settings, Text, Tra
 REAL_DEFAULTS = {
     "online.steps": 20_000,
     "online.envs": 1,
+    "online.warmup": 200,
+    "online.discount": 0.98,
+    "sac.temperature": 0.02,
     "online.action_change_cost": 0.2,
     Trait.ENTROPY_PER_AXIS: -2,
     "online.imagined_share": 0.5,

@@ -21,6 +21,7 @@ from saferl_core.nn.hardware import Hardware
 
 IMAGINED_ENVS = 192  # roll-outs in a round; up to here, one more costs next to nothing
 _IMAGINED_ROWS = 30_000  # about five rounds, so that older twins and shields are soon forgotten
+_FEW_ROWS = 4000  # fewer real ones get less than their share, or they would be learned by heart
 _SPAN_STEPS = 200  # between two looks at the span of the rewards
 
 
@@ -60,6 +61,7 @@ class Experience:
         self._costs = np.zeros(settings.envs)
         shielded = shield.type in SHIELDS
         self.trains_on = SHIELDS[shield.type].learner_trains_on if shielded else "proposed"
+        self.set_points: list[int] = []  # entries that a twin has found to be no part of the state
         self.imagined = (
             Replay(task, _IMAGINED_ROWS, IMAGINED_ENVS, rng) if settings.imagined_share else None
         )
@@ -84,7 +86,8 @@ class Experience:
         """
         if not self.imagined:
             return Memory(self.replay, self.trains_on, True)
-        if self._rng.random() < self.settings.imagined_share:
+        real_share = (1 - self.settings.imagined_share) * min(1, len(self.replay) / _FEW_ROWS)
+        if self._rng.random() >= real_share:
             return Memory(self.imagined, self.trains_on, True)
         return Memory(self.replay, "action", False)
 

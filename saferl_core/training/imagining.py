@@ -9,6 +9,8 @@ from torch import Tensor
 
 from saferl_core.agent.agent import Agent
 from saferl_core.common.errors import warn
+from saferl_core.common.settings import NO_FILE
+from saferl_core.config.params import Params
 from saferl_core.datasets.margins import broke_a_limit
 from saferl_core.datasets.transitions import Transitions, info_column
 from saferl_core.learners.experience import IMAGINED_ENVS, Experience
@@ -20,26 +22,25 @@ from saferl_core.safety.twin.refits import Refits
 from saferl_core.safety.twin.rollouts import Rollouts, varied_rollouts
 from saferl_core.safety.twin.settings import TwinSettings
 
-_EVERY = 200  # real steps between two rounds: about an episode
+STEPS_A_ROUND = 200  # real steps between two rounds: about an episode
 _STEPS = 30  # of a round, over which the twin's errors stay small
 _TRIAL_HORIZONS = 2  # over which a driver is judged: time for a detour to pay
 _POOR_REWARD = 0.5  # of the reward's deviation: a model that misses by more would mislead
 
 
 class SetPoints:
-    """The entries that are no part of the twin's state jump as often as they really do, to values
-    that they have had. Without that, a critic would learn to tell imagined steps from real ones."""
+    """The entries that are no part of the twin's state, and how they really jump."""
 
-    def __init__(self, model: Model, steps: Transitions) -> None:
-        size = model.task.obs_size
-        changed = np.delete((steps.obs != steps.next_obs)[:, :size], model.spec.entries, 1)
-        self._rate, self._seen = changed.any(1).mean(), model.tensor(steps.obs[:, :size])
+    def __init__(self, entries: list[int], model: Model, steps: Transitions) -> None:
+        self._rate = float((steps.obs != steps.next_obs)[:, entries].any(1).mean())
+        self._seen = model.tensor(steps.obs[:, model.task.layout.obs])
 
-    def jump(self, rollouts: Rollouts) -> None:
+    def jump(self, rollouts: Rollouts, steps: int = 1) -> None:
+        """As they would within so many steps, each to values that they have had."""
         assert rollouts.others is not None
         drawn = self._seen[torch.randint(len(self._seen), (len(rollouts.others),))]
-        jumps = torch.rand_like(drawn[:, :1]) < self._rate
-        rollouts.others = torch.where(jumps, drawn, rollouts.others)
+        stays = torch.rand_like(drawn[:, :1]) < (1 - self._rate) ** steps
+        rollouts.others = torch.where(stays, rollouts.others, drawn)
 
 
 class Imagining:
@@ -52,21 +53,24 @@ class Imagining:
     resumable = ("reward", "reward_fitted_at", "played_at", "is_sound")
 
     def __init__(
-        self, settings: TwinSettings, refits: Refits, agent: Agent, experience: Experience
+        self, params: Params, refits: Refits, agent: Agent, experience: Experience
     ) -> None:
         assert experience.imagined is not None
+        settings, twin = params.critic.twin, refits.twin
+        experience.set_points = sorted(set(range(twin.task.obs_size)) - set(twin.spec.entries))
+        self._set_points, self._from_logs = experience.set_points, params.sample.files != NO_FILE
         self._settings, self._refits, self._agent = settings, refits, agent
         self._real, self._imagined = experience.replay, experience.imagined
         self._twin, self._warmup = refits.twin, max(1, experience.settings.warmup)
         layout = self._twin.task.layout
         inputs = layout.size + layout.action_size
         self.reward = Dynamics(inputs, 1, settings.members, keeps_slope=False).to(agent.device)
-        self.reward_fitted_at = self.played_at = -_EVERY
+        self.reward_fitted_at = self.played_at = -STEPS_A_ROUND
         self.is_sound = False
 
     @property
     def due(self) -> bool:
-        return self._reward_is_stale or self._real.added >= self.played_at + _EVERY
+        return self._reward_is_stale or self._real.added >= self.played_at + STEPS_A_ROUND
 
     def catch_up(self) -> Diagnostics:
         steps = self._real_steps()
@@ -78,7 +82,7 @@ class Imagining:
         if not self.is_sound:
             self._imagined.clear()
         elif self._is_learning:
-            self._play()
+            self.play()
         if refitted and self._is_learning and error > _POOR_REWARD:
             warn(
                 f"Observation and action leave {error:.0%} of the reward's deviation "
@@ -99,8 +103,10 @@ class Imagining:
         return self.reward_fitted_at < max(self._refits.fitted_at, self._warmup * self._is_learning)
 
     def _real_steps(self) -> Transitions:
-        """The first data may be logs with another reward, so no update learns from it."""
-        return self._real.table[: len(self._real)] if self._is_learning else self._refits.first
+        """Logs may have another reward, so no update learns from theirs."""
+        if self._from_logs and self._is_learning:
+            return self._real.table[: len(self._real)]
+        return self._refits.real_steps()
 
     def _fit_reward(self, steps: Transitions) -> None:
         model = self._twin.model
@@ -124,7 +130,7 @@ class Imagining:
         state, others = model.complete(model.readings_of(inputs)), inputs[:, task.layout.obs]
         history = model.history_of(inputs)
         rollouts = varied_rollouts(twin, state, history, settings, model.tensor(others))
-        return rollouts, SetPoints(model, steps)
+        return rollouts, SetPoints(self._set_points, model, steps)
 
     def _reward_of(self, inputs: Tensor, rollouts: Rollouts) -> Tensor:
         """Of the step that they have just taken."""
@@ -144,22 +150,22 @@ class Imagining:
         return (torch.stack(rewards).mean() / self.reward.output_deviation).item()
 
     @torch.no_grad()
-    def _play(self) -> None:
+    def play(self) -> None:
         rollouts, set_points = self._from_real_states(self._settings)
+        set_points.jump(rollouts, _STEPS)  # all at the start, as the learner takes them for steady
         running = np.arange(IMAGINED_ENVS)
         for step in range(_STEPS):
-            table = self._step(rollouts, set_points, step)[running]
+            table = self._step(rollouts, step)[running]
             self._imagined.add(running, table)
             running = running[~table.terminated]
         self._imagined.truncate_open_episodes()
 
-    def _step(self, rollouts: Rollouts, set_points: SetPoints, step: int) -> Transitions:
+    def _step(self, rollouts: Rollouts, step: int) -> Transitions:
         agent, twin, inputs = self._agent, self._twin, rollouts.inputs()
         assert agent.pilot is not None
         wish = agent.pilot.act(inputs, exploration=1.0)
         action, _, intervened = agent.guard(inputs, wish, exploring=True)
         state = rollouts.step(action)
-        set_points.jump(rollouts)
         crashed = twin.clearances(state, widened=False).amin(1) < 0
         columns = {
             "obs": inputs,

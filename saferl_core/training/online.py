@@ -32,17 +32,18 @@ from saferl_core.runtime.job import Curve, Job
 from saferl_core.safety.source import Online, Refitter
 from saferl_core.safety.twin.refits import Refits
 from saferl_core.training.hardware import hardware_of
-from saferl_core.training.imagining import Imagining
+from saferl_core.training.imagining import STEPS_A_ROUND, Imagining
 from saferl_core.training.milestones import Milestones
 from saferl_core.training.shielding import shield_source
 
+_PRACTICE = 0.25  # of a run's updates: about what it takes to pass a modest controller
 _RECENT_EPISODES = 20  # that a point of a curve averages, at least
 
 
 class OnlineTraining(Job):
     resumable: tuple[str, ...] = (
         *("rng", "agent", "shield", "collector", "experience", "learner"),
-        *("refitter", "imagining", "probation", "milestones", "curve"),
+        *("refitter", "imagining", "probation", "lead", "milestones", "curve"),
     )
     unit = "steps"
 
@@ -85,7 +86,8 @@ class OnlineTraining(Job):
             self._random_steps = 0
         if self.experience.imagined is not None:
             assert isinstance(self.refitter, Refits)
-            self.imagining = Imagining(params.critic.twin, self.refitter, agent, self.experience)
+            self.imagining = Imagining(params, self.refitter, agent, self.experience)
+        self.lead = 0  # steps' worth of updates that the learner made in the twin beforehand
         self._random = actors.RandomActor(task.actions, envs.count, 1, rng)
         self._actor = actors.noisy(
             actors.shielded(self._propose, agent, exploring=True),
@@ -163,13 +165,26 @@ class OnlineTraining(Job):
         imagining = self.imagining if self.imagining and self.imagining.due else None
         if imagining:
             self.curve.note(imagining.catch_up())
-        for diagnostics in self.learner.catch_up(steps, self.replay.added / self.total):
-            self.curve.note(diagnostics)
+            if self.probation and self.experience.imagined and not self.learner.updates:
+                self._practise(imagining)
+        self._update(steps + self.lead, (self.replay.added + self.lead) / (self.total + self.lead))
         if self.refitter is not None:
             self.curve.note(self.refitter.catch_up(steps))
         if imagining and self.probation:
             self.probation.review(imagining.judge(), self.replay.added / self.total)
             self.curve.note({"driver": self.probation.choice})
+
+    def _practise(self, imagining: Imagining) -> None:
+        """In the twin, before the learner first drives."""
+        lead = int(_PRACTICE * self.total)
+        while self.lead < lead:
+            self.lead = min(lead, self.lead + 2 * STEPS_A_ROUND)
+            self._update(self.lead, self.lead / (self.total + lead))
+            imagining.play()
+
+    def _update(self, steps: int, progress: float) -> None:
+        for diagnostics in self.learner.catch_up(steps, progress):
+            self.curve.note(diagnostics)
 
     def _mark(self) -> None:
         validation = self.milestones.reach(self.done)

@@ -47,12 +47,16 @@ def _draw(
     experience: Experience, memory: Memory, pilot: Pilot, settings: SacSettings, count: int
 ) -> list[SacBatch]:
     rows = memory.replay.draw(count * settings.batch_size)
-    window, valid = memory.replay.windows(rows, settings.n_step)
+    window, valid = memory.replay.windows(
+        rows, settings.n_step, set_points := experience.set_points
+    )
     first, last = experience.batch(rows, memory), experience.batch(window[:, -1], memory)
     ends = last.column("terminated")
     rewards = experience.rewards(window.ravel(), memory).view(window.shape)
     costs = experience.batch(window.ravel(), memory).column("cost").view(window.shape)
     sums, discount = n_step_return(torch.stack([rewards, costs]), valid, ends, experience.discount)
+    if set_points:  # no action causes their jumps, whose noise would drown what actions do cause
+        last.next_obs[:, set_points] = first.obs[:, set_points]
     next_features = pilot.encoder.forward(last.next_obs)
     next_action, next_log_prob = pilot.policy.differentiable(pilot.policy.forward(next_features))
     whole = SacBatch(

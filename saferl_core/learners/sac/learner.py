@@ -23,7 +23,7 @@ from saferl_core.nn.specs import network_spec, quantile_spec
 
 _CRITIC_HEAD_START = 0.1  # of the run: following untrained critics would undo a warm start
 _ANCHOR = 10.0  # on the squared distance from the controller: far more than a new critic's slope
-_ANCHOR_HALF_LIFE = 0.04  # of the run, so that it is gone by a third of it
+_ANCHOR_HALF_LIFE = 0.025  # of the run, so that it is gone by a third of it
 
 
 def _fit_critic(

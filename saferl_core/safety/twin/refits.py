@@ -75,7 +75,7 @@ class Refits:
     def __init__(self, config: SourceConfig, run: Online) -> None:
         assert run.agent.safety is not None
         self._config, self._run, self._shield = config, run, run.agent.safety
-        self.first = with_past(config.task, run.offline())
+        self._first = with_past(config.task, run.offline())
         self.twin = load_twin(run.pretrained).to(config.hardware.device)
         self.findings: Findings = {"doubts": list(self._shield.spec.doubts)}
         self.begun_at = self.fitted_at = 0
@@ -89,7 +89,7 @@ class Refits:
         # New ground is a guess until a later refit has checked it, so the last opens none.
         self._settles_at = min(settings.settles_at, int((1 - _CHECKED_SHARE) * run.steps))
         if self._guard.threshold > usual + 1e-6:  # the first fit rehearsed a more careful shield
-            fit = Fit(self.twin, self._shield, self.first, config.critic, self._guard, True)
+            fit = Fit(self.twin, self._shield, self._first, config.critic, self._guard, True)
             tested = fit.test_shield()
             if tested["doubts"] and settings.when_poor == "stop":
                 raise FailedRehearsal("before the first shielded step", tested)
@@ -103,7 +103,7 @@ class Refits:
         schedule = (*settings.refits, self._settles_at)
         due = self.owed or any(self.begun_at < step <= replay.added for step in schedule)
         if self.pending is None and due:
-            real = self._real_steps()
+            real = self.real_steps()
             self.begun_at, self.owed = replay.added, False
             if self._run.refit_lag:
                 runs = (real.episode + real.step // _SENT_RUN) % (1 + len(real) // _SENT_ROWS)
@@ -117,11 +117,11 @@ class Refits:
         save_twin(self.twin, folder)
         return {"twin": self.findings | {"trusted": self.trusted}}
 
-    def _real_steps(self, since: int | None = None) -> Transitions:
+    def real_steps(self, since: int | None = None) -> Transitions:
         replay = self._run.replay
         if since is not None:
             return replay.table[np.arange(since, replay.added)[-len(replay) :] % replay.capacity]
-        first = copy.copy(self.first)
+        first = copy.copy(self._first)
         first.episode = first.episode - first.episode.max() - 1  # the replay counts from 0 too
         return Transitions.concatenate([first, replay.table[: len(replay)]])
 
@@ -149,7 +149,7 @@ class Refits:
 
     def _still_right(self) -> bool:
         """Whether the twin in charge passed its rehearsal, and predicts the steps since then."""
-        settings, new = self._config.critic.twin, self._real_steps(since=self.fitted_at)
+        settings, new = self._config.critic.twin, self.real_steps(since=self.fitted_at)
         if not self.trusted or new.violated.any() or not len(self.twin.teachable(new)):
             return False
         kept = KEPT_MARGIN + self.twin.widening + settings.first_caution * (not self.fitted_at)

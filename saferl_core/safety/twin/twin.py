@@ -13,9 +13,9 @@ _SEEN = 2048  # real states that are kept: enough to span the data
 _POOL = 4096  # survivors that are kept; a fit replaces each about ten times
 _REAL_SHARE = 0.1  # of starts, so that the pool never drifts away from the data
 _PUSH = 0.4  # of the region's radius: far enough to cross it within a fit
-# Of what a full action does in a step. Gentle data moves far less, and an error matters only
-# beside what recovery can undo.
-_AUTHORITY_SHARE = 0.4
+# A plant that is held near rest hardly changes in a step. An error is then weighed against the
+# change that would add up to the entry's own deviation in so many steps.
+_DRIFT_STEPS = 25
 _RUNAWAY = 4.0  # radii of the region at which a roll-out is held, so that it stays finite
 _FAR = 10.0  # a margin that counts for nothing
 _HELD = 0.98  # of that distance: a roll-out this far out has crashed, whatever the limits say
@@ -134,9 +134,8 @@ class Twin(nn.Module):
     def fit_region(self, steps: Transitions, reach: float) -> None:
         steps, model = self.teachable(steps), self.model
         readings = torch.cat([model.readings_of(steps.obs), model.readings_of(steps.next_obs)])
-        by_action = model.dynamics.affine()[0][:, model.width :].unflatten(1, (-1, self.codec.size))
-        authority = by_action.sum(1).norm(dim=1).float()
-        scale = model.dynamics.output_deviation.maximum(_AUTHORITY_SHARE * authority)
+        scale = model.dynamics.output_deviation[0].clone()
+        scale[: model.size].clamp_(min=readings[:, : model.size].std(0) / _DRIFT_STEPS)
         some = model.regressors(steps)[:: 1 + len(steps) // _SEEN]
         curvature = model.dynamics.curvature(some, scale)
         self.region.fit(model.coordinates(readings), curvature, reach)
