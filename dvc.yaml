@@ -75,6 +75,7 @@ stages:
       - saferl_core/nn/critics.py
       - saferl_core/nn/encoders.py
       - saferl_core/nn/hardware.py
+      - saferl_core/nn/lidar.py
       - saferl_core/nn/networks.py
       - saferl_core/nn/policies.py
       - saferl_core/nn/settings.py
@@ -280,6 +281,7 @@ stages:
       - saferl_core/learners/learner.py
       - saferl_core/learners/penalties.py
       - saferl_core/learners/ppo
+      - saferl_core/learners/probation.py
       - saferl_core/learners/registry.py
       - saferl_core/learners/rewards.py
       - saferl_core/learners/sac
@@ -337,6 +339,7 @@ stages:
       - online
       - sac
       - awr
+      - sample.files
     outs:
       - data/train_online
   offline_iql:
@@ -541,6 +544,7 @@ stages:
       - saferl_core/nn/descent.py
       - saferl_core/nn/encoders.py
       - saferl_core/nn/hardware.py
+      - saferl_core/nn/lidar.py
       - saferl_core/nn/networks.py
       - saferl_core/nn/policies.py
       - saferl_core/nn/settings.py

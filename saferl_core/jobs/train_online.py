@@ -87,7 +87,7 @@ STAGE = Stage(
     run,
     reads=(
         *("seed", "device", "bfloat16", "method", "env", "critic", "recovery", "shield"),
-        *("penalty", "online", "sac", "awr"),
+        *("penalty", "online", "sac", "awr", "sample.files"),
     ),
     files=("env.source", "penalty.source", "online.warm_start"),
     upstream=("sample_offline", "pretrain_critic_recovery"),
