@@ -8,11 +8,15 @@ import pytest
 import scipy.linalg
 import torch
 
-from saferl_core.agent.agent import Agent
+from saferl_core.agent.agent import Agent, Pilot, PilotSpec
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.api import SaferlError, load_agent, load_shield, read_transitions, run
 from saferl_core.config.reading import with_values
+from saferl_core.learners.probation import Probation
 from saferl_core.learners.rewards import RewardScale
+from saferl_core.learners.sac.batches import batches
+from saferl_core.nn.encoders import EncoderSpec
+from saferl_core.nn.networks import NetworkSpec
 from saferl_core.safety.twin import fitting, kinds, refits
 from saferl_core.safety.twin.kinds import new_twin
 from saferl_core.safety.twin.learning import least_margins
@@ -347,3 +351,36 @@ def test_a_new_model_and_a_new_kind_of_limit_are_a_class_each_and_one_row(monkey
     state = twin.step(torch.zeros(4, 2), torch.ones(4, 1), noise=0)
     assert job.refitter.fitted_at and state[0, 1].item() == pytest.approx(0.05, abs=1e-3)
     assert twin.clearances(state, widened=False)[0, 0].item() == pytest.approx(2 * 0.995, abs=1e-3)
+
+
+def test_a_learner_that_the_twin_thinks_worse_does_not_drive():
+    _, task = settle(toy("Cart"))
+    spec = PilotSpec(
+        encoder=EncoderSpec.for_task(task, "task", False), kind="squashed", network=NetworkSpec()
+    )
+    agent, inputs = Agent(task, Pilot(task.actions, spec)), torch.zeros(500, task.layout.size)
+    probation = Probation(agent, dither=0.2)
+    copy = agent.pilot.act(inputs)
+
+    def choice(price, progress=0.0):
+        probation.review(
+            lambda drive: -price * (drive(inputs) - copy).abs().mean().item(), progress
+        )
+        return probation.choice
+
+    assert (choice(0.1), choice(1.0)) == (0, 1)  # a costly dither is halved
+    agent.pilot.policy.net.last.bias.data[0, 0] += 3
+    assert (choice(0.5), choice(0.5, progress=0.4)) == (3, 0)
+
+
+def test_a_set_point_that_jumps_ends_the_sum_and_is_taken_to_stay():
+    job = online_job(toy("Cart") | {"method": "sac", "sac.n_step": 3, "online.envs": 1})
+    job.experience.set_points, seen = [1], np.array([[0, 5], [1, 5], [2, 7], [3, 7]], np.float32)
+    for step in range(3):
+        row = table(1, 2, obs=seen[step], next_obs=seen[step + 1], reward=1, step=step)
+        job.experience.add(np.array([0]), row)
+    pilot = job.learner.pilot
+    (batch,) = batches(job.experience, pilot, job._params.sac, 1)
+    first = batch.obs[:, 0].argmin()
+    assert batch.reward[first].item() == pytest.approx(1 + 0.99)
+    assert batch.next_features[first].equal(pilot.encoder.forward(torch.tensor([[2.0, 5]]))[0])
