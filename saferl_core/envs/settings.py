@@ -17,7 +17,7 @@ REAL_DEFAULTS = {
     "online.action_change_cost": 0.2,
     Trait.ENTROPY_PER_AXIS: -2,
     "online.imagined_share": 0.5,
-    "shield.intervention_cost": 0.1,
+    "shield.intervention_cost": 0.25,
     "shield.correction_cost": 0.2,
     "iql.updates": 3000,
     "evaluate.episodes": 20,
