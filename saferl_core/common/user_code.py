@@ -11,8 +11,6 @@ from saferl_core.common.errors import SaferlError, nearest
 from saferl_core.common.files import PACKAGE
 
 _sources: set[Path] = set()  # that this process has imported from
-
-
 _loaded: set[str] = set()  # the modules that loading them has brought, from wherever
 
 
@@ -73,9 +71,10 @@ def loaded_object(reference: str) -> Any:
 
 def forget_user_code() -> None:
     """So that a process that lives on, such as a notebook's, runs the files as they are now."""
+    places = tuple(f"{source}/" for source in _sources)  # as text, for thousands of modules
     for name, module in list(sys.modules.items()):
         file = _file_of(module)
-        ours = name in _loaded or any(map(file.is_relative_to, _sources))
+        ours = name in _loaded or f"{file}/".startswith(places)
         if name != "__main__" and ours and is_users(file):
             forget_module(name)
     importlib.invalidate_caches()
