@@ -18,6 +18,7 @@ from saferl_core.config.reading import with_values
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.factory import make_envs
 from saferl_core.envs.machine import books as bookkeeping
+from saferl_core.envs.machine import clock
 from saferl_core.envs.machine.books import Books, count_pages
 from saferl_core.envs.machine.sensors import SensorCheck
 from saferl_core.evaluation.statistics import upper_bound
@@ -158,7 +159,7 @@ def test_the_machine_is_stopped_before_any_learning_and_after_every_episode(monk
         MachineTraining, "_learn", lambda job: (last_events.append(events()[-1]), learn(job))
     )
     go({"online.steps": 50})  # so its last episode is cut short
-    assert set(last_events) == {"stop"}
+    assert last_events[0] == "open" and set(last_events[1:]) == {"stop"}
     moves = [event for event in events() if event in ("reset", "stop")]
     assert moves == ["reset", "stop"] * (len(moves) // 2)
     (page,) = Path(".saferl/machine").glob("train_online-*.csv")
@@ -380,3 +381,18 @@ def test_a_machine_that_is_not_described_well_takes_no_step(values, message):
 def test_mixed_faults_edits_and_kills_break_no_promise(tmp_path, seed):
     broken, met = faults.scenario(seed, tmp_path)
     assert met and not broken
+
+
+def test_a_reading_is_taken_ahead_of_its_action_by_what_a_decision_takes(monkeypatch):
+    now = [100.0]
+    monkeypatch.setattr(clock.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(clock, "_wait_until", lambda when, _: now.insert(0, max(when, now[0])))
+    timer, sent = clock.Clock(0.02), []
+    timer.tick(overran=False)
+    for _ in range(5):
+        timer.wait_to_read(bool)
+        now[0] += 0.003
+        timer.wait_to_send(bool)
+        sent.append(now[0])
+        assert not timer.tick(overran=False)
+    assert sent[2:] == pytest.approx([100.06, 100.08, 100.1])

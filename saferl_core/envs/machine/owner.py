@@ -100,7 +100,7 @@ class Machine(Envs):
             if self.trials and not self._step:
                 self.trials.begin()
             if self._clock:
-                self._clock.wait(lambda: self._interrupted)
+                self._clock.wait_to_send(lambda: self._interrupted)
             self._busy = True
             try:
                 self._write_and_send(actions, sent, intent)
@@ -115,7 +115,7 @@ class Machine(Envs):
         with self._stopping_on_error():
             outcome = self._rules.finish_step()
             if self._clock and self._rig.can_read and not (outcome.terminated | outcome.truncated):
-                self._clock.wait(lambda: self._interrupted)
+                self._clock.wait_to_read(lambda: self._interrupted)
                 outcome.next_obs = self._rig.read()
                 outcome = self._rules.judge(outcome)
             if fault := self._sensors.fault_in(outcome.next_obs):
