@@ -346,7 +346,8 @@ def test_a_new_model_and_a_new_kind_of_limit_are_a_class_each_and_one_row(monkey
 
     mine = kinds.KINDS["plant"]._replace(build=build)
     monkeypatch.setattr(kinds, "KINDS", {"sluggish": mine} | kinds.KINDS)
-    job = finish(online_job(toy("Cart") | WALL | TINY_TWIN | {"online.steps": 140, "sac.width": 8}))
+    brief = {"online.steps": 140, "online.evaluations": 0, "sac.width": 8}
+    job = finish(online_job(toy("Cart") | WALL | TINY_TWIN | brief))
     twin = job.refitter.twin
     state = twin.step(torch.zeros(4, 2), torch.ones(4, 1), noise=0)
     assert job.refitter.fitted_at and state[0, 1].item() == pytest.approx(0.05, abs=1e-3)
@@ -384,3 +385,12 @@ def test_a_set_point_that_jumps_ends_the_sum_and_is_taken_to_stay():
     first = batch.obs[:, 0].argmin()
     assert batch.reward[first].item() == pytest.approx(1 + 0.99)
     assert batch.next_features[first].equal(pilot.encoder.forward(torch.tensor([[2.0, 5]]))[0])
+
+
+def test_after_the_grace_an_actor_pays_for_risk_from_just_under_the_threshold():
+    values = toy("Cart") | WALL | TINY_TWIN | {"online.risk_cost": 5.0, "online.grace_steps": 1}
+    experience, risks = online_job(values).experience, torch.tensor([0.5, 0.6, 0.8])
+    experience.penalty.risk = lambda obs, action: action
+    assert experience.cost_of_risk(None, risks) == 0
+    experience.replay.added = 1
+    assert experience.cost_of_risk(None, risks).tolist() == pytest.approx([0, 0.25, 1.25])

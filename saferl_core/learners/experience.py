@@ -22,6 +22,7 @@ from saferl_core.nn.hardware import Hardware
 IMAGINED_ENVS = 192  # roll-outs in a round; up to here, one more costs next to nothing
 _IMAGINED_ROWS = 30_000  # about five rounds, so that older twins and shields are soon forgotten
 _FEW_ROWS = 4000  # fewer real ones get less than their share, or they would be learned by heart
+_BERTH = 0.05  # of risk under the threshold, so that a policy turns before the shield must
 _SPAN_STEPS = 200  # between two looks at the span of the rewards
 
 
@@ -118,6 +119,14 @@ class Experience:
             return self.scale * (reward - costs - self.penalty.on_reward(steps))
         reward = self.reward_scale.scaled(reward, steps.column("terminated"), steps.violated)
         return reward - costs - self.scale * self.penalty.on_reward(steps)
+
+    def cost_of_risk(self, obs: Tensor, action: Tensor) -> Tensor | float:
+        """For an actor's loss. A reward's cost must first be learned by a critic, through all its
+        noise, whereas the safety critic's slope points straight away from the shield."""
+        if not self.settings.risk_cost or self.replay.added < self.settings.grace_steps:
+            return 0.0
+        excess = self.penalty.risk(obs, action) - (self._shield.threshold - _BERTH)
+        return self.settings.risk_cost * excess.relu()
 
     def _for_the_shield(self, steps: Batch) -> Tensor:
         cost: Tensor | float = self._shield.intervention_cost

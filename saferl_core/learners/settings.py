@@ -133,6 +133,11 @@ class OnlineSettings(Settings):
         0.0,
         lambda run, usual: usual * bool(run.task.history),
     )
+    risk_cost: NonNegativeFloat = auto(
+        "added to the loss of SAC's actor, times an action's risk near or above the threshold",
+        0.0,
+        lambda run, usual: usual * (not _by_rounds(run) and run["shield.type"] != "none"),
+    )
     grace_steps: NonNegativeInt = auto(
         "steps before the shield's costs apply; if real, 55% of all",
         # An agent that is charged early keeps still, and the twin's region never grows.
@@ -173,6 +178,10 @@ class OnlineSettings(Settings):
         yield (
             self.action_change_cost > 0 and not run.task.history,
             "online.action_change_cost needs the last action in view. Set env.history to 1.",
+        )
+        yield (
+            self.risk_cost > 0 and (_by_rounds(run) or run["shield.type"] == "none"),
+            "online.risk_cost needs SAC and a shield. Set it to 0.",
         )
         yield (
             self.imagined_share > 0 and not _can_imagine(run),
