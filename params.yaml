@@ -60,7 +60,7 @@ online:                     # learning by acting
   recovery_update_ratio: auto # the same for the recovery policy
   refit_lag: auto           # steps that go on under the old shield while a twin is refitted on another core
   action_change_cost: auto  # taken off the learner's reward, times a change's mean square in half-ranges
-  risk_cost: auto           # added to the loss of SAC's actor, times an action's risk near or above the threshold
+  risk_cost: auto           # taken off the learner's reward, times a step's risk beyond 0.05 under the threshold
   grace_steps: auto         # steps before the shield's costs apply; if real, 55% of all
   imagined_share: auto      # of SAC's updates: these learn from steps in a plant's twin
   observation_noise: 0.0    # a deviation, in the task's units

@@ -12,6 +12,7 @@ from saferl_core.agent.agent import Agent, Pilot, PilotSpec
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.api import SaferlError, load_agent, load_shield, read_transitions, run
 from saferl_core.config.reading import with_values
+from saferl_core.datasets.past import with_past
 from saferl_core.learners.probation import Probation
 from saferl_core.learners.rewards import RewardScale
 from saferl_core.learners.sac.batches import batches
@@ -26,6 +27,7 @@ from saferl_core.safety.twin.plant.region import NearTheData
 from saferl_core.safety.twin.regulator import Regulator
 from saferl_core.safety.twin.rollouts import Rollouts
 from saferl_core.safety.twin.twin import Twin
+from saferl_core.safety.twin.windows import advise_window
 from tests.harness import TINY_TWIN, finish, online_job, pretraining_job, settle, table, toy
 from tests.test_shields import crash_rates_of
 from tests.test_twin import WALL, fitted, steps_of, wander
@@ -137,6 +139,22 @@ def test_logs_that_their_held_out_part_contradicts_are_not_trusted():
     columns = {"obs_0": air, "action_0": heat, "cost": 0 * heat}
     twin = from_logs(columns, -40, 40, **{"pretrain.updates": 5})["twin"]
     assert not twin["trusted"] and twin["held_out_error"]["obs"] > 1.5
+
+
+def test_knocks_do_not_hide_that_a_log_lacks_the_speed():
+    rng, rows, place, speed = np.random.default_rng(0), [], 0.0, 0.0
+    for step in range(900):
+        speed += 0.3 * rng.normal() * (step % 30 == 0)
+        push = np.clip(-place - speed + 0.1 * rng.normal(), -1, 1)
+        rows.append((place, push))
+        speed += 0.1 * push
+        place += 0.1 * speed
+    places, pushes = np.array(rows).T[..., None]
+    steps = table(899, obs=places[:-1], next_obs=places[1:], action=pushes[:-1], step=range(899))
+    task = settle(BLIND)[1]
+    twin = new_twin(task, steps, members=4)
+    twin.fit_model(steps := with_past(task, steps), 60)
+    assert advise_window(twin, steps).hidden == ["place"]
 
 
 def test_the_last_phase_of_each_batch_is_learned():
@@ -387,10 +405,11 @@ def test_a_set_point_that_jumps_ends_the_sum_and_is_taken_to_stay():
     assert batch.next_features[first].equal(pilot.encoder.forward(torch.tensor([[2.0, 5]]))[0])
 
 
-def test_after_the_grace_an_actor_pays_for_risk_from_just_under_the_threshold():
-    values = toy("Cart") | WALL | TINY_TWIN | {"online.risk_cost": 5.0, "online.grace_steps": 1}
-    experience, risks = online_job(values).experience, torch.tensor([0.5, 0.6, 0.8])
-    experience.penalty.risk = lambda obs, action: action
-    assert experience.cost_of_risk(None, risks) == 0
-    experience.replay.added = 1
-    assert experience.cost_of_risk(None, risks).tolist() == pytest.approx([0, 0.25, 1.25])
+def test_after_the_grace_the_learner_pays_for_risk_from_just_under_the_threshold():
+    values = toy("Cart") | WALL | TINY_TWIN | {"online.risk_cost": 5.0, "online.grace_steps": 4}
+    experience, rows = online_job(values | {"online.reward_scale": 1.0}).experience, np.arange(3)
+    experience.penalty.risk = lambda obs, action: action[:, 0]
+    experience.add(rows, table(3, 2, action=[[0.5], [0.6], [0.9]]))
+    assert not experience.rewards(rows).any()
+    experience.add(rows, table(3, 2))
+    assert experience.rewards(rows).tolist() == pytest.approx([0, -0.25, -0.5])

@@ -103,16 +103,18 @@ class Experience:
             return 1 / self.reward_scale.span
         return (self.settings.reward_scale or 1.0) / self._deviation()
 
+    @torch.no_grad()
     def rewards(self, rows: np.ndarray, memory: Memory | None = None) -> Tensor:
         steps = self.batch(rows, memory)
         reward = steps.column("reward")
         if self.settings.normalize_rewards:
             reward = reward.clamp(-CLIP * self._deviation(), CLIP * self._deviation())
         costs: Tensor | float = 0.0
-        if self.replay.added >= self.settings.grace_steps and (
-            not memory or memory.pays_for_shield
-        ):
-            costs = self._for_the_shield(steps)
+        if self.replay.added >= self.settings.grace_steps:
+            if not memory or memory.pays_for_shield:
+                costs = self._for_the_shield(steps)
+            if self.settings.risk_cost:
+                costs = costs + self._for_risk(steps)
         if self.settings.action_change_cost:
             costs = costs + self._for_changes(steps)
         if self.reward_scale is None:
@@ -120,13 +122,11 @@ class Experience:
         reward = self.reward_scale.scaled(reward, steps.column("terminated"), steps.violated)
         return reward - costs - self.scale * self.penalty.on_reward(steps)
 
-    def cost_of_risk(self, obs: Tensor, action: Tensor) -> Tensor | float:
-        """For an actor's loss. A reward's cost must first be learned by a critic, through all its
-        noise, whereas the safety critic's slope points straight away from the shield."""
-        if not self.settings.risk_cost or self.replay.added < self.settings.grace_steps:
-            return 0.0
-        excess = self.penalty.risk(obs, action) - (self._shield.threshold - _BERTH)
-        return self.settings.risk_cost * excess.relu()
+    def _for_risk(self, steps: Batch) -> Tensor:
+        """It rises before the shield must act, so the learner need not meet it to learn where it
+        is. Today's critic judges old steps too."""
+        excess = self.penalty.risk(steps.obs, steps.action) - (self._shield.threshold - _BERTH)
+        return self.settings.risk_cost * excess.clamp(0, 2 * _BERTH)
 
     def _for_the_shield(self, steps: Batch) -> Tensor:
         cost: Tensor | float = self._shield.intervention_cost

@@ -134,9 +134,9 @@ class OnlineSettings(Settings):
         lambda run, usual: usual * bool(run.task.history),
     )
     risk_cost: NonNegativeFloat = auto(
-        "added to the loss of SAC's actor, times an action's risk near or above the threshold",
+        "taken off the learner's reward, times a step's risk beyond 0.05 under the threshold",
         0.0,
-        lambda run, usual: usual * (not _by_rounds(run) and run["shield.type"] != "none"),
+        lambda run, usual: usual * (run["shield.type"] != "none"),
     )
     grace_steps: NonNegativeInt = auto(
         "steps before the shield's costs apply; if real, 55% of all",
@@ -180,8 +180,8 @@ class OnlineSettings(Settings):
             "online.action_change_cost needs the last action in view. Set env.history to 1.",
         )
         yield (
-            self.risk_cost > 0 and (_by_rounds(run) or run["shield.type"] == "none"),
-            "online.risk_cost needs SAC and a shield. Set it to 0.",
+            self.risk_cost > 0 and run["shield.type"] == "none",
+            "online.risk_cost needs a shield. Set it to 0.",
         )
         yield (
             self.imagined_share > 0 and not _can_imagine(run),

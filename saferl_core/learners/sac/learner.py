@@ -120,7 +120,6 @@ class Sac(ReplayLearner):
             cost = self.cost_fit.critic.forward(features, action)
             loss = (loss + penalty.multiplier * cost) / (1 + penalty.multiplier)
         loss = loss + self._experience.scale * penalty.on_actor(obs, action)
-        loss = loss + self._experience.cost_of_risk(obs, action)
         if self._teacher is not None and anchor > 1e-3:
             loss = loss + anchor * (action - self._teacher.act(obs)).square().sum(1)
         diagnostics = self._actor.minimise(loss.mean(), pace)

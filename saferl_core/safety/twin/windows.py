@@ -36,7 +36,10 @@ def advise_window(twin: Twin, steps: Transitions) -> Advice:
     windows = [window for window in _WINDOWS if window <= min(longest, weights)]
     if len(windows) < 2:
         return Advice(None, [])
-    errors = torch.stack([_error(twin, steps, window, windows[-1]) for window in windows])
+    misses = torch.stack([_misses(twin, steps, window, windows[-1]) for window in windows])
+    errors, typical = misses.square().mean(1).sqrt(), misses.abs().median(1).values
+    # A few knocks, which no window foresees, must not hide what it gains on all other steps.
+    errors = errors.fmin(errors[0] * typical / typical[0])
     best, own = errors.amin(0), model.dynamics.relative_error[: model.size]
     plain = errors[0] if task.window else errors[0].minimum(own)
 
@@ -51,8 +54,8 @@ def advise_window(twin: Twin, steps: Transitions) -> Advice:
     return Advice(window, [model.outputs[index] for index in hidden.nonzero()[:, 0].tolist()])
 
 
-def _error(twin: Twin, steps: Transitions, window: int, longest: int) -> Tensor:
-    """Of each entry's change, as a share of its deviation. All windows meet the same rows."""
+def _misses(twin: Twin, steps: Transitions, window: int, longest: int) -> Tensor:
+    """Of each entry's change [rows, entries], in its deviations. All windows meet the same rows."""
     model, task = twin.model, twin.task
     layout = replace(task.layout, window=window, history=max(window, task.history))
     rows = twin.teachable(with_past(task, steps, layout))
@@ -71,4 +74,4 @@ def _error(twin: Twin, steps: Transitions, window: int, longest: int) -> Tensor:
     mean, deviation = x.mean(0), deviation_of(x)
     weights = ridge((x - mean) / deviation, y)
     misses = (test_x - mean) / deviation @ weights[:-1] + weights[-1] - test_y
-    return misses.square().mean(0).sqrt() / deviation_of(y)
+    return misses / deviation_of(y)
