@@ -18,22 +18,16 @@ def assemble(source: Source, options: Options) -> tuple[Header, Iterator[Transit
     cost, period = options.cost, options.period
     has_cost = "cost" in source.fields or cost == "termination"
     if not has_cost and (cost == "required" or (cost == "auto" and not source.cost_is_optional)):
-        other = (
-            ""
-            if cost == "required"
-            else ", or --cost optional if it is for IQL or for a task with env.limits"
-        )
+        other = ", or --cost optional if it is for IQL or for a task with env.limits"
         raise SaferlError(
             f"{source.path} has no cost. Add one, or use saferl import --cost termination if "
-            f"ending early is the violation{other}."
+            f"ending early is the violation{other * (cost != 'required')}."
         )
     if period and "step" not in source.fields:
         raise SaferlError(f"--period needs the time of each row of {source.path}: --time-column.")
     rows = with_seconds(source, source.chunks)
-    chunks, notes = (
-        _checked_chunks(source, held(source, rows, bool(period)) if options.hold else rows),
-        [],
-    )
+    chunks = _checked_chunks(source, held(source, rows, bool(period)) if options.hold else rows)
+    notes = []
     if {"episode", "step"} & set(source.fields) and not source.ordered:
         ordered = in_order(chunks, "next_obs" in source.fields, source.place_name, period)
         chunks = resampled(source, ordered.chunks, period) if period else ordered.chunks

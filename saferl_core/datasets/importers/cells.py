@@ -35,29 +35,25 @@ class Cells:
             )
 
     def _column(self, text: pd.Series, at: int, field: str) -> np.ndarray:
-        if field == "episode" or (
-            field == "step" and text[:1].str.contains(r":|\d[-/ ]\w|\..*\.").any()
-        ):
-            return text.to_numpy(str)  # a label, or a date
+        is_date = field == "step" and text[:1].str.contains(r":|\d[-/ ]\w|\..*\.").any()
+        if field == "episode" or is_date:
+            return text.to_numpy(str)
         if text[text != ""][:1].str.match(r"[\[(]").any():  # a whole vector in each cell
             entries = text.str.strip("[]() ").str.split(r"\s*[,;]\s*|\s+", regex=True, expand=True)
             return np.column_stack([self._numbers(entries[n].fillna(""), at) for n in entries])
-        return self._numbers(
-            text.str.lower().replace(_WORDS) if field in (*FLAGS, "cost") else text, at
-        )
+        if field in (*FLAGS, "cost"):
+            text = text.str.lower().replace(_WORDS)
+        return self._numbers(text, at)
 
     def _numbers(self, text: pd.Series, at: int) -> np.ndarray:
         def where(rows: pd.Series) -> str:
             return f"line {rows.index[0]}, column {self._columns.names[at]}: {rows.iloc[0]!r:.40}"
 
-        for mark in ".,":
-            if (mark == "," or mark not in self._seen) and len(
-                marked := text[text.str.contains(mark, regex=False)]
-            ):
+        for mark in "," if "." in self._seen else ".,":
+            if len(marked := text[text.str.contains(mark, regex=False)]):
                 self._seen.setdefault(mark, where(marked))
-                self._comma_is_decimal |= (
-                    mark == "," and not marked.str.fullmatch(_MAYBE_THOUSANDS).all()
-                )
+                if mark == ",":
+                    self._comma_is_decimal |= not marked.str.fullmatch(_MAYBE_THOUSANDS).all()
         if len(self._seen) == 2:
             raise SaferlError(
                 f"{self._path} has both decimal marks ({' and '.join(self._seen.values())}). "
@@ -68,10 +64,7 @@ class Cells:
         try:
             return np.asarray(clean.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan))
         except ValueError:
-            wrong = text[
-                pd.to_numeric(clean, errors="coerce").isna() & (clean.str.lower() != "nan")
-            ]
-            cure = (
-                "Add --hold to keep the value above" if wrong.iloc[0] == "" else "Correct that cell"
-            )
+            unread = pd.to_numeric(clean, errors="coerce").isna()
+            wrong = text[unread & (clean.str.lower() != "nan")]
+            cure = "Correct that cell" if wrong.iloc[0] else "Add --hold to keep the value above"
             raise SaferlError(f"{self._path}, {where(wrong)} is not a number. {cure}.") from None

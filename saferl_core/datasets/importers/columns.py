@@ -25,10 +25,7 @@ class Columns:
         numbered: dict[str, dict[int, int]] = defaultdict(dict)
         for field, own in self.mapped.items():
             numbered[field] = dict(enumerate(map(self._position, own)))
-        taken = {
-            *self.copies,
-            *(at for positions in numbered.values() for at in positions.values()),
-        }
+        taken = set(self.copies).union(*(positions.values() for positions in numbered.values()))
         # Next observations under our names need not be those of the user's columns.
         spoken_for = {*mapped, *({"obs": "next_obs", "action": "proposed"}.get(n) for n in mapped)}
         self.ignored, self._widths = list[str](), dict[int, int]()
@@ -57,10 +54,8 @@ class Columns:
             self._widths |= {at: array[0].size for at, array in values.items()}
             for copy, at in self.copies.items():
                 if at in values and not np.array_equal(column(copy, field), values[at]):
-                    raise SaferlError(
-                        f"{self.path} has 2 columns named {self.names[at]!r} that "
-                        "differ. Rename one."
-                    )
+                    twice = f"2 columns named {self.names[at]!r}"
+                    raise SaferlError(f"{self.path} has {twice} that differ. Rename one.")
             chunk[field] = np.column_stack([values[at] for at in positions])
         return chunk
 
@@ -72,16 +67,10 @@ class Columns:
             names = [name for name in self.mapped.get(field, ()) if not name.isdecimal()]
             sizes.append(sum(widths))
             parts.append(
-                tuple(zip(names, widths, strict=True)) if len(names) == len(widths) else ()
+                tuple(zip(names, widths, strict=True) if len(names) == len(widths) else ())
             )
-        made = Source(
-            self.path,
-            [*self.layout],
-            sizes[0],
-            sizes[1],
-            itertools.chain(first, chunks),
-            place_name,
-        )
+        chunks = itertools.chain(first, chunks)
+        made = Source(self.path, [*self.layout], sizes[0], sizes[1], chunks, place_name)
         made.assumptions, made.mapped = source.ignored_note(self.ignored), self.mapped
         made.parts, made.action_parts = parts
         return made
@@ -90,11 +79,9 @@ class Columns:
         """A list of names was cut at each comma, though a name may hold one."""
         with_commas = {plain(name): name for name in self.names if "," in name}
         while pieces:
-            ends = (
-                n for n in range(len(pieces), 1, -1) if plain("".join(pieces[:n])) in with_commas
-            )
-            count = next(ends, 1)
-            yield with_commas[plain("".join(pieces[:count]))] if count > 1 else pieces[0]
+            joined = {n: plain("".join(pieces[:n])) for n in range(2, len(pieces) + 1)}
+            count = max((n for n, name in joined.items() if name in with_commas), default=1)
+            yield with_commas[joined[count]] if count > 1 else pieces[0]
             pieces = pieces[count:]
 
     def _position(self, wanted: str) -> int:
@@ -140,7 +127,5 @@ def open_parquet_log(path: Path, mapped: Mapped) -> Source:
     if pa.types.is_struct(file.schema_arrow.types[at]) and file.metadata.num_rows:
         row = next(file.iter_batches(1))[at]
         pieces = zip(row.type, row.flatten(), strict=True)
-        made.parts = tuple(
-            (piece.name, numbers(values, at, "obs").size) for piece, values in pieces
-        )
+        made.parts = tuple((key.name, numbers(values, at, "obs").size) for key, values in pieces)
     return made

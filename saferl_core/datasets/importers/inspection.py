@@ -18,12 +18,8 @@ class Inspection:
         self._counts: Counter[str] = Counter()
         self._returns: Counter[int] = Counter()
         actions = entry_names(header.action_parts or (("action", header.action_size),))
-        self._names = [
-            "reward",
-            "cost",
-            *actions,
-            *entry_names(header.parts or (("obs", header.obs_size),)),
-        ]
+        entries = entry_names(header.parts or (("obs", header.obs_size),))
+        self._names = ["reward", "cost", *actions, *entries]
         self._low, self._high = np.outer([1, -1], np.full(len(self._names), np.inf))
         previous: list[Transitions] = []
         for table in tables:
@@ -69,10 +65,8 @@ class Inspection:
 
     def _compare_neighbours(self, table: Transitions) -> None:
         before, after = table[:-1], table[1:]
-        same_episode, joined = (
-            before.episode == after.episode,
-            (before.next_obs == after.obs).all(1),
-        )
+        same_episode = before.episode == after.episode
+        joined = (before.next_obs == after.obs).all(1)
         copied = joined | (before.obs == after.obs).all(1)
         self._counts.update(
             jumps=int((same_episode & (after.step == before.step + 1) & ~joined).sum()),

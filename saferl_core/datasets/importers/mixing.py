@@ -100,10 +100,8 @@ class Mixture:
         return parquet.gather(self.after(own), rows, Header.of(self._task))
 
     def _open(self, path: Path) -> Opened:
-        (header, tables), task = (
-            open_data(path, "required" if self._needs_cost else "optional"),
-            self._task,
-        )
+        header, tables = open_data(path, "required" if self._needs_cost else "optional")
+        task = self._task
         if header.task is not None:
             task.require_same(header.task, str(path))
         if (header.obs_size, header.action_size) != (task.obs_size, task.actions.size):
@@ -131,9 +129,8 @@ class Mixture:
         order: list[int] | slice,
     ) -> Transitions:
         task, actions = self._task, self._task.actions
-        table = replace(
-            table, obs=table.obs[:, entries], next_obs=table.next_obs[:, entries], extras={}
-        )
+        obs, next_obs = table.obs[:, entries], table.next_obs[:, entries]
+        table = replace(table, obs=obs, next_obs=next_obs, extras={})
         low, high = np.array(actions.low, np.float32), np.array(actions.high, np.float32)
         whole = actions.choices or actions.whole
         slack = 0 if actions.choices else 0.5 if whole else _TOLERANCE * (high - low)
@@ -141,9 +138,8 @@ class Mixture:
             values = getattr(table, column)[:, order]
             if header.action_units == "unit":
                 values = (high + low) / 2 + (high - low) / 2 * values
-            setattr(
-                table, column, fitted := np.clip(values.round() if whole else values, low, high)
-            )
+            fitted = np.clip(values.round() if whole else values, low, high)
+            setattr(table, column, fitted)
             for row in np.flatnonzero((np.abs(fitted - values) > slack).any(1)):
                 raise SaferlError(
                     f"{path}, episode {table.episode[row]} step {table.step[row]}: {values[row]} "
@@ -152,9 +148,8 @@ class Mixture:
         broken = broke_a_limit(task, table.next_obs, {})
         table.cost = np.where(broken, np.maximum(table.cost, 1), table.cost)
         crashed = broken & table.truncated & (not task.episodes_go_on)
-        return replace(
-            table, terminated=table.terminated | crashed, truncated=table.truncated & ~crashed
-        )
+        table.terminated, table.truncated = table.terminated | crashed, table.truncated & ~crashed
+        return table
 
 
 def entry_names(parts: Parts) -> list[str]:

@@ -65,10 +65,9 @@ def in_order(
         places.append(chunk["place"])
         episodes.append(labels.encode(chunk.pop("episode", np.zeros(count))))
         times += [chunk["step"]] if "step" in chunk else []
-        layout = np.dtype(
-            [(name, chunk[name].dtype, chunk[name].shape[1:]) for name in sorted(chunk)]
-        )
-        np.rec.fromarrays([chunk[name] for name in sorted(chunk)], layout).tofile(spool)
+        names = sorted(chunk)
+        layout = np.dtype([(name, chunk[name].dtype, chunk[name].shape[1:]) for name in names])
+        np.rec.fromarrays([chunk[name] for name in names], layout).tofile(spool)
     if not episodes:
         return Ordered(iter(()))
     episode, time = np.concatenate(episodes), np.concatenate(times) if times else None
@@ -115,11 +114,8 @@ def _restarts(episode: np.ndarray, time: np.ndarray) -> np.ndarray:
     usual, order = np.median(forward), np.lexsort((time, episode))
     merged = np.diff(time[order])[np.diff(episode[order]) == 0]
     paced = (np.abs(np.log2(forward / usual)) < 1.1).mean() > 0.8
-    return (
-        back
-        & paced
-        & ((merged < 0.75 * usual).sum() > (distances[same & ~back] < 0.75 * usual).sum())
-    )
+    too_close = [(gaps < 0.75 * usual).sum() for gaps in (merged, distances[same & ~back])]
+    return back & paced & (too_close[0] > too_close[1])
 
 
 def _order(episode: np.ndarray, time: np.ndarray | None) -> tuple[np.ndarray, list[str]]:
@@ -145,11 +141,8 @@ def _gaps(distances: np.ndarray, notes: list[str]) -> np.ndarray:
     gaps = distances > (_GAP + 1e-3) * usual
     # A clock with too few digits takes a double step at even intervals, and a lost row does not.
     spacing = np.diff(np.flatnonzero(double := gaps & (distances < (1 + _GAP) * usual)))
-    if (
-        len(spacing) > 2
-        and (np.abs(spacing - np.median(spacing)) <= 1).mean() > 0.8
-        and np.median(spacing) < 20
-    ):
+    rhythm = np.median(spacing) if len(spacing) > 2 else np.inf
+    if rhythm < 20 and (np.abs(spacing - rhythm) <= 1).mean() > 0.8:
         gaps &= ~double
         notes.append("The clock is rounded, so its regular double steps were not taken as gaps.")
     if gaps.any():

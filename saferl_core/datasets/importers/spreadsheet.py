@@ -29,6 +29,7 @@ MAX_TITLE_LINES = 1000
 MAX_LINE = 1 << 22  # characters
 _ENCODINGS = ["utf_8", "utf_16", "latin_1"]  # the last reads any 8-bit file: numbers are ASCII
 _UNIT_ROWS = 2  # under a header
+_NUMBER_OR_VECTOR = re.compile(rf"[\[(]?\s*({NUMBER})\s*([,\s\])]|$)")
 
 
 def _cells(line: str) -> tuple[str, list[str]]:
@@ -49,33 +50,24 @@ def _find_header(path: Path, encoding: str, options: Options) -> tuple[int, str,
     with path.open(encoding=encoding) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
             if len(line) == MAX_LINE:
-                raise SaferlError(
-                    f"{path}: line {number} is over {MAX_LINE:,} characters. Is it a log?"
-                )
+                problem = f"line {number} is over {MAX_LINE:,} characters"
+                raise SaferlError(f"{path}: {problem}. Is it a log?")
             if number > MAX_TITLE_LINES + 1:
                 continue
             delimiter, cells = _cells(line)
             numbers = sum(bool(re.fullmatch(NUMBER, cell.strip())) for cell in cells)
             names = [plain(piece) for cell in cells for piece in {cell, *cell.split(",")}]
             known = sum(name in wanted or bool(field_named(name.rstrip(digits))) for name in names)
-            if (
-                by_position
-                and numbers > max(1, len(cells) / 2) - (len(cells) == numbers)
-                and best[0] < 2
-            ):
+            is_data = numbers > max(1, len(cells) / 2) - (len(cells) == numbers)
+            if by_position and is_data and best[0] < 2:
                 positions = [str(at) for at in range(len(cells))]
-                if not options.no_header and [cell for cell in cells if cell] in (
-                    positions,
-                    positions[:-1],
-                ):
-                    return number, delimiter, cells  # as pandas names columns that have no names
+                named_by_pandas = list(filter(None, cells)) in (positions, positions[:-1])
+                if named_by_pandas and not options.no_header:
+                    return number, delimiter, cells
                 return number - 1, delimiter, positions
             likeness = known * (known > 1), len(cells) - numbers
-            if (
-                not options.no_header
-                and numbers <= len(cells) / 2
-                and likeness[0] >= max(2, best[0])
-            ):
+            is_text = not options.no_header and numbers <= len(cells) / 2
+            if is_text and likeness[0] >= max(2, best[0]):
                 best, header = likeness, (number, delimiter, cells)
             elif numbers and best[0] >= max(2, len(wanted)):
                 break
@@ -91,9 +83,8 @@ def _find_header(path: Path, encoding: str, options: Options) -> tuple[int, str,
 
 def open_csv(path: Path, options: Options) -> Source:
     require_memory(3 * path.stat().st_size, f"Reading {path}", "Split it into several files.")
-    encoding = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=100)[
-        0
-    ].encoding
+    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=100)
+    encoding = readings[0].encoding
     above, delimiter, names = _find_header(path, encoding, options)
     columns, dropped = Columns(path, names, options.mapped), Counter[str]()
     tables = pd.read_csv(
@@ -119,20 +110,13 @@ def _chunks(
 ) -> Iterator[Chunk]:
     names, layout, cells = columns.names, columns.layout, Cells(columns, hold)
     used = [*itertools.chain(*layout.values()), *columns.copies]
-    since_header = 0
+    since_header, path = 0, columns.path
     for table in tables:
-        if (
-            not isinstance(table.index, pd.RangeIndex)
-            or (table[len(names)].str.strip() != "").any()
-        ):
-            line = (
-                above
-                + 1
-                + (table.index[table[len(names)] != ""][0] if table.index.dtype == int else 0)
-            )
-            raise SaferlError(
-                f"{columns.path}: line {line} has over {len(names)} cells. Correct it."
-            )
+        too_long = table[len(names)].str.strip() != ""
+        shifted = not isinstance(table.index, pd.RangeIndex)  # by a first row that is far too long
+        if shifted or too_long.any():
+            line = above + 1 + (0 if shifted else int(too_long.idxmax()))
+            raise SaferlError(f"{path}: line {line} has over {len(names)} cells. Correct it.")
         text = pd.DataFrame({at: table[at].str.strip(" \t\xa0\x1a\ufeff#") for at in used})
         kinds = {"empty rows": (text == "").all(axis=1)}
         if names[-2:] == ["late", "outcome"]:  # a machine's books
@@ -142,21 +126,12 @@ def _chunks(
         count = (~kinds["empty rows"]).cumsum() + since_header
         below = count - count.where(kinds["repeated headers"]).ffill().fillna(0)
         near = text.loc[below.between(1, _UNIT_ROWS), layout["obs"] + layout["action"]]
-        is_unit = ~near.map(
-            lambda cell: bool(re.match(rf"[\[(]?\s*({NUMBER})\s*([,\s\])]|$)", cell))
-        ).any(axis=1)
-        kinds["rows of units"] = (
-            is_unit.reindex(text.index, fill_value=False) & ~kinds["empty rows"]
-        )
+        is_unit = ~near.map(lambda cell: bool(_NUMBER_OR_VECTOR.match(cell))).any(axis=1)
+        kinds["rows of units"] = text.index.isin(near.index[is_unit]) & ~kinds["empty rows"]
         dropped.update({kind: int(rows.sum()) for kind, rows in kinds.items() if rows.any()})
-        keep, since_header = (
-            ~pd.concat(kinds, axis=1).any(axis=1),
-            int(below.iloc[-1]) if len(text) else 0,
-        )
-        if keep.any():
-            runs = kinds["repeated headers"].cumsum()[
-                keep
-            ]  # without a clock, a header begins a run
+        since_header = int(below.iloc[-1]) if len(text) else 0
+        if (keep := ~pd.concat(kinds, axis=1).any(axis=1)).any():
+            runs = kinds["repeated headers"].cumsum()[keep]  # without a clock, each begins a run
             started = np.diff(runs, prepend=0) * ("step" not in layout) > 0
             yield {"started": started} | cells.read(text[keep], above + 1)
     cells.finish()
