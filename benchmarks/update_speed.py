@@ -36,8 +36,8 @@ def our_updates(settings):
         job.advance()
 
     def repeat(count):
-        for _ in range(count // 5):
-            job.learner.catch_up(math.ceil((job.learner.updates + 5) / params.sac.update_ratio), 0)
+        for _ in range(count // 8):
+            job.learner.catch_up(math.ceil((job.learner.updates + 8) / params.sac.update_ratio), 0)
 
     return repeat
 
@@ -61,7 +61,7 @@ def bare_products(width, inputs, actor_share):
 def compare(title, contenders):
     """The last is the bare products."""
     print(title)
-    times = seconds_each(contenders)
+    times = seconds_each(contenders, count=96)
     for name, seconds in times.items():
         print(
             f"  {name:20}{seconds * 1e3:6.2f} ms, {seconds / [*times.values()][-1]:.2f} x products"

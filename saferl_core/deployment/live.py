@@ -52,10 +52,8 @@ def _our_window(task: Task, env: EnvSettings) -> tuple[Envs, Callable[[Transitio
     figure = pyplot.figure(task.id)
     if figure.canvas.required_interactive_framework is None:
         raise SaferlError("There is no display to open a window on. See data/evaluate/videos.")
-    picture, envs = (
-        figure.figimage(np.zeros((_SIZE, _SIZE, 3)), resize=True),
-        make_envs(task, env, 1, render=True),
-    )
+    picture = figure.figimage(np.zeros((_SIZE, _SIZE, 3)), resize=True)
+    envs = make_envs(task, env, 1, render=True)
 
     def show(_: Transitions) -> None:
         picture.set_data(envs.render(np.zeros(1, int), _SIZE)[0])

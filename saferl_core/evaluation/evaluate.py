@@ -56,10 +56,8 @@ class Evaluation:
         sensitivity = begin_sensitivity(bench.harmless(), agent, self.pieces)
         entrants, played, groups = list(lineup(bench, self.agents, self.shield)), {}, {}
         for entrant, result in play_all(entrants, self.pieces, self._prepare):
-            played[entrant.name], groups[entrant.name] = (
-                result,
-                entrant.bench.summarise(result.episodes),
-            )
+            played[entrant.name] = result
+            groups[entrant.name] = entrant.bench.summarise(result.episodes)
         series = sensitivity()
         for folder in ("plots", "videos", "traces"):
             (self.out / folder).mkdir(parents=True, exist_ok=True)

@@ -68,10 +68,8 @@ def _real_steps(workspace: Workspace) -> Transitions:
 
 def _twin_simulator(workspace: Workspace) -> Callable[[Task, int], Envs]:
     trained, pretrained = workspace.data / "train_online", workspace.data / STAGES[1]
-    twin, first = (
-        load_twin(trained if (trained / FILE).exists() else pretrained),
-        offline_data(workspace),
-    )
+    twin = load_twin(trained if (trained / FILE).exists() else pretrained)
+    first = offline_data(workspace)
     inside = first[~broke_a_limit(twin.task, first.obs, {})]  # logs may begin on the ground
     return partial(TwinEnvs, twin, inside.obs[np.unique(inside.episode, return_index=True)[1]])
 

@@ -24,10 +24,8 @@ def run(stage: Context) -> Summary:
     with ExitStack() as stack:
         envs = None
         if settings.evaluations:
-            count, workers = (
-                min(settings.evaluation_episodes, backend_of(task).batch),
-                stage.runtime.workers,
-            )
+            count = min(settings.evaluation_episodes, backend_of(task).batch)
+            workers = stage.runtime.workers
             envs = stack.enter_context(
                 make_envs(task, params.env, count, workers, tally=stage.tally)
             )

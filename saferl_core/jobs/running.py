@@ -83,10 +83,8 @@ class StageRun:
     forced: bool = False  # so nothing that was kept is reused
 
     def __post_init__(self) -> None:
-        self.stage, self._ingredients = (
-            self.definition.stage,
-            self.definition.ingredients(self.params),
-        )
+        self.stage = self.definition.stage
+        self._ingredients = self.definition.ingredients(self.params)
         self.key, stage = key_of(self._ingredients), self.stage
         self._on_a_machine = self.task.real and stage.drives and backend_of(self.task).runs
         spared = (*stage.spares_the_machine, *stage.chooses_pieces)

@@ -53,11 +53,9 @@ class Experience:
             self.reward_scale = RewardScale(first, settings.discount)
         self.task, self.replay, self.penalty, self.hardware = task, replay, penalty, hardware
         self.settings, self.discount = settings, settings.discount
-        self._codec, self._shield, self._rng = (
-            ActionCodec(task.actions).to(hardware.device),
-            shield,
-            rng,
-        )
+        self._codec = ActionCodec(task.actions).to(hardware.device)
+        self._shield = shield
+        self._rng = rng
         self._returns, self._moments = np.zeros(settings.envs), Moments(1)
         self._costs = np.zeros(settings.envs)
         shielded = shield.type in SHIELDS

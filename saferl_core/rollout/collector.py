@@ -127,11 +127,9 @@ class Collector:
         return table
 
     def _checked_action(self, decision: Decision, view: View) -> np.ndarray:
-        action, actions, rows = (
-            np.array(decision.action, np.float32),
-            self.envs.task.actions,
-            len(view.env),
-        )
+        action = np.array(decision.action, np.float32)
+        actions = self.envs.task.actions
+        rows = len(view.env)
         if action.size != rows * actions.size or not np.isfinite(action).all():
             raise SaferlError(
                 f"An actor must return finite actions of shape ({rows}, {actions.size}). "

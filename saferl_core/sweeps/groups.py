@@ -24,10 +24,8 @@ class Group:
 
     def pooled_violations(self, agent: str) -> tuple[float, float] | None:
         """The rate over all seeds' episodes, and its exact bound for these very agents."""
-        failed, episodes = (
-            self.values(f"{agent}.violating_episodes"),
-            self.values(f"{agent}.episodes"),
-        )
+        failed = self.values(f"{agent}.violating_episodes")
+        episodes = self.values(f"{agent}.episodes")
         if not len(failed):
             return None
         return failed.sum() / episodes.sum(), upper_bound(int(failed.sum()), int(episodes.sum()))

@@ -19,10 +19,8 @@ from saferl_core.tracking.results import publish_or_keep
 
 
 def sweep(assignments: Sequence[str], jobs: int | None, ray_address: str | None) -> None:
-    trials, folders = (
-        make_trials(parse_grid(assignments)),
-        Folders(Workspace.here().state / "sweeps"),
-    )
+    trials = make_trials(parse_grid(assignments))
+    folders = Folders(Workspace.here().state / "sweeps")
     if any(trial.params.env.real for trial in trials):
         if ray_address or (jobs or 1) > 1:
             raise SaferlError("With env.real there is one machine. Drop -j and --ray-address.")

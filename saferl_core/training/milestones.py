@@ -59,10 +59,8 @@ class Milestones:
             save_agent(agent, folder / f"{name}.safetensors")
 
     def _evaluate(self) -> dict[str, float]:
-        actor, count = (
-            shielded(task_actor(self._agent), self._agent),
-            self._settings.evaluation_episodes,
-        )
+        actor = shielded(task_actor(self._agent), self._agent)
+        count = self._settings.evaluation_episodes
         assert self._envs is not None
         episodes = play(self._envs, actor, count, self._seed, Purpose.VALIDATION)
         self.violations += int(episodes["violations"].sum())

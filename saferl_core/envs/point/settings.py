@@ -12,7 +12,7 @@ _DEFAULTS = NAVIGATION_DEFAULTS | {
     "online.steps": 800_000,
     "online.envs": 64,
     "online.evaluation_episodes": 32,
-    "sac.update_ratio": 1 / 50,
+    "sac.update_ratio": 1 / 32,
     "iql.updates": 10_000,
     "evaluate.episodes": 1000,
     "evaluate.report_episodes": 100,

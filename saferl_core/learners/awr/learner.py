@@ -45,11 +45,9 @@ class Awr(ReplayLearner):
         rows = experience.replay.finished_rows(settings.kept_steps)
         if not len(rows):
             return {}
-        batch, encoder, pace = (
-            experience.batch(rows),
-            self.pilot.encoder,
-            cosine_pace(progress, 0.5),
-        )
+        batch = experience.batch(rows)
+        encoder = self.pilot.encoder
+        pace = cosine_pace(progress, 0.5)
         features, next_features = encoder.forward(batch.obs), encoder.forward(batch.next_obs)
         rewards, decay = experience.rewards(rows), settings.trace_decay
 
@@ -59,10 +57,8 @@ class Awr(ReplayLearner):
 
         returns = self.value.returns(rows, rewards, next_features, decay)
         advantages = returns - self.value.of(features).detach()
-        weights, action = (
-            advantage_weights(advantages, settings),
-            batch.actions(experience.trains_on),
-        )
+        weights = advantage_weights(advantages, settings)
+        action = batch.actions(experience.trains_on)
         for some in torch.randint(len(rows), (settings.actor_updates, settings.batch_size)):
             loss = cloning_loss(self.pilot.policy, features[some], action[some], weights[some])
             diagnostics |= self._actor.minimise(loss, pace)

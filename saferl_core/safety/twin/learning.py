@@ -75,10 +75,8 @@ def fit_recovery(shield: SafetyModel, twin: Twin, settings: TwinSettings, new: b
     has_regulator = twin.regulator is not None and twin.regulator.stabilises
     if not (has_regulator and (new or shield.regulator.any())):
         return _descend(shield, twin, settings, updates, new)
-    rivals, untrained = (
-        {"regulated": shield, "linear": copy.deepcopy(shield)},
-        copy.deepcopy(shield),
-    )
+    rivals = {"regulated": shield, "linear": copy.deepcopy(shield)}
+    untrained = copy.deepcopy(shield)
     _lay_regulator(rivals["linear"], twin, alone=True)
     _lay_regulator(shield, twin, alone=new)
     on_top = -(-updates // 2) if new else updates
@@ -88,10 +86,8 @@ def fit_recovery(shield: SafetyModel, twin: Twin, settings: TwinSettings, new: b
     shares = {name: _recovered_share(it, twin, starts, settings) for name, it in rivals.items()}
     if new and max(shares.values()) < 0.5:
         _descend(untrained, twin, settings, updates, new)
-        rivals["learned"], shares["learned"] = (
-            untrained,
-            _recovered_share(untrained, twin, starts, settings),
-        )
+        rivals["learned"] = untrained
+        shares["learned"] = _recovered_share(untrained, twin, starts, settings)
     shield.load_state_dict(rivals[max(shares, key=shares.__getitem__)].state_dict())
     return found | {f"recovered_share_{name}": share for name, share in shares.items()}
 
