@@ -42,7 +42,8 @@ QUANTILE = {"critic.type": "iqn", "critic.fractions": "learned", "critic.measure
 )
 @pytest.mark.slow
 def test_onnx_gives_the_agents_actions_without_torch(tmp_path, values):
-    values = {"sample.steps": 500, "pretrain.updates": 40, "critic.width": 32} | values
+    values = {"method": "dea_rrl", "sample.steps": 500, "critic.width": 32} | values
+    values["pretrain.updates"] = 40
     params, task = settle(values)
     agent, obs = (
         online_job(values).agent,

@@ -74,13 +74,13 @@ def test_a_calibrated_agent_is_certified_shifted_and_exported_with_its_certifica
     certificate = metrics["certificate"]["online"]
     assert certificate["passed"] and certificate["agent_hash"] == agent_hash(agent)
     assert metrics["shifts"]["noisy"]["violation_rate"] > 0.1
-    assert "online: FIT to use" in capsys.readouterr().out
+    assert "online: NOT FIT to use, as it crashes in other conditions" in capsys.readouterr().out
 
-    made.set({"evaluate.episodes": 58})
+    made.set({"evaluate.episodes": 58, "evaluate.shifts": {}})
     assert not made.run_here(["evaluate"]).metrics["certificate"]["online"]["passed"]
     assert "needs 59 episodes" in capsys.readouterr().out
     monkeypatch.chdir(made.root)
-    assert "FAILED its certificate" in cli("export")
+    assert "NOT SHOWN to be fit" in cli("export")
     stamped = {entry.key: entry.value for entry in onnx.load("policy.onnx").metadata_props}
     assert json.loads(stamped["saferl.certificate"]) == made.metrics["certificate"]["online"]
 

@@ -280,13 +280,13 @@ def test_files_feed_the_pipeline_alone_or_mixed(project):
     written(made.root / "logs/a.csv", csv_text())
     hdf5(made.root / "logs/b.h5", DSRL)
     made.set({"online.steps": 0, "iql.files": "logs/a.csv"})
-    assert made.run_here().metrics["offline_data"] == {"steps": 108, "violations": 12}
+    assert made.run_here().metrics["offline_data"] == {"steps": 54, "violations": 6}  # once
     assert "iql" in made.metrics and "online" not in made.metrics
     made.set({"sample.steps": 100})
     rows = read_transitions(
         made.run_here(["sample_offline"]).root / "data/sample_offline/transitions.parquet"
     )
-    assert len(rows) == 208 and len(np.unique(rows.episode)) == rows.ended.sum()
+    assert len(rows) == 154 and len(np.unique(rows.episode)) == rows.ended.sum()
     for columns, message in [
         (
             without(LOG, "obs_1", "next_obs_1"),

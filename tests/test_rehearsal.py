@@ -8,10 +8,11 @@ import pytest
 import scipy.linalg
 import torch
 
+from benchmarks.outside_plants import ENVS
 from saferl_core.agent.agent import Agent, Pilot, PilotSpec
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.api import SaferlError, load_agent, load_shield, read_transitions, run
-from saferl_core.config.reading import with_values
+from saferl_core.config.reading import dotted, with_values
 from saferl_core.datasets.past import with_past
 from saferl_core.learners.probation import Probation
 from saferl_core.learners.rewards import RewardScale
@@ -28,7 +29,7 @@ from saferl_core.safety.twin.regulator import Regulator
 from saferl_core.safety.twin.rollouts import Rollouts
 from saferl_core.safety.twin.twin import Twin
 from saferl_core.safety.twin.windows import advise_window
-from tests.harness import TINY_TWIN, finish, online_job, pretraining_job, settle, table, toy
+from tests.harness import ROOT, TINY_TWIN, finish, online_job, pretraining_job, settle, table, toy
 from tests.test_shields import crash_rates_of
 from tests.test_twin import WALL, fitted, steps_of, wander
 
@@ -98,14 +99,15 @@ def test_a_hidden_speed_stops_the_run_and_the_named_window_needs_no_new_first_da
     assert stages_driven() == ["sample_offline"]
 
 
-def test_a_broken_recovery_policy_never_drives(monkeypatch):
+def test_a_broken_recovery_policy_never_drives_a_double_pendulum(monkeypatch):
     def flooring(shield, *_):
         shield.recovery.net.last.bias.data.fill_(9.0)
         return {}
 
     monkeypatch.setattr(fitting, "fit_recovery", flooring)
     with pytest.raises(SaferlError, match="recovery policy alone crashes in 100%"):
-        go(CART | {"pretrain.updates": 5})
+        source = {"env.source": str(ROOT / "benchmarks/outside_plants.py"), "pretrain.updates": 5}
+        go(dotted({"env": ENVS["double"]}) | QUICK | source)
     assert stages_driven() == ["sample_offline"]
 
 

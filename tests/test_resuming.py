@@ -210,8 +210,8 @@ def test_sigterm_saves_and_only_the_same_params_and_code_resume(project, capsys)
     process.terminate()
     assert "Run again to go on from here" in process.communicate()[0] and process.returncode
     task, code = made.root / "tasks/kiln.py", (made.root / "tasks/kiln.py").read_text()
-    for seed, comment, resumes in [(1, "", False), (0, "# edited", False), (0, "", True)]:
+    for seed, edit, resumes in [(1, "", False), (0, "EDITED = 1", False), (0, "# same", True)]:
         made.set({"seed": seed, "runtime.checkpoint_seconds": 60})
-        task.write_text(code + comment)
+        task.write_text(code + edit)
         made.run_here(["sample_offline"])
         assert ("resuming at" in capsys.readouterr().out) == resumes

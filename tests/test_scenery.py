@@ -84,6 +84,7 @@ def test_margin_features_and_twin_agree_with_the_simulator_on_where_the_walls_ar
 def test_a_twin_shields_from_what_it_only_imagined(name, driver):
     values = {"method": "twin_rrl", "env.id": f"SafetyPoint{name}-v0", "env.max_episode_steps": 300}
     values |= QUICK | {"critic.twin.first_caution": 0.12, "pretrain.updates": 2500}
+    values["critic.twin.horizon"] = "auto"  # a Point at full speed needs that long to stop
     with Sampler(values["env.id"], hold=20, seed=1) as source:
         steps = source.steps(None, 1500)
     shield, (params, task) = shield_from(values, steps[~steps.violated]), settle(values)

@@ -31,6 +31,7 @@ CART = toy("Cart") | {
     "online.evaluations": 0,
 }
 POINT = {
+    "method": "dea_rrl",
     "sample.steps": 1_500_000,
     "pretrain.updates": 1500,
     "critic.width": 64,

@@ -202,5 +202,6 @@ def test_video_shows_the_shield_and_a_machine_that_cannot_render_keeps_its_metri
         video.unlink()
     monkeypatch.setenv("MUJOCO_GL", "disable")
     before = done.metrics
+    done.set({"evaluate.video_episodes": 2})  # or the first film would serve again
     assert done.run_here(["evaluate"]).metrics["online"] == before["online"]
     assert "apt install libosmesa6" in capsys.readouterr().err and not video.exists()

@@ -144,7 +144,7 @@ def test_a_reward_that_the_twin_cannot_predict_is_learned_from_real_steps_alone(
     assert "learns from real steps alone" in capsys.readouterr().err
 
 
-def test_the_last_refit_corrects_the_twin_and_opens_no_new_ground():
+def test_the_last_refit_corrects_the_twin_and_gives_up_unvisited_ground():
     values = REMEMBERS | {
         "critic.twin.settles_at": 200,
         "online.steps": 200,
@@ -154,9 +154,14 @@ def test_the_last_refit_corrects_the_twin_and_opens_no_new_ground():
     twin = job.refitter.twin
     while not job.finished:
         job.advance()
-        regions[job.refitter.fitted_at] = twin.region.anchors.tolist(), twin.errors()
+        region = twin.region
+        places = region.anchors * region.length_scale + region.centre
+        box = torch.stack([region.centre - region.radius, region.centre + region.radius])
+        regions[job.refitter.fitted_at] = places, box, twin.errors()
     first, widened, settled = regions.values()
-    assert first[0] != widened[0] == settled[0] and widened[1] != settled[1]
+    assert not first[0].allclose(widened[0]) and widened[0].allclose(settled[0], atol=1e-4)
+    inward = (settled[1] - widened[1]) * torch.tensor([[1], [-1]])
+    assert inward.min() > -1e-5 and inward.max() > 0.1 and widened[2] != settled[2]
 
 
 @pytest.mark.slow
@@ -170,7 +175,7 @@ def test_python_onnx_and_the_wrapper_agree_on_history(tmp_path):
         (agent, agent.predict(obs, history=history), {}),
         (shield, shield.filter(obs, action, history=history), {"action": action}),
     ):
-        export_onnx(model, file := tmp_path / "model.onnx")
+        export_onnx(model, file := tmp_path / f"{type(model).__name__}.onnx")
         theirs = onnxruntime.InferenceSession(file).run(
             None, {"obs": obs, "history": history} | inputs
         )

@@ -61,6 +61,8 @@ class Fit:
         found["doubts"] = found["doubts"] or list(doubts)  # a hidden state explains any other
         if widen or found["doubts"]:
             twin.fit_region(steps, _DOUBTFUL_REACH if found["doubts"] else 1.0)
+        else:
+            twin.settle_region(steps)
         _fit_regulator(twin, self.critic)
         twin.widening[:] = (errors.minimum(allowed) - KEPT_MARGIN - self._first_caution).relu()
         self._normalise_features()

@@ -134,6 +134,9 @@ class Region(nn.Module, ABC):
     def fit(self, coordinates: Tensor, curvature: Tensor, reach: float) -> None:
         """Around real states. A `reach` of 1 is the usual way beyond them."""
 
+    def close_in(self, coordinates: Tensor) -> None:
+        """Give up ground that no real step has checked. A careless driver would find it."""
+
     @abstractmethod
     def margins(self, coordinates: Tensor) -> Tensor: ...
 

@@ -28,7 +28,7 @@ class TwinSettings(Settings):
         [1200, 2400, 3600, 5000, 6600, 8400, 10_800],
     )
     settles_at: NonNegativeInt = auto(
-        "from this step on, with one more refit, the trusted region stays as it is; 0 for never",
+        "at this step, a last refit closes the trusted region in on the data; 0 for never",
         16_000,
     )
     when_poor: Literal["stop", "continue"] = auto(

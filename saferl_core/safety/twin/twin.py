@@ -131,9 +131,15 @@ class Twin(nn.Module):
             self.pool[:] = real[torch.randint(len(real), (_POOL,))]
         self.pool[:_SEEN] = self.seen
 
+    def settle_region(self, steps: Transitions) -> None:
+        self.region.close_in(self.model.coordinates(self._readings(self.teachable(steps))))
+
+    def _readings(self, steps: Transitions) -> Tensor:
+        return torch.cat([self.model.readings_of(obs) for obs in (steps.obs, steps.next_obs)])
+
     def fit_region(self, steps: Transitions, reach: float) -> None:
         steps, model = self.teachable(steps), self.model
-        readings = torch.cat([model.readings_of(steps.obs), model.readings_of(steps.next_obs)])
+        readings = self._readings(steps)
         scale = model.dynamics.output_deviation[0].clone()
         scale[: model.size].clamp_(min=readings[:, : model.size].std(0) / _DRIFT_STEPS)
         some = model.regressors(steps)[:: 1 + len(steps) // _SEEN]

@@ -8,6 +8,7 @@ from saferl_core.safety.twin.parts import Model, Region
 
 _ANCHORS = 128  # samples that stand for all the data; every imagined step is held against each
 _SLOPE_CHANGE = 0.33  # of an output's scale: a model is followed until its slope errs by this
+_SETTLED_REACH = 1 / 3  # of the data's half-range: room for the kept margin, and little more
 _FARTHEST = 10.0  # deviations, for an entry along which the plant is straight
 
 
@@ -42,6 +43,14 @@ class NearTheData(Region):
             self.anchors[index] = scaled[away.argmax()]
             away = away.minimum((scaled - self.anchors[index]).norm(dim=1))
         self.anchor_radius.copy_(away.max() + reach)
+
+    def close_in(self, coordinates: Tensor) -> None:
+        low, high = coordinates[:, : self._size].aminmax(dim=0)
+        slack = torch.where(high > low, _SETTLED_REACH * (high - low) / 2, self.radius)
+        low = (low - slack).maximum(self.centre - self.radius)
+        high = (high + slack).minimum(self.centre + self.radius)
+        self.anchors += (self.centre - (low + high) / 2) / self.length_scale
+        self.centre[:], self.radius[:] = (low + high) / 2, (high - low) / 2
 
     def margins(self, coordinates: Tensor) -> Tensor:
         offset = coordinates[:, : self._size] - self.centre
