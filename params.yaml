@@ -132,7 +132,7 @@ critic:                     # the safety critic
   tail: upper               # the tail that the measure leans to; upper is averse
   twin:                     # the learned model of twin_rrl
     refits: auto            # the online steps at which twin and shield are fitted anew
-    settles_at: auto        # from this step on, with one more refit, the trusted region stays as it is; 0 for never
+    settles_at: auto        # at this step, a last refit closes the trusted region in on the data; 0 for never
     when_poor: auto         # stop or continue, if twin or shield fails its rehearsal; stop on a machine
     horizon: auto           # imagined steps; enough for recovery to come to rest
     first_caution: 0.12     # more margin to keep before the first refit, or while the twin is poor

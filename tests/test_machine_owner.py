@@ -341,10 +341,10 @@ def test_three_late_steps_end_an_episode_and_are_counted(monkeypatch):
         "monotonic": staticmethod(lambda: now.__setitem__(0, now[0] + 1e-4) or now[0]),
         "sleep": staticmethod(lambda seconds: now.__setitem__(0, now[0] + seconds)),
     }))  # fmt: skip
-    decided = []
+    sent, tick = [], clock.Clock.tick
+    monkeypatch.setattr(clock.Clock, "tick", lambda *given: sent.append(now[0]) or tick(*given))
 
     def policy(view):
-        decided.append(now[0])
         now[0] += 0.3 if view.step[0] >= 6 else 0.01
 
     Path("tasks/rig.py").write_text(
@@ -352,9 +352,7 @@ def test_three_late_steps_end_an_episode_and_are_counted(monkeypatch):
     )
     with rig(period=0.1) as machine:
         rows = drive(machine, 9, policy)
-    np.testing.assert_allclose(
-        np.diff(decided[1:7]), 0.1, atol=1e-3
-    )  # however long a decision took
+    np.testing.assert_allclose(np.diff(sent[:6]), 0.1, atol=1e-3)  # however long a decision took
     assert len(rows) == 9 and rows.truncated[-1] and ours().late_steps == 3
     assert events()[-2:] == ["stop", "close"]
 

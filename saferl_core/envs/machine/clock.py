@@ -21,12 +21,12 @@ class Clock:
     def __init__(self, period: float) -> None:
         self._period, self._due = period, 0.0
         self._read_at = 0.0
-        self._decision_seconds = deque([0.0], maxlen=_TIMED_DECISIONS)
+        self._decision_seconds: deque[float] = deque(maxlen=_TIMED_DECISIONS)
         self.late_in_a_row = 0
 
     def restart(self) -> None:
-        """The next action is due at once, and sets the grid."""
-        self._due, self._read_at, self.late_in_a_row = 0.0, 0.0, 0
+        """After a reset's reading. The next action is due at once, and sets the grid."""
+        self._due, self._read_at, self.late_in_a_row = 0.0, time.monotonic(), 0
 
     def wait_to_read(self, cancelled: Callable[[], bool]) -> None:
         """Ahead of the next action by what a decision takes, so that the action is on time."""
