@@ -12,6 +12,7 @@ from torch.optim.sgd import sgd
 from saferl_core.common.errors import Diverged
 
 Diagnostics = dict[str, float]
+_STEPS_BETWEEN_READINGS = 50  # on a GPU, where reading a number waits for all queued work
 
 
 class Descent:
@@ -39,20 +40,29 @@ class Descent:
         self.steps = [parameter.new_zeros(()) for parameter in self._parameters]
         self.means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._taken = 0
 
-    def minimise(self, loss: Tensor, pace: float = 1.0) -> Diagnostics:
-        """One step, at `pace` times the learning rate. Other parts in the graph get no gradient."""
-        value = loss.item()
-        if not math.isfinite(value):
-            raise Diverged(self.name)
+    def minimise(self, loss: Tensor, pace: float = 1.0, **figures: Tensor) -> Diagnostics:
+        """One step, at `pace` times the learning rate. Other parts in the graph get no gradient.
+
+        Returns the loss and the means of `figures`, or on a GPU mostly nothing. A step that is not
+        finite leaves such weights, so the next reading still finds it.
+        """
+        self._taken += 1
         found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        checked = loss
         if self._clip is not None:
-            norm = torch.nn.utils.get_total_norm(found).item()
-            if not math.isfinite(norm):
+            checked = loss + (norm := torch.nn.utils.get_total_norm(found).double())
+            share = self._clip / norm.clamp(min=self._clip)
+            found = tuple(gradient * share for gradient in found)
+        diagnostics = {}
+        if loss.is_cpu or self._taken % _STEPS_BETWEEN_READINGS == 0:
+            if not math.isfinite(checked.item()):
                 raise Diverged(self.name)
-            found = tuple(gradient * (self._clip / max(norm, self._clip)) for gradient in found)
+            diagnostics = {name: values.mean().item() for name, values in figures.items()}
+            diagnostics[f"{self.name}_loss"] = loss.item()
         self._step([gradient.contiguous() for gradient in found], pace * self._learning_rate)
-        return {f"{self.name}_loss": value}
+        return diagnostics
 
     @torch.no_grad()
     def _step(self, gradients: list[Tensor], rate: float) -> None:

@@ -36,6 +36,8 @@ def checksum_of(model: nn.Module, spec: Description) -> str:
 
 
 def save_module(model: nn.Module, spec: Description, path: Path) -> None:
+    if not all(weights.isfinite().all() for weights in model.parameters()):
+        raise SaferlError(f"A weight for {path.name} is not finite. Lower the learning rate.")
     description, weights = _contents(model, spec)
     stamp = {"version": FORMAT_VERSION, "checksum": _checksum(description, weights)}
     with atomic(path) as partial:

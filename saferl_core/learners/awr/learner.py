@@ -52,15 +52,18 @@ class Awr(ReplayLearner):
         rewards, decay = experience.rewards(rows), settings.trace_decay
 
         returns = self.value.returns(rows, rewards, next_features, decay)
-        for some in torch.randint(len(rows), (settings.value_updates, settings.batch_size)):
+        for some in self._minibatches(features, settings.value_updates):
             diagnostics |= self.value.regress(features[some], returns[some], pace)
 
         returns = self.value.returns(rows, rewards, next_features, decay)
         advantages = returns - self.value.of(features).detach()
         weights = advantage_weights(advantages, settings)
         action = batch.actions(experience.trains_on)
-        for some in torch.randint(len(rows), (settings.actor_updates, settings.batch_size)):
+        for some in self._minibatches(features, settings.actor_updates):
             loss = cloning_loss(self.pilot.policy, features[some], action[some], weights[some])
             diagnostics |= self._actor.minimise(loss, pace)
         experience.penalty.update(progress)
         return diagnostics
+
+    def _minibatches(self, rows: Tensor, count: int) -> Tensor:
+        return torch.randint(len(rows), (count, self._settings.batch_size), device=rows.device)

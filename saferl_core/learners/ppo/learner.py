@@ -84,4 +84,4 @@ class Ppo(ReplayLearner):
 
     def _minibatches(self) -> tuple[Tensor, ...]:
         rows, size = self._settings.round_steps, self._settings.batch_size
-        return torch.randperm(rows).tensor_split(max(1, rows // size))
+        return torch.randperm(rows, device=self._agent.device).tensor_split(max(1, rows // size))

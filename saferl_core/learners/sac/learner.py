@@ -27,12 +27,12 @@ _ANCHOR_HALF_LIFE = 0.025  # of the run, so that it is gone by a third of it
 
 
 def _fit_critic(
-    fit: CriticFit, batch: SacBatch, signal: Tensor, temperature: float, pace: float
+    fit: CriticFit, batch: SacBatch, signal: Tensor, temperature: Tensor | float, pace: float
 ) -> Diagnostics:
     """Q(s, a) → Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s')), where Q' is [batch, quantiles]."""
     with torch.no_grad():
         values, masses = fit.target.backup(batch.next_features, batch.next_action)
-        targets = signal.addcmul(batch.discount, values.sub(batch.next_log_prob, alpha=temperature))
+        targets = signal.addcmul(batch.discount, values - temperature * batch.next_log_prob)
     return fit.regress(batch.features, batch.action, targets, masses, pace)
 
 
@@ -92,7 +92,7 @@ class Sac(ReplayLearner):
     def update(self, progress: float) -> Diagnostics:
         settings, batch = self._settings, next(self._batches)
         pace = cosine_pace(progress, settings.decay_share)
-        temperature = math.exp(self.log_temperature.item())
+        temperature = self.log_temperature.detach().exp()
         diagnostics = _fit_critic(self.fit, batch, batch.reward, temperature, pace)
         if self.cost_fit:
             diagnostics |= _fit_critic(self.cost_fit, batch, batch.cost, 0.0, pace)
@@ -107,7 +107,7 @@ class Sac(ReplayLearner):
         return diagnostics
 
     def _improve_policy(
-        self, obs: Tensor, features: Tensor, temperature: float, pace: float, progress: float
+        self, obs: Tensor, features: Tensor, temperature: Tensor, pace: float, progress: float
     ) -> Diagnostics:
         """Minimise α log π(a|s) - Q(s, a) + penalty, then steer α to the target entropy."""
         settings, penalty = self._settings, self._experience.penalty
@@ -122,8 +122,7 @@ class Sac(ReplayLearner):
         loss = loss + self._experience.scale * penalty.on_actor(obs, action)
         if self._teacher is not None and anchor > 1e-3:
             loss = loss + anchor * (action - self._teacher.act(obs)).square().sum(1)
-        diagnostics = self._actor.minimise(loss.mean(), pace)
-        entropy = -log_prob.mean().item()
+        entropy = -log_prob.detach().mean()
         if settings.learn_temperature:
             self._temperature.minimise(self.log_temperature * (entropy - settings.target_entropy))
-        return diagnostics | {"entropy": entropy, "temperature": temperature}
+        return self._actor.minimise(loss.mean(), pace, entropy=entropy, temperature=temperature)

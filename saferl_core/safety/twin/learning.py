@@ -138,7 +138,7 @@ def _descend(
         resting_cost = twin.region.resting_cost(twin.model.coordinates(path)).view(steps, -1)
         terminal = twin.terminal_margin(halfway, rollouts.regulated_state())
         loss = recovery_loss(margins, resting_cost, torch.stack(logits), terminal)
-        diagnostics = descent.minimise(loss, 1 - update / updates)
+        diagnostics |= descent.minimise(loss, 1 - update / updates)
         survived = margins.amin((0, 2)) > 0
         twin.remember(start[survived], history[survived])
     return diagnostics
@@ -183,7 +183,7 @@ def least_margins(
     # begins smaller than their error, it could never grow.
     safe = (least > _HOPELESS).nonzero()[:, 0]
     if len(safe) and (settings.gain_error or settings.delay):
-        safe = safe[torch.arange(twin.whole_members(len(safe))) % len(safe)]
+        safe = safe[torch.arange(twin.whole_members(len(safe)), device=safe.device) % len(safe)]
         for gain in (1 - settings.gain_error, 1 + settings.gain_error):
             faulty = Rollouts(twin, state[safe], history[safe], gain, settings.delay)
             found = _follow(shield, faulty, action[safe], settings.horizon, twin.clearances)
@@ -215,8 +215,9 @@ def _labelled_rows(
     for first in range(0, rows, _CHUNK):
         state, history = starts = draw_starts(twin, shield, min(_CHUNK, rows - first))
         if visited is not None:
-            ours = torch.randperm(len(state))[: int(_VISITED_SHARE * len(state))]
-            theirs = torch.randint(len(visited[0]), ours.shape)
+            share = int(_VISITED_SHARE * len(state))
+            ours = torch.randperm(len(state), device=state.device)[:share]
+            theirs = torch.randint_like(ours, len(visited[0]))
             state[ours], history[ours] = visited[0][theirs], visited[1][theirs]
         inputs, action = twin.inputs(state, history), random_actions(twin, len(state))
         if codec.limits_change:
@@ -251,7 +252,7 @@ def fit_critic(
     diagnostics: Diagnostics = {}
     for update in range(updates):
         rows = torch.randint(len(risk), (settings.batch_size,), device=risk.device)
-        diagnostics = regress(
+        diagnostics |= regress(
             features[rows], action[rows], risk[rows], cosine_pace(update / updates)
         )
     return diagnostics | {"imagined_crash_share": (least < 0).float().mean().item()}

@@ -109,7 +109,7 @@ class Twin(nn.Module):
 
     def remember(self, state: Tensor, history: Tensor) -> None:
         survivors = torch.cat([state[:, : self.model.width], history], 1)[:_POOL]
-        self.pool[torch.randperm(_POOL)[: len(survivors)]] = survivors
+        self.pool[torch.randperm(_POOL, device=state.device)[: len(survivors)]] = survivors
 
     def teachable(self, steps: Transitions) -> Transitions:
         """What came before an episode is unknown, and so is the state after a logged crash."""
