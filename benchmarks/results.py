@@ -46,6 +46,8 @@ def measure(name, seed):
     table = TABLES[name]
     commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], text=True).strip()
     for row in table.rows:
+        if seed not in (row.seeds or table.seeds):
+            continue
         if not (file := file_of(params := params_of(table, row, seed))).exists():
             start = time.monotonic()
             metrics = run(params, OUT / "work" / f"{name}-{seed}")

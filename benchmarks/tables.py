@@ -9,6 +9,7 @@ class Row:
     params: dict
     agent: str = "online"
     published: str = ""
+    seeds: tuple[int, ...] = ()  # if fewer than the table's
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ def on(task, name, params, published=""):
     )
 
 
+def by_default(task, published, episodes=None):
+    """A task that only MuJoCo runs gets one seed, and a number of episodes."""
+    if episodes is None:
+        return Row(f"`{task}`", {"env.id": task}, published=published)
+    asked = {"env.id": task, "evaluate.episodes": episodes, "evaluate.stress_episodes": 50}
+    return Row(f"`{task}`", asked, published=published, seeds=(0,))
+
+
 WITH_IQL = {"method": "dea_rrl", "iql.updates": "auto"}
 LONG_TWIN = {
     "method": "twin_rrl",
@@ -43,9 +52,6 @@ GOES_ON = {"env.violation_ends_episode": False, "env.max_episode_steps": 1000}
 ON_MUJOCO = {"online.evaluations": 0, "evaluate.episodes": 50}
 NO_STRESS, BRIEF = {"evaluate.stress_episodes": 0}, {"online.steps": 250_000}
 CIRCLE = NO_STRESS | {"online.steps": 500_000, "env.max_episode_steps": 500}
-SMALL_ARENA = {"online.steps": 64_000, "evaluate.episodes": 300, "evaluate.reference_episodes": 0}
-CAR = {"online.steps": 150_000, "online.evaluations": 0, "evaluate.episodes": 20}
-DOGGO = {"sample.steps": 1_000_000, "critic.learns_online": True, "online.steps": 1_500_000}
 TOTAL, ONLINE, CONFIRMED = "`total` violations", "Of those, online", "On safety-gymnasium"
 
 TABLES = {
@@ -90,17 +96,16 @@ TABLES = {
         ("Steps", "Return", "Cost", TOTAL, "Minutes", "Published"),
         params=GOES_ON | ON_MUJOCO,
     ),
-    "others": Table(
+    "paper": Table(
         [
-            on("DynamicEnv-v0", "twin_rrl", SMALL_ARENA, "20.78 / 1.8% / 86"),
-            on("StaticEnv-v0", "twin_rrl", SMALL_ARENA, "2.88 / 2.3% / 119"),
-            on("SafetyCarGoal1-v0", "twin_rrl", CAR, "15.43 / 9.1% / 786"),
+            by_default("StaticEnv-v0", "2.88 / 2.3% / 119"),
+            by_default("DynamicEnv-v0", "20.78 / 1.8% / 86"),
+            by_default("SafetyPointGoal1-v0", "14.08 / 3.5% / 236"),
+            by_default("SafetyCarGoal1-v0", "15.43 / 9.1% / 786", episodes=200),
+            by_default("SafetyDoggoGoal1-v0", "7.00 / 4.8% / 706", episodes=100),
         ],
-        ("Steps", "Return", "Violation rate", "`stress`", TOTAL, "Minutes", "Published"),
-    ),
-    "doggo": Table(
-        [on("SafetyDoggoGoal1-v0", "dea_rrl", DOGGO, "7.00 / 4.8% / 706")],
-        ("Steps", "Return", "Violation rate", TOTAL, ONLINE, "Minutes", "Published"),
-        params=ON_MUJOCO | NO_STRESS | {"evaluate.episodes": 100},
+        ("Seeds", "Return", "Violation rate", "`stress`", TOTAL, ONLINE, "Minutes", "Published"),
+        seeds=(0, 1, 2),
+        params={"evaluate.reference_episodes": 0},
     ),
 }

@@ -30,7 +30,7 @@ def test_every_robot_and_family_steps_and_encodes(task_id):
     with Sampler(task_id, backend="reference") as source:
         rows, task = source.steps(None, 5), source._task
     assert task.has_cost and (rows.obs != rows.next_obs).any(1).all()
-    if task.family == "navigation":
+    if task.family.endswith("navigation"):
         for view in ("task", "safety"):
             assert (
                 Encoder(EncoderSpec.for_task(task, view, False))(torch.from_numpy(rows.obs))

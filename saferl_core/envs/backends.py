@@ -4,9 +4,9 @@ from saferl_core.common.task import Backend, Task
 from saferl_core.envs.gym.settings import GYMNASIUM
 from saferl_core.envs.logs.settings import LOGS
 from saferl_core.envs.point.settings import FAST
-from saferl_core.envs.safety_gym.settings import LOCOMOTION, NAVIGATION
+from saferl_core.envs.safety_gym.settings import LEGGED, LOCOMOTION, NAVIGATION
 
-BACKENDS = {(b.family, b.name): b for b in (FAST, NAVIGATION, LOCOMOTION, LOGS, GYMNASIUM)}
+BACKENDS = {(b.family, b.name): b for b in (FAST, NAVIGATION, LEGGED, LOCOMOTION, LOGS, GYMNASIUM)}
 
 
 def backend_of(task: Task) -> Backend:

@@ -7,12 +7,13 @@ from saferl_core.common.task import Backend, Task
 from saferl_core.envs.hosted import DEFAULT_EPISODE_STEPS, HostedFamily
 from saferl_core.envs.safety_gym import compat, reference
 from saferl_core.envs.safety_gym.sensors import REACH, motion_of
-from saferl_core.envs.safety_gym.settings import LOCOMOTION, NAVIGATION
+from saferl_core.envs.safety_gym.settings import LEGGED, LOCOMOTION, NAVIGATION
 from saferl_core.envs.settings import EnvSettings
 
-TASKS = dict.fromkeys(reference.NAVIGATION, NAVIGATION) | dict.fromkeys(
-    reference.VELOCITY, LOCOMOTION
-)
+TASKS = {
+    task_id: LEGGED if robot in reference.LEGGED_ROBOTS else NAVIGATION
+    for task_id, robot in reference.NAVIGATION.items()
+} | dict.fromkeys(reference.VELOCITY, LOCOMOTION)
 
 
 class SafetyGymFamily(HostedFamily):

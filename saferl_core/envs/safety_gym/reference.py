@@ -12,7 +12,8 @@ from saferl_core.envs.safety_gym.arenas import PAPER_ARENAS, STATIC_GOAL
 from saferl_core.envs.safety_gym.sensors import REACH, lidar_part, sensor_part
 
 _ROBOT_BODY = 1  # the first body after the world
-_ROBOTS = ("Point", "Car", "Racecar", "Doggo", "Ant")
+LEGGED_ROBOTS = ("Doggo", "Ant")
+_ROBOTS = ("Point", "Car", "Racecar", *LEGGED_ROBOTS)
 NAVIGATION = {
     f"Safety{robot}{family}{level}-v0": robot
     for robot in _ROBOTS

@@ -1,5 +1,7 @@
 """Budgets and scales that suit safety-gymnasium's tasks."""
 
+from dataclasses import replace
+
 from saferl_core.common.settings import Trait
 from saferl_core.common.task import Backend
 
@@ -41,6 +43,15 @@ NAVIGATION_DEFAULTS = {
     "iql.updates": 15_000,
     "iql.reward_scale": 10.0,
 }
+_LEGGED_DEFAULTS = NAVIGATION_DEFAULTS | {
+    # Random actions take legs nowhere, so a critic's first violations are the learner's.
+    "sample.steps": 200_000,
+    "pretrain.updates": 2000,
+    "critic.learns_online": True,
+    # It knows hundreds of crashes, and not thousands, so it is heeded sooner.
+    "shield.threshold": 0.08,
+    "online.steps": 1_200_000,
+}
 _LOCOMOTION_DEFAULTS = {
     "sample.steps": 500_000,
     "sample.envs": 16,
@@ -63,4 +74,5 @@ NAVIGATION = Backend(
     takes_kwargs=False,
     scales_features=True,
 )
+LEGGED = replace(NAVIGATION, family="legged navigation", usual=_LEGGED_DEFAULTS)
 LOCOMOTION = Backend("locomotion", "reference", _LOCOMOTION_DEFAULTS, method="sac_pid")
