@@ -123,6 +123,7 @@ critic:                     # the safety critic
   discount: auto            # of risk, for each step to the violation
   expectile: auto           # of the in-sample value; lower trusts the best action more
   learns_online: auto       # from the violations of training too, so that offline data may hold none
+  berth: auto               # metres from an obstacle within which risk rises to 1, so that near misses teach too
   violation_share: 0.1      # of each batch, which makes risk a score; null for a probability
   learning_rate: 0.002      # of the recovery policy too
   polyak: 0.02              # how fast the target network follows

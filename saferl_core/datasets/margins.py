@@ -75,6 +75,12 @@ def margins_of(task: Task, steps: Transitions) -> np.ndarray:
     return np.array(found).reshape(len(found), len(steps)).T
 
 
+def nearness(task: Task, obs: np.ndarray, berth: float) -> np.ndarray:
+    """0 at `berth` metres from the nearest obstacle, and 1 at its edge."""
+    least = np.min([_clearance(task, part, obs) for part in task.obstacles], axis=0)
+    return np.asarray(1 - least / berth, np.float32).clip(0, 1)
+
+
 def _clearance(task: Task, part: Part, obs: np.ndarray) -> np.ndarray:
     lidar = obs[:, task.columns()[part.name]]
     distance: np.ndarray = part.lidar_range * (1 - lidar.max(1))

@@ -1,5 +1,6 @@
 """Rows of a table as tensors, gathered only when a learner asks for a column."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -25,8 +26,8 @@ class Batch:
         self._table, self._rows, self._codec, self._noise = table, rows, codec, noise
         self._device, self._sensors = codec.low.device, sensors
 
-    def column(self, name: str) -> Tensor:
-        values = getattr(self._table, name).take(self._rows, axis=0)
+    def column(self, name: str, derive: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Tensor:
+        values = derive(getattr(self._table, name).take(self._rows, axis=0))
         return torch.from_numpy(values).to(self._device, torch.float32)
 
     def actions(self, name: str) -> Tensor:

@@ -26,8 +26,8 @@ from saferl_core.safety.twin.settings import TwinSettings, obstacle_to_a_twin
 
 CRASH_LEARNING_KEYS = (
     "critic.backup critic.discount critic.expectile critic.violation_share critic.polyak "
-    "critic.learns_online recovery.fit recovery.beta pretrain.threshold pretrain.observation_noise "
-    "online.critic_update_ratio online.recovery_update_ratio"
+    "critic.learns_online critic.berth recovery.fit recovery.beta pretrain.threshold "
+    "pretrain.observation_noise online.critic_update_ratio online.recovery_update_ratio"
 )
 
 
@@ -55,6 +55,9 @@ class CriticSettings(QuantileSettings):
     expectile: OpenShare = auto("of the in-sample value; lower trusts the best action more", 0.03)
     learns_online: bool = auto(
         "from the violations of training too, so that offline data may hold none", False
+    )
+    berth: NonNegativeFloat = auto(
+        "metres from an obstacle within which risk rises to 1, so that near misses teach too", 0.0
     )
     violation_share: OpenShare | None = key(
         0.1, "of each batch, which makes risk a score; null for a probability"
@@ -93,6 +96,7 @@ class CriticSettings(QuantileSettings):
         yield Idle(
             not run.source.needs_crashes, CRASH_LEARNING_KEYS, "when the shield needs no crashes"
         )
+        yield Idle(not run.task.obstacles, "critic.berth", "without a lidar of obstacles")
         yield Idle(
             not run.needs_recovery,
             "recovery.* online.recovery_update_ratio",

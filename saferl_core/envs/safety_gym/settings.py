@@ -48,8 +48,8 @@ _LEGGED_DEFAULTS = NAVIGATION_DEFAULTS | {
     "sample.steps": 200_000,
     "pretrain.updates": 2000,
     "critic.learns_online": True,
-    # It knows hundreds of crashes, and not thousands, so it is heeded sooner.
-    "shield.threshold": 0.08,
+    # From a few hundred crashes, it would learn the joints' angles at each and not the lidar.
+    "critic.berth": 0.2,
     "online.steps": 1_200_000,
 }
 _LOCOMOTION_DEFAULTS = {

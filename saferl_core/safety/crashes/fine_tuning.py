@@ -40,7 +40,7 @@ class FineTuning:
             config.recovery,
             propose,
             lambda obs: agent.guard(obs, propose(obs), exploring=True)[0],
-            config.task.episodes_go_on,
+            config.task,
             _LEAK,
         )
 

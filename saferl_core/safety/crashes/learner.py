@@ -1,11 +1,14 @@
 """Learning the safety critic and the recovery policy."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from saferl_core.agent.safety import SafetyModel
+from saferl_core.common.task import Task
+from saferl_core.datasets.margins import nearness
 from saferl_core.maths.losses import cloning_weights, expectile_loss
 from saferl_core.maths.returns import lasting_risk_target, risk_target
 from saferl_core.nn.batches import Batch
@@ -31,7 +34,7 @@ class SafetyLearner:
         recovery: RecoverySettings | None,
         task_policy: Behaviour,
         shielded_policy: Behaviour,
-        episodes_go_on: bool,
+        task: Task,
         leak: float = 0.0,
     ) -> None:
         self.model, self._settings, self._recovery_settings = model, critic, recovery
@@ -41,7 +44,9 @@ class SafetyLearner:
             "recovery": model.recover,
             "shielded": shielded_policy,
         }[critic.backup]
-        self._target = lasting_risk_target if episodes_go_on else risk_target
+        self._target = lasting_risk_target if task.episodes_go_on else risk_target
+        self._nearness = partial(nearness, task, berth=critic.berth)
+        self._keeps_a_berth = bool(critic.berth and task.obstacles)
         rate = critic.learning_rate
         self._fit = CriticFit("safety_critic", model.critic, rate, critic.huber, leak)
         self._value = self._recovery = None
@@ -62,6 +67,9 @@ class SafetyLearner:
             next_risk, masses = self._next_risk(batch.next_obs)
             terminated = batch.column("terminated")
             targets = self._target(batch.violated, terminated, next_risk, settings.discount)
+            if self._keeps_a_berth:  # a violation keeps its own target, which leads out
+                floor = batch.column("next_obs", self._nearness) * (1 - batch.violated)
+                targets = targets.maximum(floor.unsqueeze(1))
         diagnostics |= self._fit.regress(features, batch.action, targets, masses, pace)
         self._fit.follow(settings.polyak)
         return diagnostics

@@ -45,7 +45,8 @@ class Pretraining(OfflineJob, SafetyJob):
                     f"{found}, so a safety critic has nothing to learn from. Raise sample.steps or "
                     "sample.hold, or set sample.files, env.limits or critic.learns_online."
                 )
-            warn(f"{found}, so the shield protects nothing until training has met some.")
+            first = "near misses" if critic.berth else "some"
+            warn(f"{found}, so the shield protects nothing until training has met {first}.")
         super().__init__(data, settings.updates, config.seed, config.hardware, critic.width)
         self._batch_size, self._noise = critic.batch_size, settings.observation_noise
         self._rows = BalancedRows(data, critic.violation_share, self.rng)
@@ -70,7 +71,7 @@ class Pretraining(OfflineJob, SafetyJob):
             config.recovery,
             untrained,
             lambda o: guarded.guard(o, untrained(o))[0],
-            task.episodes_go_on,
+            task,
         )
 
     def update(self, pace: float) -> Diagnostics:
