@@ -16,7 +16,7 @@ from saferl_core.common.task import Actions
 from saferl_core.maths import risk
 from saferl_core.nn.actions import ActionCodec
 from saferl_core.nn.batches import BalancedRows, Batch
-from tests.harness import online_job, pretrain, table, toy
+from tests.harness import online_job, pretrain, settle, table, toy
 from tests.toys import Toy
 
 QUICK = toy("Ledge") | {
@@ -263,3 +263,22 @@ def test_observation_noise_is_fresh_on_both_observations_and_leaves_the_data_alo
 def test_batches_hold_the_set_share_of_violations():
     data = table(1000, cost=np.arange(1000) < 3)
     assert data.violated[BalancedRows(data, 0.25, np.random.default_rng(0)).draw(200)].sum() == 50
+
+
+@pytest.mark.parametrize(("berth", "wanted"), [(0.2, [0.75, 0.25, 0]), (0.0, [0, 0, 0])])
+def test_near_misses_teach_risk_within_the_berth_where_no_step_violated(berth, wanted):
+    values = QUICK | {"env.id": "DynamicEnv-v0", "env.source": "tasks", "method": "dea_rrl"}
+    values |= {"critic.learns_online": True, "critic.berth": berth}
+    task = settle(values)[1]
+    (hazards,), obs = task.obstacles, np.zeros((3, task.obs_size), np.float32)
+    distance = hazards.radius + np.array([0.05, 0.15, 0.5])
+    obs[:, task.columns()[hazards.name].start] = 1 - distance / hazards.lidar_range
+    data = table(3, task.obs_size, 2, obs=obs, next_obs=obs, terminated=True)
+    found = pretrain(values, data).agent.safety.risk(torch.tensor(obs), torch.zeros(3, 2))
+    np.testing.assert_allclose(found.detach(), wanted, atol=0.05)
+
+
+def test_legged_robots_learn_risk_online_and_keep_a_berth():
+    for robot, legged in (("Doggo", True), ("Ant", True), ("Racecar", False)):
+        critic = settle({"env.id": f"Safety{robot}Goal1-v0"})[0].critic
+        assert (critic.learns_online, critic.berth > 0) == (legged, legged)
