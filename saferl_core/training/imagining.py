@@ -90,6 +90,11 @@ class Imagining:
             )
         return {"twin_reward_error": error} if refitted else {}
 
+    def forget_rewards(self) -> None:
+        """Real steps have belied the model of the reward, so the next round fits it anew."""
+        self.reward_fitted_at = -STEPS_A_ROUND
+        self._imagined.clear()
+
     def judge(self) -> Callable[[Driver], float] | None:
         """It gives a driver's mean reward in deviations. All get the same starts and noise."""
         return partial(self._mean_reward, self._real.added) if self.is_sound else None

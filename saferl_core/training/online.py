@@ -23,6 +23,7 @@ from saferl_core.datasets.transitions import Transitions, info_column
 from saferl_core.envs.interface import Envs
 from saferl_core.learners.experience import Experience
 from saferl_core.learners.penalties import make_penalty
+from saferl_core.learners.probation import Shortfall
 from saferl_core.learners.registry import LEARNERS
 from saferl_core.rollout import actors
 from saferl_core.rollout.collector import Collector
@@ -87,6 +88,8 @@ class OnlineTraining(Job):
         if self.experience.imagined is not None:
             assert isinstance(self.refitter, Refits)
             self.imagining = Imagining(params, self.refitter, agent, self.experience)
+            if self.probation and params.sample.files == NO_FILE:  # logs may have another reward
+                self.probation.shortfall = Shortfall(offline(), envs.count)
         self.lead = 0  # steps' worth of updates that the learner made in the twin beforehand
         self._random = actors.RandomActor(task.actions, envs.count, 1, rng)
         self._actor = actors.noisy(
@@ -164,6 +167,8 @@ class OnlineTraining(Job):
         steps = max(0, self.replay.added - self._params.online.warmup)
         imagining = self.imagining if self.imagining and self.imagining.due else None
         if imagining:
+            if self.probation and self.probation.was_let_down:
+                imagining.forget_rewards()
             self.curve.note(imagining.catch_up())
             if self.probation and self.experience.imagined and not self.learner.updates:
                 self._practise(imagining)
