@@ -48,7 +48,8 @@ def advise_window(twin: Twin, steps: Transitions) -> Advice:
 
     if not (helped := lacking(plain)).any():
         return Advice(None, [])
-    excess = (errors / (_NEARLY_BEST * best).clamp(min=_UNEXPLAINED / 2))[:, helped].amax(1)
+    gaining = plain > _GAIN * best  # once a window is needed, it should serve all of these
+    excess = (errors / (_NEARLY_BEST * best).clamp(min=_UNEXPLAINED / 2))[:, gaining].amax(1)
     window = windows[int(excess.clamp(min=1).argmin())]
     hidden = lacking(own) & helped & (window > task.window)
     return Advice(window, [model.outputs[index] for index in hidden.nonzero()[:, 0].tolist()])
