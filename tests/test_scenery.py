@@ -70,9 +70,11 @@ def test_margin_features_and_twin_agree_with_the_simulator_on_where_the_walls_ar
 
     def room(obs):
         features = Encoder(EncoderSpec.for_task(task, "safety", False))(obs.float())
-        return 0.35 * features[:, -3 * level :][:, 2::3]
+        return 0.35 * features[:, -6:][:, 2::3]
 
-    np.testing.assert_allclose(room(torch.tensor(obs)).amin(1), truth.clip(-0.1), atol=4e-3)
+    np.testing.assert_allclose(
+        room(torch.tensor(obs))[:, :level].amin(1), truth.clip(-0.1), atol=4e-3
+    )
     (walls,), drawn = scenery_of(task), torch.zeros(500, task.obs_size)
     points = walls.scatter(torch.zeros(500), torch.ones(500, dtype=torch.bool))
     walls.draw(drawn, points.real, points.imag)
@@ -82,9 +84,8 @@ def test_margin_features_and_twin_agree_with_the_simulator_on_where_the_walls_ar
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "driver"), [("Goal2", at_a_vase), ("Circle1", straight_on)])
 def test_a_twin_shields_from_what_it_only_imagined(name, driver):
-    values = {"method": "twin_rrl", "env.id": f"SafetyPoint{name}-v0", "env.max_episode_steps": 300}
+    values = {"method": "twin_rrl", "env.id": f"SafetyPoint{name}-v0", "env.max_episode_steps": 400}
     values |= QUICK | {"critic.twin.first_caution": 0.12, "pretrain.updates": 2500}
-    values["critic.twin.horizon"] = "auto"  # a Point at full speed needs that long to stop
     with Sampler(values["env.id"], hold=20, seed=1) as source:
         steps = source.steps(None, 1500)
     shield, (params, task) = shield_from(values, steps[~steps.violated]), settle(values)

@@ -42,6 +42,12 @@ class Part(Description):
     radius: float = 0.0  # distance from an obstacle's centre at which it may be hit
     walls: tuple[float, ...] = ()  # from a landmark: to those east and west, and north and south
 
+    @property
+    def fences(self) -> tuple[float, ...]:
+        """The walls, closed where they are open: a robot that lost sight of their landmark could no
+        longer tell where they are."""
+        return (*self.walls, self.lidar_range / 2)[:2]
+
 
 class Actions(Description):
     """A box, or `choices` whole numbers from `low[0]` to `high[0]`."""

@@ -47,8 +47,8 @@ class EncoderSpec(Description):
         hidden = ("unused", "target") if view == "safety" else ("unused",)
         columns, at_contact = task.columns(), 3.0 if view == "safety" else 1.7
         parts = [part for part in task.parts if part.role not in hidden]
-        walls = [_walls(task, part) for part in parts if part.walls]
-        if walls and view == "safety":  # nor on where along a wall the robot is
+        walls = [_walls(task, part, fenced=view == "safety") for part in parts if part.walls]
+        if walls and view == "safety":  # nor on the landmark, but for the walls about it
             north = walls[0].north
             parts = [part for part in parts if not part.walls and columns[part.name].start != north]
         features = [_feature(part, columns[part.name], at_contact) for part in parts] + walls
@@ -93,10 +93,11 @@ def _feature(part: Part, columns: slice, at_contact: float) -> Feature:
     return Feature(kind="linear", gain=part.scale, **span)
 
 
-def _walls(task: Task, landmark: Part) -> Feature:
+def _walls(task: Task, landmark: Part, fenced: bool) -> Feature:
     assert task.motion is not None
     compass = _feature(landmark, task.columns()[landmark.name], 1.0)
-    changes = {"kind": "walls", "walls": landmark.walls, "north": task.motion.north[0]}
+    walls = landmark.fences if fenced else landmark.walls
+    changes = {"kind": "walls", "walls": walls, "north": task.motion.north[0]}
     return compass.model_copy(update=changes)
 
 

@@ -84,11 +84,11 @@ class Walls(Scenery):
     def __init__(self, task: Task, lidar: Part) -> None:
         super().__init__(task, lidar)
         assert task.motion is not None
-        self._north, self.edges = list(task.motion.north), len(lidar.walls)
+        self._north, self.edges = list(task.motion.north), len(lidar.fences)
 
     def scatter(self, velocity: Tensor, threatens: Tensor) -> Tensor:
         across, along, heading = 2 * torch.rand(3, len(velocity), device=velocity.device) - 1
-        width, length, *_ = (*self.lidar.walls, self.lidar.lidar_range / 2)
+        width, length = self.lidar.fences
         north = torch.polar(torch.ones_like(heading), math.pi * heading)
         landmark = (
             north * torch.complex(length * along, width * across) * (1 + self._inside_share / 2)
@@ -99,7 +99,7 @@ class Walls(Scenery):
         north_x, north_y = x.diff(), y.diff()
         x, y = x[:, :1], y[:, :1]
         offsets = (y * north_x - x * north_y, x * north_x + y * north_y)
-        return torch.cat([w - o.abs() for w, o in zip(self.lidar.walls, offsets, strict=False)], 1)
+        return torch.cat([w - o.abs() for w, o in zip(self.lidar.fences, offsets, strict=True)], 1)
 
     def draw(self, obs: Tensor, x: Tensor, y: Tensor) -> None:
         super().draw(obs, x[:, :1], y[:, :1])
