@@ -30,7 +30,7 @@ class Clock:
 
     def wait_to_read(self, cancelled: Callable[[], bool]) -> None:
         """Ahead of the next action by what a decision takes, so that the action is on time."""
-        _wait_until(self._due - statistics.median(self._decision_seconds), cancelled)
+        _wait_until(self._due - statistics.median(self._decision_seconds or [0.0]), cancelled)
         self._read_at = time.monotonic()
 
     def wait_to_send(self, cancelled: Callable[[], bool]) -> None:
