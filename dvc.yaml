@@ -548,6 +548,7 @@ stages:
       - saferl_core/nn/networks.py
       - saferl_core/nn/policies.py
       - saferl_core/nn/settings.py
+      - saferl_core/nn/soap.py
       - saferl_core/nn/storage.py
       - saferl_core/rollout/actors.py
       - saferl_core/rollout/collector.py

@@ -181,8 +181,9 @@ sac:                        # soft actor-critic
   target_interval: 1        # and for each of the target
   polyak: auto              # how fast the target network follows
   n_step: auto              # rewards summed before bootstrapping
-  actor_learning_rate: auto # of Adam
-  critic_learning_rate: auto # of Adam
+  optimizer: auto           # adam, or soap: fewer, slower updates
+  actor_learning_rate: auto # of that optimiser
+  critic_learning_rate: auto # the same
   decay_share: 0.5          # both rates decay over this last share of the run
   temperature: auto         # fixed, or the first value of a learned one
   learn_temperature: auto   # steer it to the target entropy

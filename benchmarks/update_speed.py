@@ -22,11 +22,11 @@ AS_THEIRS = {
     "online": {"warmup": 5000, "normalize_observations": False},
     "sac": {"width": 256, "actor_interval": 1, "n_step": 1},
 }
+TOGETHER = 4  # updates, as after one step of all copies in a default run
 POINT_INPUTS = 27  # of a critic: the features and the action
 
 
 def our_updates(settings):
-    """As many come together as after one step of all copies in a default run."""
     written = parse({"method": "sac", "device": "cpu"} | settings)
     task = describe(written.env)
     params = resolve(written, task)
@@ -36,15 +36,17 @@ def our_updates(settings):
         job.advance()
 
     def repeat(count):
-        for _ in range(count // 8):
-            job.learner.catch_up(math.ceil((job.learner.updates + 8) / params.sac.update_ratio), 0)
+        for _ in range(count // TOGETHER):
+            owed = job.learner.updates + TOGETHER
+            job.learner.catch_up(math.ceil(owed / params.sac.update_ratio), 0)
 
     return repeat
 
 
-def bare_products(width, inputs, actor_share):
+def bare_products(width, inputs, actor_share, soap=False):
     """A critic update has 9 products between hidden layers and 7 with the input layer, and an
-    actor update 7 and 6."""
+    actor update 7 and 6. SOAP adds, for each network that learns, 4 with the hidden layer's
+    weights and 2 with the input layer's. Its covariances and eigenvectors count as overhead."""
     square, thin = torch.randn(width, width), torch.randn(width, inputs)
     hidden, first = torch.randn(width, BATCH), torch.randn(inputs, BATCH)
 
@@ -54,6 +56,9 @@ def bare_products(width, inputs, actor_share):
             square @ hidden
         for _ in range(7 * count + 6 * actor_updates):
             thin @ first
+        for _ in range(soap * 2 * (2 * count + actor_updates)):
+            square @ square @ square
+            square @ thin
 
     return repeat
 
@@ -74,9 +79,10 @@ def main():
     if cpu_has_bfloat16():
         wide["saferl, bfloat16"] = our_updates(AS_THEIRS | {"bfloat16": "always"})
     compare("256 x 256", wide | {"products": bare_products(256, OBSERVATIONS + ACTIONS, 1)})
-    compare(
-        "128 x 128", {"saferl": our_updates({}), "products": bare_products(128, POINT_INPUTS, 0.5)}
-    )
+    for optimizer in ("soap", "adam"):
+        products = bare_products(128, POINT_INPUTS, 0.5, soap=optimizer == "soap")
+        ours = our_updates({"sac": {"optimizer": optimizer}})
+        compare(f"128 x 128, {optimizer}", {"saferl": ours, "products": products})
 
 
 if __name__ == "__main__":

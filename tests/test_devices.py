@@ -44,7 +44,7 @@ def to_meta(monkeypatch):
     [
         {},
         {"sac.critic": "iqn", "sac.fractions": "learned", "online.observation_noise": 0.1},
-        {"sac.policy": "deterministic"},
+        {"sac.policy": "deterministic", "sac.optimizer": "soap"},
         {"method": "sac_pid"},
         {"method": "reward_penalty", "online.action_change_cost": 0.1, "env.history": 1},
     ],

@@ -3,6 +3,7 @@ import pytest
 import torch
 from scipy.stats import binomtest, norm
 
+from saferl_core.common.errors import Diverged
 from saferl_core.evaluation.statistics import upper_bound
 from saferl_core.maths import risk
 from saferl_core.maths.losses import expectile_loss
@@ -133,6 +134,30 @@ def test_descent_is_torchs_optimiser(kind):
         theirs.sin().sum().backward()
         reference.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_soap_solves_a_regression_whose_correlated_inputs_hold_adam_back():
+    torch.manual_seed(0)
+    mixing = torch.linalg.qr(torch.randn(8, 8)).Q * torch.logspace(0, -2, 8)
+    inputs, truth = mixing @ torch.randn(8, 512), torch.randn(2, 3, 8)
+
+    def error_after(kind):
+        weight, bias = (torch.zeros(2, 3, n, requires_grad=True) for n in (8, 1))
+        descent = Descent("part", [weight, bias], 0.05, kind)
+        for step in range(400):
+            loss = (weight @ inputs + bias - (truth @ inputs + 1)).square().mean()
+            descent.minimise(loss, 1 - step / 400)
+        return torch.cat([weight - truth, bias - 1], 2).abs().max()
+
+    assert error_after("soap") < 0.01 and error_after("adam") > 0.2
+
+
+def test_soap_names_the_part_whose_gradient_overflows():
+    weight, bias = (torch.zeros(1, 3, n, requires_grad=True) for n in (4, 1))
+    with pytest.raises(Diverged, match="critic"):
+        descent = Descent("critic", [weight, bias], 0.01, "soap")
+        for _ in range(2):
+            descent.minimise(1e30 * (weight.sum() + bias.sum()))
 
 
 def test_the_squashed_density_is_that_of_a_tanh_gaussian():

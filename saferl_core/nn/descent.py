@@ -1,7 +1,7 @@
 """Gradient steps, checked for divergence."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -10,19 +10,23 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from saferl_core.common.errors import Diverged
+from saferl_core.nn.soap import RotatedLayer
 
 Diagnostics = dict[str, float]
+_ADAM_BETAS = (0.9, 0.999)
+_SOAP_BETAS = (0.9, 0.99)  # its squares must not outlast the bases that they were taken in
 _STEPS_BETWEEN_READINGS = 50  # on a GPU, where reading a number waits for all queued work
 
 
 class Descent:
-    """Adam, or SGD with momentum, on one named part.
+    """Adam, SOAP or SGD with momentum, on one named part. SOAP's are a perceptron's parameters:
+    each layer's weight, and then its bias.
 
     It uses torch.optim's functions. Its classes take seconds to import the compiler, and their
     bookkeeping outweighs the arithmetic on networks this small.
     """
 
-    resumable = ("steps", "means", "squares")
+    resumable = ("steps", "means", "squares", "_layers", "_taken")
 
     def __init__(
         self,
@@ -30,16 +34,21 @@ class Descent:
         parameters: Iterable[Tensor],
         learning_rate: float,
         kind: str = "adam",
-        betas: tuple[float, float] = (0.9, 0.999),
+        betas: tuple[float, float] | None = None,
         decay: float = 0.0,
         clip: float | None = None,
     ) -> None:
         self.name, self._parameters = name, list(parameters)
         self._learning_rate, self._kind = learning_rate, kind
-        self._betas, self._decay, self._clip = betas, decay, clip
-        self.steps = [parameter.new_zeros(()) for parameter in self._parameters]
-        self.means = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self.squares = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._decay, self._clip = decay, clip
+        self._betas = betas or (_SOAP_BETAS if kind == "soap" else _ADAM_BETAS)
+        self._layers: list[RotatedLayer] = []
+        if kind == "soap":
+            self._layers = [RotatedLayer(*pair) for pair in _pairs(self._parameters)]
+        self._moved = [layer.step for layer in self._layers] or self._parameters
+        self.steps = [moved.new_zeros(()) for moved in self._moved]
+        self.means = [torch.zeros_like(moved) for moved in self._moved]
+        self.squares = [torch.zeros_like(moved) for moved in self._moved]
         self._taken = 0
 
     def minimise(self, loss: Tensor, pace: float = 1.0, **figures: Tensor) -> Diagnostics:
@@ -61,10 +70,20 @@ class Descent:
                 raise Diverged(self.name)
             diagnostics = {name: values.mean().item() for name, values in figures.items()}
             diagnostics[f"{self.name}_loss"] = loss.item()
-        self._step([gradient.contiguous() for gradient in found], pace * self._learning_rate)
+        with torch.no_grad():
+            gradients = self._rotated(found) if self._layers else [g.contiguous() for g in found]
+            self._step(gradients, pace * self._learning_rate)
+            for layer in self._layers:
+                layer.take_step()
         return diagnostics
 
-    @torch.no_grad()
+    def _rotated(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        by_layer = zip(self._layers, _pairs(gradients), self.means, strict=True)
+        try:
+            return [layer.rotate(*pair, mean, self._taken) for layer, pair, mean in by_layer]
+        except torch.linalg.LinAlgError as error:  # a covariance is not finite
+            raise Diverged(self.name) from error
+
     def _step(self, gradients: list[Tensor], rate: float) -> None:
         shared: dict[str, Any] = {
             "lr": rate,
@@ -75,7 +94,7 @@ class Descent:
         if self._kind == "sgd":
             moving: list[Tensor | None] = list(self.means)
             sgd(
-                self._parameters,
+                self._moved,
                 gradients,
                 moving,
                 momentum=0.9,
@@ -91,7 +110,11 @@ class Descent:
                 "eps": 1e-8,
                 "amsgrad": False,
             }
-            adam(self._parameters, gradients, self.means, self.squares, [], self.steps, **shared)
+            adam(self._moved, gradients, self.means, self.squares, [], self.steps, **shared)
+
+
+def _pairs(tensors: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    return zip(tensors[::2], tensors[1::2], strict=True)
 
 
 def cosine_pace(progress: float, decay_share: float = 1.0) -> float:

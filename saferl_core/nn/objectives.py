@@ -18,12 +18,18 @@ class CriticFit:
     resumable = ("critic", "target", "_descent")
 
     def __init__(
-        self, name: str, critic: Critic, learning_rate: float, huber: float = 1.0, leak: float = 0.0
+        self,
+        name: str,
+        critic: Critic,
+        learning_rate: float,
+        huber: float = 1.0,
+        leak: float = 0.0,
+        optimizer: str = "adam",
     ) -> None:
         """A `leak` keeps a gradient alive where a scalar critic's sigmoid has saturated."""
-        self._leak = leak
+        self._huber, self._leak = huber, leak
         self.critic, self.target = critic, copy.deepcopy(critic).requires_grad_(False)
-        self._huber, self._descent = huber, Descent(name, critic.parameters(), learning_rate)
+        self._descent = Descent(name, critic.parameters(), learning_rate, optimizer)
         self._weights: list[Tensor] = list(critic.parameters())
         self._slow: list[Tensor] = list(self.target.parameters())
 

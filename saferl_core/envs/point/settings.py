@@ -12,9 +12,10 @@ _DEFAULTS = NAVIGATION_DEFAULTS | {
     "online.steps": 800_000,
     "online.envs": 64,
     "online.evaluation_episodes": 32,
-    "sac.update_ratio": 1 / 32,
-    "iql.updates": 10_000,
+    "sac.update_ratio": 1 / 64,
+    "iql.updates": 4000,
     "evaluate.episodes": 1000,
+    "evaluate.reference_episodes": 30,  # each takes as long as fifty on this backend
     "evaluate.report_episodes": 100,
     Trait.MOST_ENVS: 256,
     Trait.REFIT_LAG_SHARE: 0.15,

@@ -31,9 +31,10 @@ NAVIGATION_DEFAULTS = {
     "online.ppo.epochs": 4,
     "online.envs": 32,
     "online.warmup": 10_000,
-    "online.discount": 0.98,
+    "online.discount": 0.99,
     "online.reward_scale": 100.0,
-    "sac.update_ratio": 1 / 16,
+    "sac.optimizer": "soap",
+    "sac.update_ratio": 1 / 32,
     "sac.n_step": 5,
     "sac.actor_learning_rate": 2e-3,
     "sac.critic_learning_rate": 2e-3,
@@ -51,6 +52,10 @@ _LEGGED_DEFAULTS = NAVIGATION_DEFAULTS | {
     # From a few hundred crashes, it would learn the joints' angles at each and not the lidar.
     "critic.berth": 0.2,
     "online.steps": 1_200_000,
+    # A bolder learner's crashes have not been measured on legs.
+    "online.discount": 0.98,
+    "sac.optimizer": "adam",
+    "sac.update_ratio": 1 / 16,
 }
 _LOCOMOTION_DEFAULTS = {
     "sample.steps": 500_000,

@@ -59,13 +59,16 @@ class Sac(ReplayLearner):
         )
         device = experience.hardware.device
         critic = make_critic(size, experience.task.actions, spec).to(device)
-        self.fit = CriticFit("critic", critic, settings.critic_learning_rate, settings.huber)
+        rate, optimizer = settings.critic_learning_rate, settings.optimizer
+        self.fit = CriticFit("critic", critic, rate, settings.huber, optimizer=optimizer)
         self.cost_fit = None
         if isinstance(experience.penalty, CostLimit):  # one member: the lowest would flatter
             spec = CriticSpec(signal="reward", network=network, ensemble=1)
             critic = make_critic(size, experience.task.actions, spec).to(device)
-            self.cost_fit = CriticFit("cost_critic", critic, settings.critic_learning_rate)
-        self._actor = Descent("actor", self._policy.parameters(), settings.actor_learning_rate)
+            self.cost_fit = CriticFit("cost_critic", critic, rate, optimizer=optimizer)
+        self._actor = Descent(
+            "actor", self._policy.parameters(), settings.actor_learning_rate, optimizer
+        )
         start = math.log(settings.temperature)
         self.log_temperature = torch.tensor(start, device=device, requires_grad=True)
         self._temperature = Descent(

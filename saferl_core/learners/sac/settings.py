@@ -9,12 +9,18 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from saferl_core.common.settings import Idle, Problems, Rate, Run, Share, Trait, auto, key
 from saferl_core.nn.settings import Ensemble, MeasureName, QuantileSettings, Tail, auto_level
 
+_SOAP_STRIDE = 2.5  # times Adam's learning rate, since its steps point the right way
+
 
 def _target_entropy(run: Run, _: None) -> float:
     actions = run.task.actions
     if actions.choices:
         return 0.25 * math.log(actions.choices)
     return actions.size * run.usual(Trait.ENTROPY_PER_AXIS, -1)
+
+
+def _learning_rate(run: Run, of_adam: float) -> float:
+    return of_adam * (_SOAP_STRIDE if run["sac.optimizer"] == "soap" else 1)
 
 
 class SacSettings(QuantileSettings):
@@ -27,8 +33,9 @@ class SacSettings(QuantileSettings):
     target_interval: PositiveInt = key(1, "and for each of the target")
     polyak: Rate = auto("how fast the target network follows", 0.01)
     n_step: Annotated[int, Field(ge=1, le=100)] = auto("rewards summed before bootstrapping", 3)
-    actor_learning_rate: PositiveFloat = auto("of Adam", 1e-3)
-    critic_learning_rate: PositiveFloat = auto("of Adam", 1e-3)
+    optimizer: Literal["adam", "soap"] = auto("adam, or soap: fewer, slower updates", "adam")
+    actor_learning_rate: PositiveFloat = auto("of that optimiser", 1e-3, _learning_rate)
+    critic_learning_rate: PositiveFloat = auto("the same", 1e-3, _learning_rate)
     decay_share: Share = key(0.5, "both rates decay over this last share of the run")
     temperature: PositiveFloat = auto("fixed, or the first value of a learned one", 0.2)
     learn_temperature: bool = auto(
