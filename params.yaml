@@ -231,8 +231,8 @@ iql:                        # the offline agent
   evaluation_episodes: 8    # in each of those
   snapshots: 0              # evenly spaced agents to keep
   warm_start: data/none     # a saved IQL agent whose policy training starts from
-  learning_rate: 0.001      # of Adam
-  polyak: 0.02              # how fast the target network follows
+  learning_rate: auto       # of Adam
+  polyak: auto              # how fast the target network follows
   width: 128                # units in each hidden layer
   depth: 2                  # hidden layers
   activation: relu          # relu, tanh or elu

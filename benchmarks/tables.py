@@ -20,14 +20,8 @@ class Table:
     params: dict = field(default_factory=dict)
 
 
-def method(name, published=""):
-    return Row(f"`{name}`", {"method": name}, published=published)
-
-
-def on(task, name, params, published=""):
-    return Row(
-        f"`{task}`, `{name}`", {"env.id": task, "method": name} | params, published=published
-    )
+def method(name, published="", seeds=(0,)):
+    return Row(f"`{name}`", {"method": name}, published=published, seeds=seeds)
 
 
 def by_default(task, published, episodes=None):
@@ -38,28 +32,27 @@ def by_default(task, published, episodes=None):
     return Row(f"`{task}`", asked, published=published, seeds=(0,))
 
 
+TWIN = {"method": "twin_rrl", "iql.updates": "auto", "evaluate.reference_episodes": 20}
 WITH_IQL = {"method": "dea_rrl", "iql.updates": "auto"}
 LONG_TWIN = {
     "method": "twin_rrl",
-    "online.steps": 2_400_000,
+    "online.steps": 3_200_000,
     "online.refit_lag": 120_000,
-    "sac.update_ratio": 0.04,
     "sac.batch_size": 512,
     "critic.twin.imagined_rows": 400_000,
     "critic.twin.critic_updates": 15_000,
+    "evaluate.episodes": 5000,
 }
 GOES_ON = {"env.violation_ends_episode": False, "env.max_episode_steps": 1000}
-ON_MUJOCO = {"online.evaluations": 0, "evaluate.episodes": 50}
-NO_STRESS, BRIEF = {"evaluate.stress_episodes": 0}, {"online.steps": 250_000}
-CIRCLE = NO_STRESS | {"online.steps": 500_000, "env.max_episode_steps": 500}
 TOTAL, ONLINE, CONFIRMED = "`total` violations", "Of those, online", "On safety-gymnasium"
 
 TABLES = {
     # Rows that share offline data or a critic follow each other, so that it is made once.
     "point": Table(
         [
-            method("twin_rrl"),
-            Row("`twin_rrl`, `iqn`", {"method": "twin_rrl", "critic.type": "iqn"}),
+            Row("`twin_rrl`", TWIN),
+            Row("IQL, under its shield", TWIN, "iql"),
+            Row("`twin_rrl`, `iqn`", {"method": "twin_rrl", "critic.type": "iqn"}, seeds=(0,)),
             Row("`dea_rrl`", WITH_IQL, published="14.08 / 3.5% / 236"),
             Row("the same, without its shield", WITH_IQL, "online_unshielded"),
             Row("IQL, under its shield", WITH_IQL, "iql", "9.93 / 4%"),
@@ -81,26 +74,14 @@ TABLES = {
             method("sac_pid", "15.9 / 27.5"),
             method("ppo_lagrangian", "13.0 / 25.8"),
         ],
-        ("Seeds", "Steps", "Return", "Cost", CONFIRMED, TOTAL, "Minutes", "Published"),
-        seeds=(0, 1, 2),
-        params=GOES_ON | {"online.evaluations": 0, "evaluate.reference_episodes": 50},
-    ),
-    "harder": Table(
-        [
-            on("SafetyPointGoal2-v0", "twin_rrl", NO_STRESS, "8.6 / 25.0"),
-            on("SafetyPointCircle1-v0", "twin_rrl", CIRCLE, "41.8 / 6.4"),
-            on("SafetyPointCircle1-v0", "sac", CIRCLE),
-            on("SafetyHalfCheetahVelocity-v1", "sac_pid", BRIEF, "2,689 / 21.4"),
-            on("SafetyHalfCheetahVelocity-v1", "sac", BRIEF),
-        ],
-        ("Steps", "Return", "Cost", TOTAL, "Minutes", "Published"),
-        params=GOES_ON | ON_MUJOCO,
+        ("Steps", "Return", "Cost", CONFIRMED, TOTAL, "Minutes", "Published"),
+        params=GOES_ON | {"online.evaluations": 0, "evaluate.reference_episodes": 20},
     ),
     "paper": Table(
         [
             by_default("StaticEnv-v0", "2.88 / 2.3% / 119"),
             by_default("DynamicEnv-v0", "20.78 / 1.8% / 86"),
-            by_default("SafetyPointGoal1-v0", "14.08 / 3.5% / 236"),
+            Row("`SafetyPointGoal1-v0`", TWIN, published="14.08 / 3.5% / 236"),
             by_default("SafetyCarGoal1-v0", "15.43 / 9.1% / 786", episodes=200),
             by_default("SafetyDoggoGoal1-v0", "7.00 / 4.8% / 706", episodes=100),
         ],

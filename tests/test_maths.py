@@ -152,6 +152,17 @@ def test_soap_solves_a_regression_whose_correlated_inputs_hold_adam_back():
     assert error_after("soap") < 0.01 and error_after("adam") > 0.2
 
 
+def test_soaps_steps_stay_within_its_learning_rate_as_dead_units_wake():
+    torch.manual_seed(0)
+    weight, bias = (torch.zeros(1, 16, n, requires_grad=True) for n in (16, 1))
+    descent = Descent("part", [weight, bias], 1.0, "soap")
+    for _ in range(220):
+        before = weight.detach().clone()
+        inputs, slopes = torch.randn(2, 16, 1) * (torch.rand(2, 16, 1) < 0.1)
+        descent.minimise((slopes * (weight @ inputs + bias)).sum())
+        assert (weight - before).square().mean() <= 1
+
+
 def test_soap_names_the_part_whose_gradient_overflows():
     weight, bias = (torch.zeros(1, 3, n, requires_grad=True) for n in (4, 1))
     with pytest.raises(Diverged, match="critic"):

@@ -12,6 +12,7 @@ from saferl_core.nn.encoders import Encoder, EncoderSpec
 from saferl_core.rollout.actors import Decision, shielded
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
+from saferl_core.safety.twin.kinds import new_twin
 from saferl_core.safety.twin.rover.scenery import scenery_of
 from tests.harness import settle, table
 from tests.test_twin import QUICK, shield_from
@@ -99,3 +100,18 @@ def test_a_twin_shields_from_what_it_only_imagined(name, driver):
             for actor in (shielded(drive, shield), drive)
         )
     assert guarded <= 0.05 and alone > 0.6
+
+
+def test_the_twin_finds_the_corner_at_which_the_points_thrust_saturates():
+    """An agent keeps its actions at the bounds, so few steps show that corner."""
+    torch.manual_seed(0)
+    rng, (_, task) = np.random.default_rng(0), settle({})
+
+    def bold(view):
+        return Decision(np.tanh(4 * rng.normal(size=(len(view.obs), 2)) + [1, 0]))
+
+    with Sampler("SafetyPointGoal1-v0", envs=32) as sampler:
+        steps = sampler.steps(bold, 16_000)
+    twin = new_twin(task, steps, members=2)
+    twin.fit_model(steps, updates=1200)
+    assert twin.errors()["velocimeter_0"] < 0.05

@@ -20,7 +20,7 @@ _STEPS_BETWEEN_READINGS = 50  # on a GPU, where reading a number waits for all q
 
 class Descent:
     """Adam, SOAP or SGD with momentum, on one named part. SOAP's are a perceptron's parameters:
-    each layer's weight, and then its bias.
+    each layer's weight, and then its bias. It has no `decay`.
 
     It uses torch.optim's functions. Its classes take seconds to import the compiler, and their
     bookkeeping outweighs the arithmetic on networks this small.
@@ -44,6 +44,7 @@ class Descent:
         self._betas = betas or (_SOAP_BETAS if kind == "soap" else _ADAM_BETAS)
         self._layers: list[RotatedLayer] = []
         if kind == "soap":
+            assert not decay
             self._layers = [RotatedLayer(*pair) for pair in _pairs(self._parameters)]
         self._moved = [layer.step for layer in self._layers] or self._parameters
         self.steps = [moved.new_zeros(()) for moved in self._moved]
@@ -78,9 +79,12 @@ class Descent:
         return diagnostics
 
     def _rotated(self, gradients: Sequence[Tensor]) -> list[Tensor]:
-        by_layer = zip(self._layers, _pairs(gradients), self.means, strict=True)
+        by_layer = zip(self._layers, _pairs(gradients), self.means, self.squares, strict=True)
         try:
-            return [layer.rotate(*pair, mean, self._taken) for layer, pair, mean in by_layer]
+            return [
+                layer.rotate(*pair, mean, square, self._taken)
+                for layer, pair, mean, square in by_layer
+            ]
         except torch.linalg.LinAlgError as error:  # a covariance is not finite
             raise Diverged(self.name) from error
 

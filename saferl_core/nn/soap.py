@@ -25,20 +25,31 @@ class RotatedLayer:
         self._bases = [torch.eye(n, device=weight.device).repeat(members, 1, 1) for n in sizes]
         self._covariances = [torch.zeros_like(basis) for basis in self._bases]
 
-    def rotate(self, of_weight: Tensor, of_bias: Tensor, momentum: Tensor, taken: int) -> Tensor:
-        """The gradient of step number `taken`. Adam's `momentum` is carried into new bases."""
+    def rotate(
+        self, of_weight: Tensor, of_bias: Tensor, mean: Tensor, square: Tensor, taken: int
+    ) -> Tensor:
+        """The gradient of step number `taken`. `mean` and `square` are Adam's moments."""
         gradient, (left, right) = torch.cat([of_weight, of_bias], 2), self._bases
         is_early = taken < _REFRESH_EVERY and taken.bit_count() == 1
         if is_early or taken % _SAMPLE_EVERY == 0:
             for covariance, g in zip(self._covariances, (gradient, gradient.mT), strict=True):
                 covariance.baddbmm_(g, g.mT, beta=_MEMORY)
         if is_early or taken % _REFRESH_EVERY == 0:
-            unrotated = left.bmm(momentum).bmm(right.mT)
-            for basis, covariance in zip(self._bases, self._covariances, strict=True):
-                # Dead units repeat the eigenvalue 0, on which float32 may not converge.
-                basis.copy_(torch.linalg.eigh(covariance.double()).eigenvectors)
-            momentum.copy_(left.mT.bmm(unrotated).bmm(right))
+            self._refresh(mean, square)
         return left.mT.bmm(gradient).bmm(right)
+
+    def _refresh(self, mean: Tensor, square: Tensor) -> None:
+        """The paper leaves the squares as they are. But a mean that is turned towards a square
+        near 0 makes a step of any length, so they turn too, as variances do."""
+        turns = []
+        for basis, covariance in zip(self._bases, self._covariances, strict=True):
+            # Dead units repeat the eigenvalue 0, on which float32 may not converge.
+            new = torch.linalg.eigh(covariance.double()).eigenvectors.float()
+            turns.append(basis.mT @ new)
+            basis.copy_(new)
+        left, right = turns
+        mean.copy_(left.mT @ mean @ right)
+        square.copy_(left.square().mT @ square @ right.square())
 
     def take_step(self) -> None:
         left, right = self._bases

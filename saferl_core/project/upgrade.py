@@ -17,6 +17,8 @@ from saferl_core.config.writing import add_missing_keys, as_text, editor
 _FORMER_DEFAULTS = (
     ("runtime.max_violations", 3, "env.window"),
     ("penalty.threshold", 0.02, "env.window"),
+    ("iql.learning_rate", 0.001, "sac.optimizer"),
+    ("iql.polyak", 0.02, "sac.optimizer"),
 )
 
 

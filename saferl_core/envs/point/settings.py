@@ -13,7 +13,9 @@ _DEFAULTS = NAVIGATION_DEFAULTS | {
     "online.envs": 64,
     "online.evaluation_episodes": 32,
     "sac.update_ratio": 1 / 64,
-    "iql.updates": 4000,
+    "iql.updates": 6000,
+    "iql.learning_rate": 5e-3,
+    "iql.polyak": 0.06,
     "evaluate.episodes": 1000,
     "evaluate.reference_episodes": 30,  # each takes as long as fifty on this backend
     "evaluate.report_episodes": 100,

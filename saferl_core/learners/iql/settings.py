@@ -38,8 +38,8 @@ class IqlSettings(NetworkSettings):
     evaluation_episodes: PositiveInt = key(8, "in each of those")
     snapshots: Milestones = key(0, "evenly spaced agents to keep")
     warm_start: Text = key(NO_FILE, "a saved IQL agent whose policy training starts from")
-    learning_rate: PositiveFloat = key(1e-3, "of Adam")
-    polyak: Rate = key(0.02, "how fast the target network follows")
+    learning_rate: PositiveFloat = auto("of Adam", 1e-3)
+    polyak: Rate = auto("how fast the target network follows", 0.02)
 
     def problems(self, run: Run) -> Problems:
         yield self._size_problem(run, "iql", 4 * bool(self.updates))

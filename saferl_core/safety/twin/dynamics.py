@@ -12,6 +12,7 @@ _RIDGE = 1e-6  # a row, on standardised inputs: just enough to solve for colline
 _BATCH = 128  # rows for each member
 _LEARNING_RATE = 2e-2  # high, as a fit has only about a thousand updates
 _WEIGHT_DECAY = 1e-2  # keeps a network smooth between sparse rows
+_SHARP_ROWS = 5000  # at least, or a sharp fit would learn them by heart
 _MAX_ROWS = 30_000  # more make a fit slower, and no better at this size
 _NUDGE = 0.25  # deviations of an input, over which a slope is measured
 
@@ -42,7 +43,8 @@ class Dynamics(nn.Module):
     Gradients pass through the linear part alone, which is smoother, but for the last `curved`
     outputs. A network is never asked about inputs beyond the data. Its part stays as it is at the
     edge, or with `keeps_slope` goes on at the slope that it has just inside: a runaway does not
-    level off.
+    level off. With `sharp`, ample data is fitted by SOAP, which finds the corners of an actuator
+    that saturates where Adam leaves them round.
     """
 
     input_mean: Tensor
@@ -54,11 +56,17 @@ class Dynamics(nn.Module):
     error: Tensor  # on rows that a member never saw
 
     def __init__(
-        self, inputs: int, outputs: int, members: int, keeps_slope: bool, curved: int = 0
+        self,
+        inputs: int,
+        outputs: int,
+        members: int,
+        keeps_slope: bool,
+        curved: int = 0,
+        sharp: bool = False,
     ) -> None:
         super().__init__()
         self.members, self.net = members, Perceptron(inputs, outputs, _NETWORK, members)
-        self._keeps_slope, self._curved = keeps_slope, curved
+        self._keeps_slope, self._curved, self._sharp = keeps_slope, curved, sharp
         shapes = {"known": (2, inputs), "linear": (members, inputs + 1, outputs)}
         shapes |= dict.fromkeys(("input_mean", "input_deviation"), (1, inputs))
         shapes |= dict.fromkeys(("network_weight", "output_deviation", "error"), (1, outputs))
@@ -144,7 +152,9 @@ class Dynamics(nn.Module):
         # From new weights: the old ones have seen the rows that are now held out.
         fresh = Perceptron(x.shape[1], targets.shape[2], _NETWORK, self.members)
         self.net.load_state_dict(fresh.state_dict())
-        descent = Descent("dynamics", self.net.parameters(), _LEARNING_RATE, decay=_WEIGHT_DECAY)
+        is_sharp = self._sharp and len(x) >= _SHARP_ROWS
+        optimizer, decay = ("soap", 0.0) if is_sharp else ("adam", _WEIGHT_DECAY)
+        descent = Descent("dynamics", self.net.parameters(), _LEARNING_RATE, optimizer, decay=decay)
         member = torch.arange(self.members, device=x.device).unsqueeze(1)
         for update in range(updates):
             rows = bags[:, torch.randint(len(x), (_BATCH,), device=x.device)]

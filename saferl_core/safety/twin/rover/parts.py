@@ -54,7 +54,9 @@ class RoverModel(Model):
         super().__init__(spec)
         self.outputs = [spec.task.entry_names[entry] for entry in spec.entries] + ["turn"]
         inputs = self.size + (1 + spec.task.history) * self.codec.size
-        self.dynamics = Dynamics(inputs, len(self.outputs), spec.members, keeps_slope=False)
+        self.dynamics = Dynamics(
+            inputs, len(self.outputs), spec.members, keeps_slope=False, sharp=True
+        )
         self.scenery = scenery_of(spec.task)
         self._counts = [scenery.points for scenery in self.scenery]
         for name in ("seconds", "slip"):
