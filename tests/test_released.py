@@ -111,6 +111,7 @@ def test_a_run_asks_for_the_upgrade_which_keeps_the_users_values_and_comments(tm
         project.run_here(STAGES[:1] if fixtures is V2 else ["offline_iql"])
     init_project(tmp_path, install=False, upgrade=True)
     del before["env.defaults" if fixtures is V2 else "penalty.threshold"]
+    before |= {"iql.learning_rate": "auto", "iql.polyak": "auto"}
     assert dotted(read_yaml(tmp_path / "params.yaml")) == DEFAULTS | before
     upgraded = (tmp_path / "params.yaml").read_text()
     comments = [
@@ -126,12 +127,13 @@ def test_a_run_asks_for_the_upgrade_which_keeps_the_users_values_and_comments(tm
 def test_an_upgrade_moves_a_former_default_and_pins_the_method_that_a_key_had_chosen(tmp_path):
     old = (
         "method: auto\nenv:\n  real: false\n  defaults: 2\n# mine\nsample: {steps: 9}\n"
-        "runtime: {max_violations: 3}\n"
+        "runtime: {max_violations: 3}\niql: {learning_rate: 0.001, polyak: 0.03}\n"
     )
     (path := tmp_path / "params.yaml").write_text(old)
     upgrade_params(path)
     found = dotted(read_yaml(path))
     assert (found["method"], found["runtime.max_violations"]) == ("dea_rrl", 1)
+    assert (found["iql.learning_rate"], found["iql.polyak"]) == ("auto", 0.03)
     assert "# mine" in path.read_text()
 
 
