@@ -37,7 +37,8 @@ WITH_IQL = {"method": "dea_rrl", "iql.updates": "auto"}
 LONG_TWIN = {
     "method": "twin_rrl",
     "online.steps": 3_200_000,
-    "online.refit_lag": 120_000,
+    "online.buffer": 2_000_000,
+    "online.refit_lag": 240_000,
     "sac.batch_size": 512,
     "critic.twin.imagined_rows": 400_000,
     "critic.twin.critic_updates": 15_000,

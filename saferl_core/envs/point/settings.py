@@ -9,7 +9,11 @@ _DEFAULTS = NAVIGATION_DEFAULTS | {
     "sample.steps": 12_000_000,
     "sample.envs": 1024,
     "pretrain.updates": 15_000,
-    "online.steps": 800_000,
+    # One thorough refit, which the learner need not wait for.
+    "critic.twin.refits": [60_000],
+    "critic.twin.imagined_rows": 250_000,
+    "critic.twin.critic_updates": 10_000,
+    "online.buffer": 700_000,  # so that it forgets what the first, wider shield did
     "online.envs": 64,
     "online.evaluation_episodes": 32,
     "sac.update_ratio": 1 / 64,
@@ -20,7 +24,7 @@ _DEFAULTS = NAVIGATION_DEFAULTS | {
     "evaluate.reference_episodes": 30,  # each takes as long as fifty on this backend
     "evaluate.report_episodes": 100,
     Trait.MOST_ENVS: 256,
-    Trait.REFIT_LAG_SHARE: 0.15,
+    Trait.REFIT_LAG_SHARE: 0.24,
 }
 
 FAST = replace(
