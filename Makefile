@@ -12,7 +12,7 @@ run: install
 test: install
 	$(VENV)/bin/pytest -n 2 --dist worksteal -m "not slow"
 
-# Run it whenever sweeps, tracking or envs change.
+# Run it before a release, and whenever sweeps, tracking, runtime or envs change.
 test-slow: install
 	$(VENV)/bin/pytest -n 2 --dist worksteal -m slow
 

@@ -28,6 +28,13 @@ def _fresh_process():
     forget_user_code()
 
 
+@pytest.fixture(autouse=True)
+def _own_core(request, monkeypatch):
+    """Quick tests run two at a time, so a helper process would only add its imports."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setenv("SAFERL_CORES", "1")
+
+
 @pytest.fixture
 def no_plots():
     with without_plots():

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pytest
 import torch
 from ruamel.yaml import YAML
 
@@ -53,6 +54,11 @@ SMALL = {
 }
 SMALL_POINT = SMALL | {"sample.steps": 60_000, "online.steps": 2000, "env.max_episode_steps": 200}
 SMALL_KILN = SMALL | {"env.id": "kiln:Kiln", "env.max_episode_steps": 50}
+
+
+def slow(*values):
+    """Cases of a test that are left to `make test-slow`."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def toy(name):

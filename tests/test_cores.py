@@ -17,6 +17,7 @@ TWIN = {"method": "twin_rrl", "online.envs": 8, "critic.twin.refits": [600]}
 TWIN = SMALL_POINT | TINY_TWIN | TWIN | {"sample.steps": "auto", "online.refit_lag": 400}
 
 
+@pytest.mark.slow
 def test_one_core_and_two_give_the_same_bytes(tmp_path, monkeypatch):
     asked = {"evaluate.report_episodes": 2, "evaluate.reference_episodes": 0}
     asked |= {"env.max_episode_steps": 50, "runtime.tracking": False}
@@ -31,10 +32,7 @@ def test_one_core_and_two_give_the_same_bytes(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("lag", "takes_over_at"), [(0, 600), (400, 1000), (10_000, 1304)])
-def test_a_refitted_shield_takes_over_at_its_step_and_before_the_end(
-    monkeypatch, lag, takes_over_at
-):
-    monkeypatch.setenv("SAFERL_CORES", "1")
+def test_a_refitted_shield_takes_over_at_its_step_and_before_the_end(lag, takes_over_at):
     job = online_job(TWIN | {"online.refit_lag": lag})
     first = (weights := job.agent.safety.critic.net.last.weight).clone()
     while torch.equal(weights, first):

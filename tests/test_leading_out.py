@@ -44,6 +44,7 @@ def test_without_a_shield_they_all_stay():
     assert still_inside(None) == 1
 
 
+@pytest.mark.slow
 def test_the_twins_shield_leads_out():
     with Sampler("SafetyPointGoal1-v0", hold=20, seed=1) as source:
         steps = source.steps(None, 1500)

@@ -26,7 +26,7 @@ from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.safety.twin.refits import Refits
 from saferl_core.training.on_machine import MachineTraining
-from tests.harness import settle, table, toy
+from tests.harness import settle, slow, table, toy
 from tests.test_importers import cli
 
 TRAINING, EVALUATION = 135, 195  # the machine's step at which each begins
@@ -273,6 +273,7 @@ def test_our_own_slowness_raises_no_alarm():
         assert len(drive(machine, 2, lambda view: time.sleep(0.3))) == 2
 
 
+@pytest.mark.slow
 def test_only_a_change_that_could_change_the_steps_drives_again_and_undoing_it_does_not(capsys):
     first, driven, task = go(), steps(), Path("tasks/rig.py")
     Path("tasks/notes.py").write_text("NEXT = 'oil the rail'")
@@ -375,7 +376,7 @@ def test_a_machine_that_is_not_described_well_takes_no_step(values, message):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize("seed", [0, *slow(1, 2)])
 def test_mixed_faults_edits_and_kills_break_no_promise(tmp_path, seed):
     broken, met = faults.scenario(seed, tmp_path)
     assert met and not broken

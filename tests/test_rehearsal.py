@@ -160,6 +160,7 @@ def test_knocks_do_not_hide_that_a_log_lacks_the_speed():
     assert advise_window(twin, steps).hidden == ["place"]
 
 
+@pytest.mark.slow
 def test_the_last_phase_of_each_batch_is_learned():
     rng, wanted, rows = np.random.default_rng(0), np.r_[[0.0] * 120, [6.0] * 30], []
     for batch in range(3):

@@ -21,6 +21,7 @@ from tests.harness import (
     sample,
     sampling_job,
     settle,
+    slow,
     toy,
 )
 
@@ -67,7 +68,7 @@ def offline(kind, values=POINT):
         lambda: online_job(POINT | AWR | {"penalty.type": "rcpo", "online.buffer": 2000}),
         lambda: sampling_job(*settle(TWIN)),
         lambda: offline(pretraining_job, TWIN),
-        lambda: online_job(TWIN | {"online.refit_lag": 0}),
+        *slow(lambda: online_job(TWIN | {"online.refit_lag": 0})),
         lambda: online_job(TWIN | {"online.refit_lag": 700}),
     ],
     ids=[
@@ -75,8 +76,7 @@ def offline(kind, values=POINT):
         "within a refit",
     ],
 )
-def test_a_restored_job_ends_in_the_very_same_state(tmp_path, monkeypatch, make):
-    monkeypatch.setenv("SAFERL_CORES", "1")
+def test_a_restored_job_ends_in_the_very_same_state(tmp_path, make):
     unbroken = make()
     while unbroken.done < 0.6 * unbroken.total and not unbroken.finished:
         unbroken.advance()
@@ -161,6 +161,7 @@ def start_and_wait_for_a_checkpoint(made, stage):
     return process
 
 
+@pytest.mark.slow
 def test_a_stage_killed_outright_resumes_to_identical_bytes_in_the_same_mlflow_run(project):
     values = (
         SMALL_POINT

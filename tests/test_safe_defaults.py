@@ -68,6 +68,7 @@ def go(values, folder="."):
     return run(with_values({}, values), folder)
 
 
+@pytest.mark.slow
 def test_a_warm_start_keeps_its_threshold_refuses_other_limits_and_is_not_deleted():
     go(SHIELDED | {"shield.threshold": 0.45})
     saved = "data/train_online/agent.safetensors"
@@ -98,6 +99,7 @@ def test_dvc_refuses_an_input_that_it_would_delete_or_not_watch(tmp_path):
         require_watchable_inputs(settle(toy("Cart") | SAC | {"iql.files": "logs"})[0])
 
 
+@pytest.mark.slow
 def test_an_edit_beyond_the_project_and_a_new_simulator_version_both_rerun(
     on_the_path, monkeypatch, capsys
 ):
@@ -135,6 +137,7 @@ def test_a_log_under_a_linked_folder_is_watched(tmp_path):
         assert len(read_transitions("data/sample_offline/transitions.parquet")) == rows
 
 
+@pytest.mark.slow
 def test_a_forced_run_samples_anew(project):
     made = project(SMALL | {"env.id": "kiln:Kiln", "runtime.tracking": False})
     made.run_here(["sample_offline"])

@@ -16,7 +16,7 @@ from saferl_core.common.task import Actions
 from saferl_core.maths import risk
 from saferl_core.nn.actions import ActionCodec
 from saferl_core.nn.batches import BalancedRows, Batch
-from tests.harness import online_job, pretrain, settle, table, toy
+from tests.harness import online_job, pretrain, settle, slow, table, toy
 from tests.toys import Toy
 
 QUICK = toy("Ledge") | {
@@ -33,7 +33,7 @@ FAMILIES = [{"critic.type": "dqn"}] + [
 ORIGIN = torch.zeros(1, 1)
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=str)
+@pytest.mark.parametrize("family", [*FAMILIES[:2], *slow(*FAMILIES[2:])], ids=str)
 def test_a_certain_violation_has_risk_one(family):
     safety = pretrain(QUICK | family | {"critic.discount": 0.5}, table(50, cost=1)).agent.safety
     assert safety.risk(ORIGIN, ORIGIN).item() == pytest.approx(1, abs=0.01)

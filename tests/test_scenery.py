@@ -29,6 +29,7 @@ def straight_on(obs):
     return np.tile([1.0, 0.0], (len(obs), 1))
 
 
+@pytest.mark.slow
 def test_the_quick_cost_of_vases_is_the_original_one():
     ours, theirs = (
         make("SafetyPointGoal2-v0") for make in (reference.Navigation, reference.unmodified)

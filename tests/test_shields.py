@@ -15,7 +15,7 @@ from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.safety.registry import SOURCES
 from saferl_core.safety.source import Untouched, risk_critic_spec
-from tests.harness import settle, toy, train
+from tests.harness import settle, slow, toy, train
 
 CART = toy("Cart") | {
     "env.max_episode_steps": 40,
@@ -66,7 +66,7 @@ def to_the_goal(view):
 
 @pytest.mark.parametrize(
     "method",
-    ["dea_rrl", "recovery_rl", pytest.param("composite_rrl", marks=pytest.mark.slow), "sqrl"],
+    ["dea_rrl", "sqrl", *slow("recovery_rl", "composite_rrl")],
 )
 def test_a_cart_at_full_throttle_is_braked_before_the_wall(method):
     with_shield, without = crash_rates(

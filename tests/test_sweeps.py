@@ -111,6 +111,7 @@ def test_a_sweep_shares_stages_skips_finished_ones_and_gives_the_same_on_ray(pro
     assert {run.info.run_name: run.data.metrics for run in remote.runs()} == expected
 
 
+@pytest.mark.slow
 def test_a_bad_trial_is_refused_before_any_work(project):
     made = project(SMALL_KILN)
     assert "Trial method=sak: method cannot be" in made.run(

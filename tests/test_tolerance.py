@@ -105,6 +105,7 @@ def test_what_the_learner_pays_for_interventions_corrections_and_changes():
     assert job.replay.table.reward[:3].tolist() == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_imagined_steps_follow_the_plant_and_its_reward_count_nowhere_and_resume(
     tmp_path, monkeypatch
 ):

@@ -42,7 +42,8 @@ def imports_of(modules: Iterable[str], source: Path) -> Imports:
                 if file.is_file() and file not in found.files:
                     found.files.add(file)
                     package = name.split(".")[: depth - (file.stem != "__init__")]
-                    waiting += _imported_by(file, package)
+                    if file.suffix == ".py":
+                        waiting += _imported_by(file.read_bytes(), tuple(package))
     return found
 
 
@@ -98,14 +99,17 @@ def _places(name: str) -> Iterator[Path]:
         spec = PathFinder.find_spec(part, folders) if part and folders else None
 
 
-def _imported_by(file: Path, package: list[str]) -> Iterator[str]:
-    for node in ast.walk(ast.parse(file.read_bytes())) if file.suffix == ".py" else ():
+@cache  # a stage asks several times
+def _imported_by(code: bytes, package: tuple[str, ...]) -> tuple[str, ...]:
+    names: list[str] = []
+    for node in ast.walk(ast.parse(code)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            base = package[: len(package) + 1 - node.level] if node.level else []
+            base = package[: len(package) + 1 - node.level] if node.level else ()
             module = [*base, *filter(None, [node.module])]
-            yield from (".".join([*module, alias.name]) for alias in node.names)
+            names += [".".join([*module, alias.name]) for alias in node.names]
+    return tuple(names)
 
 
 @cache
