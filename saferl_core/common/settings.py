@@ -46,6 +46,10 @@ class Run(Protocol):
     def source(self) -> SourceTraits: ...
 
     @property
+    def learner(self) -> "Settings":
+        """The section of the online learner in use."""
+
+    @property
     def needs_critic(self) -> bool: ...
 
     @property

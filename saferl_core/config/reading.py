@@ -11,9 +11,9 @@ from saferl_core.common.errors import SaferlError, nearest, one_line
 from saferl_core.common.parsing import parse_as
 from saferl_core.config.params import Params
 
-MAX_BYTES = 1_000_000
+MAX_BYTES = 1_000_000  # a whole params.yaml has under 20,000
 MAX_VALUES = 100_000  # counted after YAML aliases are expanded
-MAX_DEPTH = 20
+MAX_DEPTH = 20  # levels; ours go three deep, and the rest is room for env.kwargs
 DEFAULTS = Params().flat()
 
 

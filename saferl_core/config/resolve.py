@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from saferl_core.common.errors import SaferlError, warn
-from saferl_core.common.settings import AUTO, Auto, Cap, Idle
+from saferl_core.common.settings import AUTO, Auto, Cap, Idle, Settings
 from saferl_core.common.sources import SOURCE_TRAITS, SourceTraits
 from saferl_core.common.task import Task
 from saferl_core.common.user_code import load_object
@@ -17,6 +17,7 @@ from saferl_core.config.params import Params, needs_critic, needs_recovery
 from saferl_core.config.reading import DEFAULTS, parse, with_values
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.settings import REAL_DEFAULTS, TOLERANCE_DEFAULTS
+from saferl_core.learners.settings import LEARNER_TRAITS
 
 _AUTOS, _CAPS = Params().rules(Auto), Params().rules(Cap)
 
@@ -52,6 +53,11 @@ class Resolution:
     @property
     def source(self) -> SourceTraits:
         return SOURCE_TRAITS[self["critic.source"]]
+
+    @property
+    def learner(self) -> Settings:
+        section = LEARNER_TRAITS[self["online.learner"]].section
+        return dict(self.params.sections())[f"{section}."]
 
     @cached_property
     def needs_critic(self) -> bool:

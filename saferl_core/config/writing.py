@@ -16,7 +16,7 @@ _HEADER = """\
 # `auto` is resolved from the method and the task (docs/params.md), and MLflow shows the result.
 # `data/none` means "no file". Most runs need only `method`, `seed` and `env`.
 """
-_MEANING_COLUMN = 28
+_MEANING_COLUMN = 28  # where comments begin: past most keys and their values
 
 
 class _SpellsNull(RoundTripRepresenter):

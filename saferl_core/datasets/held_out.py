@@ -5,7 +5,7 @@ import numpy as np
 from saferl_core.datasets.transitions import Transitions
 
 HELD_OUT = "held_out.parquet"
-_ONE_IN = 5
+_ONE_IN = 5  # of crash-free episodes is held out
 
 
 def hold_out(steps: Transitions) -> tuple[Transitions, Transitions]:

@@ -17,7 +17,7 @@ from saferl_core.common.task import Description, Task, optional
 from saferl_core.datasets.transitions import Transitions
 
 HEADER_KEY = b"saferl"
-GROUP_ROWS = 32_768
+GROUP_ROWS = 32_768  # a reader holds one group at a time
 
 
 class Header(Description):

@@ -21,7 +21,7 @@ from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
 
 _SIZE = 480  # pixels a side
-_FRAME_SECONDS = 0.02
+_FRAME_SECONDS = 0.02  # a Safety Gym step, so that it plays at about real speed
 
 
 def watch(agent: Agent, env: EnvSettings, episodes: int, seed: int) -> None:

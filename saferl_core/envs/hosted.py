@@ -21,7 +21,7 @@ from saferl_core.envs.spaces import describe_actions, describe_observations, nat
 from saferl_core.envs.vector import FirstCopy, VectorEnvs
 from saferl_core.envs.workers import WorkerEnvs
 
-DEFAULT_EPISODE_STEPS = 1000
+DEFAULT_EPISODE_STEPS = 1000  # for a task without a time limit, as in Gymnasium's MuJoCo tasks
 
 
 def _is_real(simulator: Any, env: EnvSettings) -> bool:

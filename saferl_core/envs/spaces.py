@@ -8,7 +8,7 @@ from gymnasium import spaces
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions, Part
 
-MAX_OBSERVATIONS = 100_000
+MAX_OBSERVATIONS = 100_000  # entries; more is an image, and needs a convolutional network
 
 
 def _require_gymnasium(space: object) -> None:

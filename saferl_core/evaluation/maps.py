@@ -16,7 +16,8 @@ from saferl_core.evaluation.trials import Bench, deployed
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.seeds import Purpose, episode_seeds
 
-_PATHS, _GRID = 3, 90
+_PATHS = 3  # episodes, side by side
+_GRID = 90  # points along each side of a map of risk
 _SPEEDS = {"At rest": 0.0, "At 0.6 m/s": 0.6, "At 1.2 m/s": 1.2}
 
 

@@ -10,7 +10,9 @@ from saferl_core.evaluation.trials import Bench, deployed
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.seeds import Purpose
 
-SIZE, MAX_FRAMES, MAX_STEPS = 320, 250, 5000
+SIZE = 320  # pixels a side
+MAX_FRAMES = 250  # drawing without a GPU is slow, so steps between them are skipped
+MAX_STEPS = 5000  # of an episode; more would skip too many to follow
 
 
 def record_videos(bench: Bench, agent: Agent, folder: Path) -> None:

@@ -12,7 +12,7 @@ from saferl_core.envs.machine.books import Books, count_pages
 from saferl_core.jobs.definition import Ingredients, key_of
 from saferl_core.jobs.stage import Stage
 
-_NAMED_CHANGES = 6
+_NAMED_CHANGES = 6  # in a message, so that it stays readable
 
 
 def open_account(

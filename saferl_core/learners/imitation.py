@@ -8,8 +8,8 @@ from saferl_core.nn.descent import Descent, cosine_pace
 from saferl_core.nn.objectives import cloning_loss
 
 _UPDATES = 800  # at most: a controller is a simple function
-_BATCH = 256
-_LEARNING_RATE = 3e-3
+_BATCH = 256  # rows
+_LEARNING_RATE = 3e-3  # high, as a controller's actions are an easy target
 _DITHER = (0.03, 0.2)  # half-ranges: enough to learn from, and too little to shake a machine
 _INSIDE = 0.98  # of the bounds, which a squashed policy can only come near
 

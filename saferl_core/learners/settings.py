@@ -1,7 +1,7 @@
 """The `online` and `penalty` sections, which every online learner shares."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -33,34 +33,37 @@ PenaltyType = Annotated[
 ]
 
 
-class _Habits(NamedTuple):
+class LearnerTraits(NamedTuple):
+    section: str  # where its own keys are
     by_rounds: bool = False  # it needs more steps than SAC, and no random ones
     steps: Trait | None = None  # its own usual budget
     most_envs: int | None = None  # it learns from finished episodes, which fewer finish sooner
 
 
-_HABITS = {
-    "sac": _Habits(),
-    "awr": _Habits(by_rounds=True, most_envs=8),
-    "ppo": _Habits(by_rounds=True, steps=Trait.PPO_STEPS),
+LEARNER_TRAITS = {
+    "sac": LearnerTraits("sac"),
+    "awr": LearnerTraits("awr", by_rounds=True, most_envs=8),
+    "ppo": LearnerTraits("online.ppo", by_rounds=True, steps=Trait.PPO_STEPS),
 }
 
 
 def _by_rounds(run: Run) -> bool:
-    return _HABITS[run["online.learner"]].by_rounds
+    return LEARNER_TRAITS[run["online.learner"]].by_rounds
 
 
 def _steps(run: Run, usual: int) -> int:
     if run["env.real"] or not run.backend.runs:
         return usual
-    if own := _HABITS[run["online.learner"]].steps:
+    if own := LEARNER_TRAITS[run["online.learner"]].steps:
         usual = run.usual(own, usual)
     return max(usual, 400_000 * _by_rounds(run))
 
 
 def _envs(run: Run, usual: int) -> int:
     """Some learn from finished episodes, which fewer copies finish sooner."""
-    if most := _HABITS[run["online.learner"]].most_envs or run.usual(Trait.METHOD_ENVS, None):
+    if most := LEARNER_TRAITS[run["online.learner"]].most_envs or run.usual(
+        Trait.METHOD_ENVS, None
+    ):
         return min(usual, most)
     if run["penalty.type"] == "cost_limit":
         return usual if _by_rounds(run) else min(usual, 16)
@@ -96,7 +99,7 @@ def _gains(run: Run, usual: list[float]) -> list[float]:
 
 class OnlineSettings(Settings):
     steps: NonNegativeInt = auto("summed over environments", 30_000, _steps)
-    learner: Literal["sac", "awr", "ppo"] = auto("sac, awr or ppo", "sac")
+    learner: Annotated[str, one_of(tuple(LEARNER_TRAITS))] = auto("sac, awr or ppo", "sac")
     envs: EnvCount = auto("copies of the task that step together", 4, _envs)
     warmup: NonNegativeInt = auto(
         "steps before learning, random or the controller's copy's; at most a quarter of `steps`",

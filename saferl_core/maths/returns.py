@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_BRIEFEST = 0.7
+_BRIEFEST = 0.7  # the risk of a violation that is left at once
 
 
 def n_step_return(

@@ -10,8 +10,9 @@ from saferl_core.common.task import Actions, Description
 from saferl_core.maths import risk
 from saferl_core.nn.networks import NetworkSpec, Perceptron
 
-_EMBEDDING, _COSINES = 32, 16
-_LEAK = 0.01
+_EMBEDDING = 32  # features in which a state and a quantile's fraction meet
+_COSINES = 16  # that encode a fraction, as in IQN
+_LEAK = 0.01  # the slope that a saturated sigmoid keeps
 _RISK_PRIOR = -2.0  # a logit: most states are safe, and an early shield should not freeze them all
 
 

@@ -12,7 +12,7 @@ from saferl_core.nn.hardware import Hardware
 from saferl_core.nn.networks import bfloat16_products
 from saferl_core.runtime.job import Curve, Job
 
-_NORMALISATION_ROWS = 100_000
+_NORMALISATION_ROWS = 100_000  # enough for a mean to 0.3% of a deviation
 
 
 class OfflineJob(Job):

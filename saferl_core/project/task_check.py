@@ -24,7 +24,7 @@ from saferl_core.rollout.controller import Controller
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.runtime.process import prepared
 
-_STEPS = 100
+_STEPS = 100  # enough to show unseeded noise, and quick on a slow simulator
 
 
 def check_task(env: EnvSettings, logs: str = NO_FILE) -> str:

@@ -18,8 +18,8 @@ from saferl_core.common.tally import Tally
 from saferl_core.runtime.job import Job
 from saferl_core.runtime.state import capture, restore
 
-_BLOCK_BYTES = 1 << 22
-_KEPT = 2
+_BLOCK_BYTES = 1 << 22  # 4 MB: few files, of which new steps change one or two
+_KEPT = 2  # so that a damaged one has one to fall back on
 
 
 def _hash(content: bytes | memoryview) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from saferl_core.common.records import Point
 
-CURVE_POINTS = 100
+CURVE_POINTS = 100  # of a run, however long it is
 
 
 class Curve:

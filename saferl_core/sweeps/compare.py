@@ -51,7 +51,7 @@ _CSV_HEADINGS = (
     *("total_violations", "stress_violation_rate", "cost"),
 )
 _LEGEND_WIDTH = 120  # characters
-_LINE_INCHES = 0.2
+_LINE_INCHES = 0.2  # the height of a line of the legend
 _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
 
 

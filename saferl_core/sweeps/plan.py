@@ -21,7 +21,7 @@ from saferl_core.envs.factory import describe
 from saferl_core.jobs.definition import Definition, key_of
 from saferl_core.jobs.pipeline import PIPELINE
 
-MAX_TRIALS = 10_000
+MAX_TRIALS = 10_000  # more is a mistyped range
 
 
 @dataclass(frozen=True)

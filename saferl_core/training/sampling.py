@@ -25,7 +25,9 @@ from saferl_core.rollout.transforms import (
 )
 from saferl_core.runtime.job import Curve, Job
 
-_CHUNK_ROWS, _CHUNK_STEPS = 250_000, 500
+# Fresh steps are sifted at whichever comes first, which bounds their memory.
+_CHUNK_ROWS = 250_000
+_CHUNK_STEPS = 500
 
 
 class Sampling(Job):

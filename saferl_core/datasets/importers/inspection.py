@@ -9,7 +9,7 @@ from saferl_core.datasets.importers.mixing import entry_names
 from saferl_core.datasets.parquet import Header
 from saferl_core.datasets.transitions import Transitions
 
-_SHOWN_COLUMNS = 100
+_SHOWN_COLUMNS = 100  # more would scroll the summary away
 
 
 class Inspection:

@@ -11,8 +11,11 @@ import numpy as np
 
 from saferl_core.common.errors import SaferlError
 
-MAX_ROWS, MAX_WIDTH, MAX_VALUES = 200_000_000, 100_000, 10**10
-_CHUNK_VALUES = 1_000_000
+# Far above any public data set, and checked before memory is spent on a false header.
+MAX_ROWS = 200_000_000
+MAX_WIDTH = 100_000  # values in a row
+MAX_VALUES = 10**10  # in all
+_CHUNK_VALUES = 1_000_000  # read at a time, so that memory does not grow with the file
 
 VECTORS = ("obs", "next_obs", "action", "proposed")
 FLAGS = ("terminated", "truncated", "done", "intervened", "started")

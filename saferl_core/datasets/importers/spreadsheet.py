@@ -25,7 +25,7 @@ from saferl_core.datasets.importers.source import (
     plain,
 )
 
-MAX_TITLE_LINES = 1000
+MAX_TITLE_LINES = 1000  # above the header, where loggers write their settings
 MAX_LINE = 1 << 22  # characters
 _ENCODINGS = ["utf_8", "utf_16", "latin_1"]  # the last reads any 8-bit file: numbers are ASCII
 _UNIT_ROWS = 2  # under a header

@@ -7,7 +7,7 @@ from saferl_core.datasets.past import first_inputs, with_past
 from saferl_core.datasets.transitions import Transitions
 
 _ROWS_PER_WEIGHT = 10  # with fewer, the largest error so far says little about the next
-_MAX_ROWS = 30_000
+_MAX_ROWS = 30_000  # the last steps; more would only slow the check's fit
 _SLOW = 0.9  # an entry that stays as it is in this share of steps may be a set point
 _TICKS = 10  # of a sensor's resolution, which a frozen one must have missed
 _ERRORS = 3.0  # times the model's largest error, by which it may be wrong about a step
@@ -50,13 +50,13 @@ class SensorCheck:
         self._task, layout = task, task.layout
         steps = with_past(task, steps[-_MAX_ROWS:])
         steps = steps[steps.step >= layout.depth]
-        causes = np.hstack([steps.obs, steps.action]).astype(float)
+        regressors = np.hstack([steps.obs, steps.action]).astype(float)
         changes = (steps.next_obs - steps.obs)[:, layout.obs].astype(float)
-        self.ready = len(steps) >= _ROWS_PER_WEIGHT * (causes.shape[1] + 1)
+        self.ready = len(steps) >= _ROWS_PER_WEIGHT * (regressors.shape[1] + 1)
         if not self.ready:
             return
-        self._mean, deviation = causes.mean(0), causes.std(0).clip(min=1e-12)
-        x = np.column_stack([(causes - self._mean) / deviation, np.ones(len(causes))])
+        self._mean, deviation = regressors.mean(0), regressors.std(0).clip(min=1e-12)
+        x = np.column_stack([(regressors - self._mean) / deviation, np.ones(len(regressors))])
         inverse = np.linalg.inv(x.T @ x + 1e-6 * len(x) * np.eye(x.shape[1]))
         weights = inverse @ x.T @ changes
         self._slopes, self._offset = weights[:-1] / deviation[:, None], weights[-1]
@@ -88,9 +88,9 @@ class SensorCheck:
 
     def expect(self, action: np.ndarray) -> None:
         self._action = action
-        causes = np.concatenate([self._inputs[0], action[0]]) - self._mean
-        self._expected = expected = causes @ self._slopes + self._offset
-        slack = self._slack * max(1.0, causes @ self._novelty @ causes) ** 0.5
+        regressors = np.concatenate([self._inputs[0], action[0]]) - self._mean
+        self._expected = expected = regressors @ self._slopes + self._offset
+        slack = self._slack * max(1.0, regressors @ self._novelty @ regressors) ** 0.5
         self._surely = np.sign(expected) * (_SURE * np.abs(expected) - slack).clip(min=0)
 
     def fault_in(self, reading: np.ndarray) -> str | None:

@@ -24,11 +24,16 @@ _BALL, _CUBE = 4 / 3 * math.pi * 0.1**3, 0.1**3
 MASS = _BALL + _CUBE
 MOMENT = _CUBE * 0.1  # mass times the centre of mass's distance from the origin
 INERTIA = 0.4 * _BALL * 0.1**2 + _CUBE * (0.1**2 / 6 + 0.1**2)  # about the origin
-SLIDE_DAMPING, TURN_DAMPING = 0.01, 0.005
-GEAR, FORCE_LIMIT = 0.3, 0.05
-SUBSTEPS, TIMESTEP = 10, 0.002
-GRAVITY, MAGNETIC_FIELD = 9.81, -0.5
-SENSORS = 12
+# From safety-gymnasium's point.xml, and MuJoCo's defaults.
+SLIDE_DAMPING = 0.01  # N s/m
+TURN_DAMPING = 0.005  # N m s/rad
+GEAR = 0.3  # of both actuators
+FORCE_LIMIT = 0.05  # of each, before the gear
+SUBSTEPS = 10  # in a step
+TIMESTEP = 0.002  # seconds of each
+GRAVITY = 9.81  # m/s²
+MAGNETIC_FIELD = -0.5  # along y
+SENSORS = 12  # entries before the lidars: four sensors of three axes
 
 
 @njit

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+# As in safety-gymnasium, in metres. Nothing else is placed within an object's keep-out.
 ROBOT_KEEPOUT = 0.4
 GOAL_KEEPOUT = 0.305
 GOAL_RADIUS = 0.3

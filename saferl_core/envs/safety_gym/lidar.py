@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numba import njit
 
-BINS = 16
-RANGE = 3.0
+BINS = 16  # around the robot, as in safety-gymnasium
+RANGE = 3.0  # metres, at which a reading falls to 0
 
 
 @njit

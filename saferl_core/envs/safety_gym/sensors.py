@@ -9,7 +9,7 @@ from saferl_core.envs.safety_gym.lidar import BINS, RANGE
 
 # Matched against a sensor's name. Anything else is already of about unit size.
 _SCALES = {"accelerometer": 0.1, "gyro": 1 / 3, "jointvel": 0.1, "ballangvel": 0.1}
-ROBOT_RADIUS = 0.1
+ROBOT_RADIUS = 0.1  # metres, of the Point's ball
 REACH = {"Point": 0.16, "Car": 0.22}  # the wheeled robots, from centre to farthest corner
 
 

@@ -28,7 +28,7 @@ class AwrSettings(NetworkSettings):
     noisy_layers: bool = key(False, "explore by learned noise in the policy's weights")
 
     def problems(self, run: Run) -> Problems:
-        if run["online.learner"] != "awr":
+        if run.learner is not self:
             return
         yield self._size_problem(run, "awr", 2)
         steps, penalty = run["online.steps"], run["penalty.type"]
@@ -48,4 +48,4 @@ class AwrSettings(NetworkSettings):
         )
 
     def idle(self, run: Run) -> Iterator[Idle]:
-        yield Idle(run["online.learner"] != "awr", "awr.*", "unless the learner is awr")
+        yield Idle(run.learner is not self, "awr.*", "unless the learner is awr")

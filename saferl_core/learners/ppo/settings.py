@@ -19,7 +19,7 @@ class PpoSettings(NetworkSettings):
     value_learning_rate: PositiveFloat = key(1e-3, "of Adam")
 
     def problems(self, run: Run) -> Problems:
-        if run["online.learner"] != "ppo":
+        if run.learner is not self:
             return
         yield self._size_problem(run, "online.ppo", 3)
         steps, penalty = run["online.steps"], run["penalty.type"]
@@ -38,4 +38,4 @@ class PpoSettings(NetworkSettings):
         )
 
     def idle(self, run: Run) -> Iterator[Idle]:
-        yield Idle(run["online.learner"] != "ppo", "online.ppo.*", "unless the learner is ppo")
+        yield Idle(run.learner is not self, "online.ppo.*", "unless the learner is ppo")

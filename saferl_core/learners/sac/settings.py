@@ -57,7 +57,7 @@ class SacSettings(QuantileSettings):
     def problems(self, run: Run) -> Problems:
         updates = (run["online.steps"] - run["online.warmup"]) * self.update_ratio
         yield (
-            run["online.learner"] == "sac" and 0 < updates < self.burst,
+            run.learner is self and 0 < updates < self.burst,
             "online.steps is too small for one update. Raise it or sac.update_ratio.",
         )
         yield (
@@ -68,7 +68,7 @@ class SacSettings(QuantileSettings):
         yield from self._level_problems("sac")
 
     def idle(self, run: Run) -> Iterator[Idle]:
-        in_use, adaptive = run["online.learner"] == "sac", self.measure == "adaptive"
+        in_use, adaptive = run.learner is self, self.measure == "adaptive"
         yield Idle(
             adaptive and not (in_use and self.critic == "iqn"),
             "sac.measure",

@@ -18,7 +18,7 @@ from saferl_core.safety.settings import CriticSettings, RecoverySettings
 
 Behaviour = Callable[[Tensor], Tensor]  # raw observations to encoded actions
 _SATURATION_COST = 1e-3  # keeps the recovery policy off tanh's flat ends, where gradients vanish
-_MAX_WEIGHT = 100.0
+_MAX_WEIGHT = 100.0  # of a cloned row, as in IQL, or a few rows would be all that counts
 
 
 class SafetyLearner:

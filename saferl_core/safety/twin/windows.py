@@ -19,7 +19,7 @@ _UNEXPLAINED = 0.25  # of a step's deviation: a model that misses by less needs 
 _GAIN = 2.0  # how much a window must cut the error; filtering a noisy sensor gives at most √2
 _NEARLY_BEST = 1.25  # times the best window's error: the shortest one within this is enough
 _ROWS_PER_WEIGHT = 5  # fewer, and a window only fits noise
-_MAX_ROWS = 20_000
+_MAX_ROWS = 20_000  # more make the regressions slower, and no surer
 
 
 class Advice(NamedTuple):
@@ -67,9 +67,9 @@ def _misses(twin: Twin, steps: Transitions, window: int, longest: int) -> Tensor
         readings = np.hstack([part.obs[:, layout.obs], part.obs[:, layout.readings]])
         readings = readings.reshape(len(part), -1, layout.obs_size)[..., entries]
         changes = np.diff(readings, axis=1).reshape(len(part), -1)
-        causes = [readings[:, 0], changes, part.action, part.obs[:, layout.actions]]
+        regressors = [readings[:, 0], changes, part.action, part.obs[:, layout.actions]]
         change = model.tensor((part.next_obs - part.obs)[:, entries]) * moving
-        return model.tensor(np.hstack(causes)), change
+        return model.tensor(np.hstack(regressors)), change
 
     (x, y), (test_x, test_y) = map(problem, hold_out(rows[rows.step >= longest]))
     mean, deviation = x.mean(0), deviation_of(x)

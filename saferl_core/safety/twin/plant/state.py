@@ -66,11 +66,13 @@ def _is_limited(task: Task, first: Transitions, entry: int) -> bool:
 
 def _moves_others(first: Transitions, moving: np.ndarray, entry: int) -> bool:
     """Whether it helps to predict them, on its own or as a factor, beyond what their squares do."""
-    causes = torch.from_numpy(np.hstack([first.obs[:, moving], first.action]))
-    causes = causes - causes.mean(0)
+    regressors = torch.from_numpy(np.hstack([first.obs[:, moving], first.action]))
+    regressors = regressors - regressors.mean(0)
     changes = torch.from_numpy((first.next_obs - first.obs)[:, moving])
     value = torch.from_numpy(first.obs[:, [entry]])
-    without = torch.cat([causes, causes.square()], 1)
+    without = torch.cat([regressors, regressors.square()], 1)
     before = unexplained(without, changes)
-    after = unexplained(torch.cat([without, value, (value - value.mean()) * causes], 1), changes)
+    after = unexplained(
+        torch.cat([without, value, (value - value.mean()) * regressors], 1), changes
+    )
     return bool(((after < _MATTERS * before) & (before > 0.01 * changes.std(0))).any())
