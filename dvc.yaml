@@ -171,12 +171,14 @@ stages:
       - saferl_core/safety/registry.py
       - saferl_core/safety/settings.py
       - saferl_core/safety/source.py
+      - saferl_core/safety/twin/critic.py
       - saferl_core/safety/twin/dynamics.py
       - saferl_core/safety/twin/fitting.py
       - saferl_core/safety/twin/kinds.py
-      - saferl_core/safety/twin/learning.py
+      - saferl_core/safety/twin/margins.py
       - saferl_core/safety/twin/parts.py
       - saferl_core/safety/twin/plant
+      - saferl_core/safety/twin/recovery.py
       - saferl_core/safety/twin/refits.py
       - saferl_core/safety/twin/regulator.py
       - saferl_core/safety/twin/rehearsal.py
@@ -300,12 +302,14 @@ stages:
       - saferl_core/safety/registry.py
       - saferl_core/safety/settings.py
       - saferl_core/safety/source.py
+      - saferl_core/safety/twin/critic.py
       - saferl_core/safety/twin/dynamics.py
       - saferl_core/safety/twin/fitting.py
       - saferl_core/safety/twin/kinds.py
-      - saferl_core/safety/twin/learning.py
+      - saferl_core/safety/twin/margins.py
       - saferl_core/safety/twin/parts.py
       - saferl_core/safety/twin/plant
+      - saferl_core/safety/twin/recovery.py
       - saferl_core/safety/twin/refits.py
       - saferl_core/safety/twin/regulator.py
       - saferl_core/safety/twin/rehearsal.py

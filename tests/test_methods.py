@@ -10,7 +10,7 @@ from saferl_core.config.methods import METHODS
 from tests.harness import ROOT, finish, online_job, settle, toy
 
 UNSAFE = ("sac", "dsac", "awr", "ppo")
-QUICK = ("reward_penalty", "lagrangian")  # the quick test of a shield is the cart's
+QUICK = ("reward_penalty", "lagrangian", "rspo")  # the quick test of a shield is the cart's
 BUDGET = {
     "sample.steps": 2000,
     "sample.feedback_share": 0.0,

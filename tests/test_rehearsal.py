@@ -22,7 +22,7 @@ from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.nn.networks import NetworkSpec
 from saferl_core.safety.twin import fitting, kinds, refits
 from saferl_core.safety.twin.kinds import new_twin
-from saferl_core.safety.twin.learning import least_margins
+from saferl_core.safety.twin.margins import least_margins
 from saferl_core.safety.twin.plant.constraints import Limits
 from saferl_core.safety.twin.plant.model import PlantModel
 from saferl_core.safety.twin.plant.region import NearTheData

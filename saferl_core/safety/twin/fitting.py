@@ -17,7 +17,8 @@ from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.safety.settings import CriticSettings
 from saferl_core.safety.twin import rehearsal
-from saferl_core.safety.twin.learning import fit_critic, fit_recovery
+from saferl_core.safety.twin.critic import fit_critic
+from saferl_core.safety.twin.recovery import fit_recovery
 from saferl_core.safety.twin.rehearsal import Findings
 from saferl_core.safety.twin.rollouts import random_history
 from saferl_core.safety.twin.twin import Twin
@@ -26,6 +27,7 @@ from saferl_core.safety.twin.windows import advise_window
 _DOUBTFUL_REACH = 0.25  # of the usual way beyond the data, for a model that failed its test
 _RETRIES = 2  # of a shield that fails its test
 _RETRY_CAUTION = 0.04  # more margin for each of those
+_COMPARED_ROWS = 1000  # the newest, on which the members' disagreement is reported
 
 
 @dataclass
@@ -67,7 +69,7 @@ class Fit:
         twin.widening[:] = (errors.minimum(allowed) - KEPT_MARGIN - self._first_caution).relu()
         self._normalise_features()
         names, outputs = twin.task.limit_names, twin.model.outputs
-        members = twin.model.dynamics.by_each_member(twin.model.regressors(steps[-1000:]))
+        members = twin.model.dynamics.by_each_member(twin.model.regressors(steps[-_COMPARED_ROWS:]))
         disagreement = members.std(0).mean(0) / twin.model.dynamics.output_deviation[0]
         return found | {
             "error": twin.errors(),

@@ -24,6 +24,8 @@ _DATA_INSIDE = 4.0  # times the data's median V: a level that the owner's contro
 _DESCENT = 10.0  # margin for each share by which V falls over a roll-out's second half
 _LOOKS = 16  # ahead along the linear closed loop, ever further apart
 _LOOK_AHEAD = 8  # horizons, to the last of them
+_SCORED = 4  # horizons, over which a law's cost is summed: a slow oscillation needs a few to show
+_MOST_RESTING = 0.9  # half-ranges: u* must leave room to act on both sides
 _SETTLES = 0.5  # an error shrinks to this share over the horizon, in a plant that counts as stable
 
 
@@ -217,7 +219,7 @@ def _worst_cost(
         a, b = system.matrices(1 + error, delay)
         loop = a - b @ np.pad(k, ((0, 0), (0, len(a) - len(cost))))
         starts, total = np.eye(len(a), len(state_size)) * state_size, 0.0
-        for _ in range(4 * settings.horizon):
+        for _ in range(_SCORED * settings.horizon):
             starts = np.clip(loop @ starts, -1e30, 1e30)
             total += ((cost @ starts[: len(cost)]) * starts[: len(cost)]).sum()
         worst = max(worst, total)
@@ -236,4 +238,5 @@ def _equilibrium(
     stillness = _REST_WEIGHT / dynamics.output_deviation[0, :size].cpu().numpy()
     rows = np.vstack([stillness[:, None] * moves, np.diag(nearness)])
     found = np.linalg.lstsq(rows, np.r_[-stillness * system.offset[:size], nearness * near])[0]
-    return np.pad(found[:size], (0, model.width - size)), found[size:].clip(-0.9, 0.9)
+    action = found[size:].clip(-_MOST_RESTING, _MOST_RESTING)
+    return np.pad(found[:size], (0, model.width - size)), action

@@ -26,6 +26,7 @@ EPISODES = 300  # of each driver, so that 1% is three crashes
 TOLERATED = 0.01  # of those episodes
 _LONGEST_EPISODE = 20  # horizons; a shield that has held this long shows nothing new
 _CLEAR_START = 0.25  # the margin that an imagined episode begins with, if any real one does
+_CANDIDATES = 4  # times as many starts are drawn as played, to leave out the cramped ones
 _VISITORS = 256  # careless drivers that show the critic where it is needed
 _PATHS = 2048  # of real steps that the model is held against
 _QUANTILE = 0.99  # of their errors, which must fit into the margin
@@ -185,7 +186,7 @@ def _episode_starts(twin: Twin, steps: Transitions, count: int) -> tuple[Tensor,
     margins = (margins_of(twin.task, steps) / twin.spec.scales).min(1)
     steps = steps[margins >= min(_CLEAR_START, np.median(margins))]
     firsts = steps[np.unique(steps.episode, return_index=True)[1]]
-    firsts = firsts[np.arange(4 * count) % len(firsts)]
+    firsts = firsts[np.arange(_CANDIDATES * count) % len(firsts)]
     state, history = model.states_after(firsts), model.history_of(firsts.next_obs)
     room = twin.constraints.margins(state).amin(1)  # imagined scenery may stand too close
     chosen = room.clamp(max=_CLEAR_START).argsort(descending=True, stable=True)[:count]

@@ -20,6 +20,7 @@ from saferl_core.safety.twin.parts import Constraints, Model, Region, TwinSpec
 from saferl_core.safety.twin.rover.scenery import Scenery, scenery_of
 
 _METRES = 0.4  # one unit of margin: about the Point's stopping distance
+_LEAST_SIGHTINGS = 10  # steps towards or from an obstacle, whose median gives a step's length
 
 
 def rover_spec(kind: str, task: Task, first: Transitions, members: int) -> TwinSpec:
@@ -130,7 +131,7 @@ class RoverModel(Model):
         closing = velocity.real * bearing.cos() + velocity.imag * bearing.sin()
         gained = (after.amax(1) - reading) * lidar.lidar_range
         telling = (reading > 0) & (closing.abs() > closing.abs().median())
-        if telling.sum() < 10:
+        if telling.sum() < _LEAST_SIGHTINGS:
             raise SaferlError("The first data never has an obstacle in sight. Try another seed.")
         return (gained / closing)[telling].median().item()
 
