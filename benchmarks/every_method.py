@@ -17,7 +17,12 @@ EXPERIMENTS = {method: [f"method={method}"] for method in METHODS} | {
 BUDGET = (
     SMALL_POINT
     | TINY_TWIN
-    | {"online.steps": 4200, "iql.updates": 0, "evaluate.reference_episodes": 0}
+    | {
+        "online.steps": 4200,
+        "online.ppo.round_steps": 2048,
+        "iql.updates": 0,
+        "evaluate.reference_episodes": 0,
+    }
 )
 
 

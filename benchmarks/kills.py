@@ -18,6 +18,7 @@ from tests.harness import Project
 
 KILLS = 5
 BUDGET = {
+    "method": "dea_rrl",
     "sample.steps": 3_000_000,
     "pretrain.updates": 1500,
     "online.steps": 50_000,
