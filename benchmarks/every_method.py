@@ -44,10 +44,15 @@ def complete_rows(project):
     return sorted(run.info.run_name for run in rows if run.info.status == "FINISHED")
 
 
+def has_sampled(output):
+    spared = ("sample_offline: nothing to do", "sample_offline: the data from before")
+    return "Running stage 'sample_offline'" in output and not any(s in output for s in spared)
+
+
 def one_by_one(project):
     samplings = 0
     for name, settings in EXPERIMENTS.items():
-        samplings += "sample_offline: 100%" in project.run(*experiment(name, settings))
+        samplings += has_sampled(project.run(*experiment(name, settings)))
         project.run("git", "checkout", "params.yaml")
     assert complete_rows(project) == sorted(EXPERIMENTS) and samplings == 2
     print(f"{len(EXPERIMENTS)} experiments, each with its own row; each kind of data sampled once.")
