@@ -4,13 +4,17 @@ TORCH_INDEX ?=
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: run test test-slow generate lint install lock
+.PHONY: run test test-guards test-slow generate lint install lock
 
 run: install
 	$(VENV)/bin/dvc repro
 
 test: install
 	$(VENV)/bin/pytest -n 2 --dist worksteal -m "not slow"
+
+# The slow tests that guard safety, and what users do every day.
+test-guards: install
+	$(VENV)/bin/pytest -n 2 --dist worksteal -m guard
 
 # Run it before a release, and whenever sweeps, tracking, runtime or envs change.
 test-slow: install

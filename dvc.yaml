@@ -6,11 +6,14 @@ stages:
       - ${env.source}
       - ${sample.model}
       - ${sample.files}
+      - data/changed
       - stages/sample_offline.py
       - saferl_core/agent/agent.py
+      - saferl_core/agent/plausible.py
       - saferl_core/agent/safety.py
       - saferl_core/agent/settings.py
       - saferl_core/agent/shields.py
+      - saferl_core/agent/standing.py
       - saferl_core/agent/storage.py
       - saferl_core/common
       - saferl_core/config/choosing.py
@@ -36,9 +39,11 @@ stages:
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/past.py
       - saferl_core/datasets/transitions.py
+      - saferl_core/datasets/wraps.py
       - saferl_core/envs/backends.py
       - saferl_core/envs/containment.py
       - saferl_core/envs/contract.py
+      - saferl_core/envs/control.py
       - saferl_core/envs/factory.py
       - saferl_core/envs/gym
       - saferl_core/envs/hosted.py
@@ -49,6 +54,7 @@ stages:
       - saferl_core/envs/machine
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
+      - saferl_core/envs/resets.py
       - saferl_core/envs/safety_gym
       - saferl_core/envs/settings.py
       - saferl_core/envs/spaces.py
@@ -144,6 +150,11 @@ stages:
       - saferl_core/envs/logs/settings.py
       - saferl_core/envs/machine/account.py
       - saferl_core/envs/machine/books.py
+      - saferl_core/envs/machine/identity.py
+      - saferl_core/envs/machine/locks.py
+      - saferl_core/envs/machine/pace.py
+      - saferl_core/envs/machine/pages.py
+      - saferl_core/envs/machine/trials.py
       - saferl_core/envs/point/settings.py
       - saferl_core/envs/safety_gym/settings.py
       - saferl_core/envs/settings.py
@@ -215,6 +226,7 @@ stages:
       - ${env.source}
       - ${penalty.source}
       - ${online.warm_start}
+      - data/changed
       - stages/train_online.py
       - saferl_core/agent
       - saferl_core/common
@@ -242,10 +254,12 @@ stages:
       - saferl_core/datasets/past.py
       - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
+      - saferl_core/datasets/wraps.py
       - saferl_core/envs/actuators.py
       - saferl_core/envs/backends.py
       - saferl_core/envs/containment.py
       - saferl_core/envs/contract.py
+      - saferl_core/envs/control.py
       - saferl_core/envs/factory.py
       - saferl_core/envs/gym
       - saferl_core/envs/hosted.py
@@ -256,6 +270,7 @@ stages:
       - saferl_core/envs/machine
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
+      - saferl_core/envs/resets.py
       - saferl_core/envs/safety_gym
       - saferl_core/envs/settings.py
       - saferl_core/envs/spaces.py
@@ -353,6 +368,7 @@ stages:
       - ${env.source}
       - ${iql.files}
       - ${iql.warm_start}
+      - data/changed
       - stages/offline_iql.py
       - saferl_core/agent
       - saferl_core/common
@@ -379,9 +395,11 @@ stages:
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/past.py
       - saferl_core/datasets/transitions.py
+      - saferl_core/datasets/wraps.py
       - saferl_core/envs/backends.py
       - saferl_core/envs/containment.py
       - saferl_core/envs/contract.py
+      - saferl_core/envs/control.py
       - saferl_core/envs/factory.py
       - saferl_core/envs/gym
       - saferl_core/envs/hosted.py
@@ -392,6 +410,7 @@ stages:
       - saferl_core/envs/machine
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
+      - saferl_core/envs/resets.py
       - saferl_core/envs/safety_gym
       - saferl_core/envs/settings.py
       - saferl_core/envs/spaces.py
@@ -457,11 +476,14 @@ stages:
       - data/train_online
       - data/offline_iql
       - ${env.source}
+      - data/changed
       - stages/evaluate.py
       - saferl_core/agent/agent.py
+      - saferl_core/agent/plausible.py
       - saferl_core/agent/safety.py
       - saferl_core/agent/settings.py
       - saferl_core/agent/shields.py
+      - saferl_core/agent/standing.py
       - saferl_core/agent/storage.py
       - saferl_core/common
       - saferl_core/config/choosing.py
@@ -487,10 +509,12 @@ stages:
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/past.py
       - saferl_core/datasets/transitions.py
+      - saferl_core/datasets/wraps.py
       - saferl_core/envs/actuators.py
       - saferl_core/envs/backends.py
       - saferl_core/envs/containment.py
       - saferl_core/envs/contract.py
+      - saferl_core/envs/control.py
       - saferl_core/envs/factory.py
       - saferl_core/envs/gym
       - saferl_core/envs/hosted.py
@@ -501,6 +525,7 @@ stages:
       - saferl_core/envs/machine
       - saferl_core/envs/point
       - saferl_core/envs/registry.py
+      - saferl_core/envs/resets.py
       - saferl_core/envs/safety_gym
       - saferl_core/envs/settings.py
       - saferl_core/envs/spaces.py
@@ -512,6 +537,7 @@ stages:
       - saferl_core/evaluation/lineup.py
       - saferl_core/evaluation/logs.py
       - saferl_core/evaluation/maps.py
+      - saferl_core/evaluation/performance.py
       - saferl_core/evaluation/pieces.py
       - saferl_core/evaluation/playing.py
       - saferl_core/evaluation/plots.py

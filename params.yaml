@@ -10,16 +10,17 @@ env:                        # the task
   id: SafetyPointGoal1-v0   # a safety-gymnasium or Gymnasium id, your module:callable, or logs
   names: []                 # of the observation's entries
   action_names: []          # of the action's
+  wraps: {}                 # for each entry that wraps round, its period: {heading: 6.2832}
   action_bounds: []         # with id logs: [[low, high], ...], one for each action
   limits: {}                # what must not happen: {wall: {entry: x, low: -2, high: 2}, ...} (docs/machines.md)
   controller: null          # module:callable from an observation to an action; it gathers the first data
   real: auto                # true: every step is on hardware, as for a task with stop()
-  machine: null             # the hardware's name: your projects share its books
+  machine: null             # the hardware's name, which tells it from others of its kind
   period: null              # seconds from one action to the next, on hardware
   window: 0                 # earlier readings that twin, shield and agent see, for a hidden state
   history: auto             # last actions that they see, for a delay; at least the window, and 1 if real
   max_action_change: null   # for each action, the most that it may change in a step; null for no limit
-  safe_action: auto         # what an export returns for a faulty reading; zero, if each range holds that
+  safe_action: auto         # an export's answer to a faulty reading, and where max_action_change starts; auto: zero
   source: tasks             # the file or folder with your own task's code; DVC watches it
   kwargs: {}                # passed to the environment
   bounds: []                # limits for short: [[entry, low, high], ...], with null for none
@@ -27,7 +28,7 @@ env:                        # the task
   cost_key: cost            # the key of `info` that holds the cost
   violation_ends_episode: true # false: episodes go on, and their cost is summed
   max_episode_steps: auto   # the task's own limit, or else 1000
-  step_seconds: 60.0        # a step that takes longer counts as a hang
+  step_seconds: null        # a longer step is a hang; null: 60, and on hardware by its pace (docs/hardware.md)
   action_limit: null        # stands in for an infinite action bound
   backend: auto             # fast (compiled) or reference (safety-gymnasium itself)
 
@@ -38,6 +39,7 @@ evaluate:                   # changing these reruns only evaluate
   seed: auto                # of its episodes; another one retrains nothing
   max_risk: null            # certify that the violation rate is at most this
   confidence: 0.95          # of that certificate
+  cost_limit: auto          # the mean cost that the verdict holds each agent to; auto: penalty.cost_limit, if in use
   shifts: {}                # other conditions for the online agent: {heavy: {gain: 0.85, delay: 1}} (docs/evidence.md)
   checkpoint: latest        # latest, best or snapshot_N
   observation_noise: 0.0    # a deviation, in the task's units

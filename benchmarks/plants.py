@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
+from benchmarks.state import own_books
 from saferl_core.api import load_agent, read_transitions, run
 from saferl_core.common.tally import Tally
 from saferl_core.config.reading import parse, read_yaml, with_values
@@ -81,9 +82,10 @@ def digest(tested):
 
 def on_the_machine(plant, seed, folder, changes):
     began, plant = time.process_time(), with_values(plant, changes)
-    trained = run(with_values(plant, QUIET | {"seed": seed}), folder)
+    with own_books(folder):
+        trained = run(with_values(plant, QUIET | {"seed": seed}), folder)
     spent = {"seconds": round(time.process_time() - began), "total": trained["total"]}
-    agent = load_agent(folder / "data/train_online/agent.safetensors")
+    agent = load_agent(folder / "data/train_online/agent.safetensors", unfit=True)
     tested = on_its_simulator({"env": plant["env"]}, seed, agent)
     rewards = read_transitions(folder / "data/train_online/replay.parquet").reward
     worst = np.convolve(rewards, np.full(1000, 1e-3), "valid").min()

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from benchmarks.faults import without_plots
+from benchmarks.faults import make_project, without_plots
 from saferl_core.common.user_code import forget_user_code
 from saferl_core.runtime.process import prepared
 from tests.harness import Project
@@ -17,6 +17,11 @@ os.environ |= {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("guard"):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +40,17 @@ def _own_core(request, monkeypatch):
         monkeypatch.setenv("SAFERL_CORES", "1")
 
 
+@pytest.fixture(autouse=True)
+def _own_state(tmp_path_factory, monkeypatch):
+    """Books and verdicts lie in the user's state folder, which no two tests may share."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _not_the_users_state(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("shared-state"))
+
+
 @pytest.fixture
 def no_plots():
     with without_plots():
@@ -44,3 +60,10 @@ def no_plots():
 @pytest.fixture
 def project(tmp_path):
     return lambda values, name="project": Project(tmp_path / name, values)
+
+
+@pytest.fixture
+def in_a_rig(tmp_path, monkeypatch, no_plots):
+    """In a folder with the mock machine as its task."""
+    monkeypatch.chdir(tmp_path)
+    make_project(tmp_path)

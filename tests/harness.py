@@ -15,7 +15,9 @@ import numpy as np
 import pytest
 import torch
 from ruamel.yaml import YAML
+from typer.testing import CliRunner
 
+from saferl_core.cli.main import app
 from saferl_core.common.records import STAGES
 from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
@@ -63,6 +65,10 @@ def slow(*values):
 
 def toy(name):
     return {"env.id": f"tests.toys:{name}", "env.source": str(ROOT / "tests")}
+
+
+def cli(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
 
 
 def settle(values):
@@ -158,6 +164,7 @@ class Project:
             ".gitignore",
             ".dvcignore",
             "data/none",
+            "data/changed",
             ".dvc/config",
             ".dvc/.gitignore",
         ):

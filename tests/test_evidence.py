@@ -7,15 +7,15 @@ import onnx
 import onnxruntime
 import pytest
 
-from saferl_core.agent.storage import agent_hash, save_agent
+from saferl_core.agent.standing import agent_hash
+from saferl_core.agent.storage import save_agent
 from saferl_core.api import SaferlError, load_agent, load_shield
 from saferl_core.common.settings import episodes_needed
 from saferl_core.deployment.onnx_export import export_onnx
 from saferl_core.evaluation.calibration import Trial, passing
 from saferl_core.evaluation.recorder import shield_was
 from saferl_core.evaluation.statistics import upper_bound
-from tests.harness import online_job, settle, toy
-from tests.test_importers import cli
+from tests.harness import cli, online_job, settle, toy
 from tests.test_judging import FAULTY, SMALL, TWIN
 
 LEDGE = toy("Ledge") | {
@@ -91,7 +91,7 @@ def test_an_unshielded_agent_fails_with_a_plain_verdict_and_its_last_steps(proje
     made = project(LEDGE | values | {"online.steps": 20, "evaluate.episodes": 4}).run_here()
     assert not made.metrics["certificate"]["online"]["passed"]
     assert made.metrics["online"]["limits"] == {"<age>": {"violations": 4, "least_margin": -0.5}}
-    last = capsys.readouterr().out.splitlines()[-1]
+    last = capsys.readouterr().out.splitlines()[-2]
     assert "online: NOT FIT to use" in last and "4 of 4 episodes had a violation, of <age>" in last
     page = (made.root / "data/evaluate/report.html").read_text()
     assert "the shield was absent" in page and "&lt;age&gt;" in page and "<age>" not in page

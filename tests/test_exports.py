@@ -23,11 +23,14 @@ from saferl_core.api import (
     read_transitions,
     run,
 )
+from saferl_core.common.user_code import forget_user_code
+from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import with_values
 from saferl_core.datasets.past import first_inputs
 from saferl_core.deployment.onnx_export import export_onnx
-from tests.harness import ROOT
-from tests.test_importers import cli
+from saferl_core.deployment.release import release
+from tests.harness import ROOT, SMALL_KILN, cli, online_job, settle
+from tests.mock import edit_the_task
 from tests.toys import Cart
 
 SECRET = "operator:hunter2"
@@ -43,7 +46,7 @@ VALUES = faults.PARAMS | {
 }
 AGENT, GCC = (
     "data/train_online/agent.safetensors",
-    ["gcc", "-std=c99", "-Wall", "-Wextra", "-Werror"],
+    ["gcc", "-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic-errors"],
 )
 
 
@@ -60,7 +63,7 @@ def trained(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _in_a_copy(trained, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(trained, tmp_path / "project"))
+    monkeypatch.chdir(shutil.copytree(trained, tmp_path / "project", symlinks=True))
 
 
 def metadata(path):
@@ -94,13 +97,14 @@ def test_an_export_has_its_verdict_no_secret_and_the_safe_action_and_replaces_on
     leaving = [Path("policy.onnx"), *Path("data").rglob("*"), *Path(".saferl/mlflow").rglob("*")]
     assert not [path for path in leaving if path.is_file() and b"hunter2" in path.read_bytes()]
     inputs = {
-        "obs": [[np.nan, 0], [0, 0]],
-        "history": np.ones((2, 2, 1)),
-        "readings": np.zeros((2, 2, 2)),
+        "obs": [[np.nan, 0], [0, 0], [65535, 0]],
+        "history": np.ones((3, 2, 1)),
+        "readings": np.zeros((3, 2, 2)),
     }
     session = onnxruntime.InferenceSession("policy.onnx")
     action, risk, _ = session.run(None, {name: np.float32(value) for name, value in inputs.items()})
     assert action[0] == -0.75 and risk[0] == 1 and action[1] >= 0.6 and risk[1] < 1
+    assert (action[2], risk[2]) == (-0.75, 1)
     Path("theirs.onnx").write_bytes(b"another tool's")
     for flags, message in (
         (("--shield",), "holds an agent"),
@@ -119,7 +123,7 @@ def test_an_export_notices_an_edited_task():
 def test_no_stage_breaks_the_limit_on_changes():
     for path in [*Path("data").glob("*/[tr]*.parquet"), *Path("data/evaluate/traces").iterdir()]:
         steps = read_transitions(path)
-        last = np.where(steps.step == 0, 0, np.roll(steps.action[:, 0], 1))
+        last = np.where(steps.step == 0, -0.75, np.roll(steps.action[:, 0], 1))
         assert 0 < np.abs(steps.action[:, 0] - last).max() <= 0.4, path
 
 
@@ -166,7 +170,19 @@ def test_c_keeps_its_own_past_and_agrees_with_python_and_the_wrapper(alone):
             assert abs(action[0] - past[0][0]) <= 0.4
             inputs = np.hstack(layout.after(inputs, action[None], then[None]))
     assert set(statuses) == {0, 1}
-    assert step(np.float32([0, np.inf]), wish) == -1 and action[0] == -0.75
+    sound = np.zeros(2, np.float32)
+    for options in ([], ["-O2", "-ffinite-math-only"], ["-Ofast", "-fsigned-zeros"]):
+        library = built("out", *options)
+        for faulty in (np.nan, np.inf, 65535):
+            assert step(np.float32([0, faulty]), wish) == -1 and action[0] == -0.75
+            # Until the window of two holds sound readings again.
+            assert [step(sound, wish) == -1 for _ in range(3)] == [True, True, False]
+        assert not alone or step(sound, np.float32([np.nan])) == 1
+        assert library.saferl_self_test() == 0
+
+    cli("export", "--unfit", "--agent", "halved", "--c", "out", "--prefix", "second")
+    Path("both.c").write_text('#include "out/saferl.h"\n#include "out/second.h"\n')
+    assert built("out", "both.c", "out/second.c").second_self_test() == 0
 
     code = Path("out/saferl.c").read_text()
     Path("out/saferl.c").write_text(
@@ -175,14 +191,36 @@ def test_c_keeps_its_own_past_and_agrees_with_python_and_the_wrapper(alone):
     assert built("out").saferl_self_test() != 0
 
 
-def test_a_machine_whose_range_lacks_zero_is_not_exported_without_a_safe_action():
+def test_a_model_whose_range_lacks_zero_is_not_exported_without_a_safe_action():
+    kiln = online_job(SMALL_KILN | {"method": "sac", "env.source": str(ROOT / "tasks")}).agent
+    save_agent(kiln, Path("kiln"))  # this project's own safe action is for another task
+    with pytest.raises(SaferlError, match=r"env.safe_action.*kiln:Kiln.*from \[0.0\] to \[10.0\]"):
+        cli("export", "--agent", "kiln")
+
+
+def test_a_model_from_another_project_keeps_its_own_period_and_safe_action(trained):
     agent = load_agent(AGENT)
-    actions = agent.task.actions.model_copy(update={"low": (1.0,), "high": (4.0,)})
-    agent.task = agent.task.model_copy(update={"actions": actions})
-    save_agent(agent, Path("rotor"))
-    Path(".saferl/last-call.json").unlink()
-    with pytest.raises(SaferlError, match=r"env.safe_action.*push, from \[1.0\] to \[4.0\]"):
-        cli("export", "--unfit", "--agent", "rotor")
+    agent.task = agent.task.model_copy(update={"period": 0.25})
+    save_agent(agent, Path(AGENT))
+    Path("../here").mkdir()
+    Path("../here/params.yaml").write_text("env: {id: 'rig:Cart', period: 9, safe_action: [0.5]}")
+    with chdir("../here"):
+        chosen = release(Workspace.here(), f"../project/{AGENT}", False, unfit=True)
+    assert (chosen.period, chosen.model.safe_action.item()) == (0.25, -0.75)
+
+
+def test_a_shield_is_refused_once_a_limits_function_has_been_edited():
+    def task():
+        forget_user_code()
+        return settle(VALUES | {"env.limits": {"a": {"function": "rig:ahead", "high": 1}}})[1]
+
+    edit_the_task(None, "\ndef ahead(state):\n    return state['place']\n")
+    first = task()
+    edit_the_task(None, "\nUNRELATED = 1\n")
+    task().require_same_limits(first, "saved")
+    edit_the_task("return state['place']", "return state['place'] + 0.1")
+    with pytest.raises(SaferlError, match="rig:ahead has been edited"):
+        task().require_same_limits(first, "saved")
 
 
 def test_an_overflowing_lidar_is_a_fault():

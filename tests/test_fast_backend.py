@@ -110,7 +110,7 @@ def test_a_robot_that_stands_still_stalls_and_one_that_chases_goals_does_not():
 
     def stall_rate(actor):
         episodes = play(envs, actor, 8, 0, Purpose.EVALUATION, watch=seen.append)
-        return summarise(episodes, False)["stall_rate"]
+        return summarise(episodes, envs.task)["stall_rate"]
 
     assert stall_rate(lambda view: Decision(np.zeros((len(view.obs), 2)))) == 1
     assert stall_rate(chase) == 0

@@ -12,14 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 from gymnasium.spaces import Box
 from minari.data_collector import EpisodeBuffer
-from typer.testing import CliRunner
 
 from saferl_core.api import SaferlError, read_transitions
-from saferl_core.cli.main import app
 from saferl_core.datasets.importers import source
 from saferl_core.datasets.importers.detect import open_data
 from saferl_core.datasets.transitions import Transitions
-from tests.harness import SMALL_KILN, assert_same_rows, table
+from tests.harness import SMALL_KILN, assert_same_rows, cli, table
 
 LIMIT = 6
 
@@ -103,10 +101,6 @@ def written(path, content):
 def load(path, **options):
     header, tables = open_data(path, **options)
     return Transitions.concatenate(list(tables)), " ".join(header.assumptions)
-
-
-def cli(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
 
 
 def test_dsrl(tmp_path):

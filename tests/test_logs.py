@@ -13,8 +13,8 @@ from minari.data_collector import EpisodeBuffer
 
 from saferl_core.api import SaferlError, read_transitions
 from saferl_core.datasets.importers.mixing import Mixture
-from tests.harness import assert_same_rows, settle, toy
-from tests.test_importers import DSRL, LOG, ROWS, cli, csv_text, hdf5, load, without, written
+from tests.harness import assert_same_rows, cli, settle, toy
+from tests.test_importers import DSRL, LOG, ROWS, csv_text, hdf5, load, without, written
 
 NUMBERED = LOG | {"episode": ROWS.episode, "step": ROWS.step}
 UNLINKED = without(NUMBERED, "next_obs_0", "next_obs_1")

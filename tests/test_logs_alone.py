@@ -10,8 +10,7 @@ from saferl_core.api import SaferlError, ShieldWrapper, load_agent, read_transit
 from saferl_core.config.reading import with_values
 from saferl_core.datasets.held_out import hold_out
 from saferl_core.evaluation.logs import judge_logs, logs_verdict
-from tests.harness import TINY_TWIN, table, toy
-from tests.test_importers import cli
+from tests.harness import TINY_TWIN, cli, table, toy
 from tests.test_shields import crash_rates_of
 from tests.test_twin import QUICK, WALL, steps_of, wander
 from tests.toys import Cart

@@ -134,7 +134,7 @@ def test_a_failure_on_the_machine_closes_it_and_loses_no_step_or_count(
 def test_a_real_run_stops_at_the_stated_violations_and_stays_stopped(tmp_path):
     reckless = REAL | {"shield.threshold": 1.0, "online.steps": 5000, "runtime.max_violations": 2}
     for _ in range(2):
-        with pytest.raises(SaferlError, match="has had 2 violations on the machine"):
+        with pytest.raises(SaferlError, match="has had 2 violations"):
             go(reckless | {"env.max_episode_steps": 60})
         assert books(tmp_path).count("crash") == 2 and books(tmp_path)[-1] == "close"
 

@@ -188,3 +188,11 @@ def test_running_moments_equal_those_of_all_rows():
         moments.update(piece)
     torch.testing.assert_close(moments.mean.float(), rows.mean(0))
     torch.testing.assert_close(moments.standardise(rows).std(0, correction=0), torch.ones(2))
+
+
+def test_soaps_first_gradient_only_sets_its_bases():
+    net = Perceptron(3, 2, NetworkSpec(width=4))
+    descent, before = Descent("net", net.parameters(), 0.1, "soap"), net.forward(torch.ones(1, 3))
+    for moved in (False, True):
+        descent.minimise(net.forward(torch.randn(8, 3)).square().mean())
+        assert net.forward(torch.ones(1, 3)).equal(before) != moved

@@ -9,8 +9,8 @@ from saferl_core.api import SaferlError, read_transitions
 from saferl_core.datasets.importers.mixing import Mixture
 from saferl_core.datasets.past import with_past
 from saferl_core.safety.twin.kinds import new_twin
-from tests.harness import settle, toy
-from tests.test_importers import cli, written
+from tests.harness import cli, settle, toy
+from tests.test_importers import written
 
 FLAGS = ("--obs", "depth", "--action", "valve", "--time-column", "t")
 HEAD = "t,depth,valve\n"

@@ -77,9 +77,11 @@ def test_what_a_stage_sees_follows_only_keys_that_rerun_it():
             watched = ()
             for stage in PIPELINE:
                 watched += stage.reads + stage.follows
-                view = Definition(stage, ()).recorded(params)
+                view = Definition(stage, (), ROOT).recorded(params)
                 view["needs"] = params.needs_critic, params.needs_recovery
-                cause = repr(Definition(replace(stage, reads=watched), ()).view(written).flat())
+                cause = repr(
+                    Definition(replace(stage, reads=watched), (), ROOT).view(written).flat()
+                )
                 assert seen.setdefault((stage.name, cause), view) == view, values
     assert len(seen) > 300
 
@@ -127,7 +129,6 @@ def test_one_setting_switches_the_method_and_leaves_the_data_alone(method):
         ({"online.steps": True}, "online.steps cannot be True"),
         ({"shield.threshold": 1.5}, "shield.threshold cannot be 1.5"),
         ({"critic.discount": float("nan")}, "critic.discount"),
-        ({"env.id": "Safexp-PointGoal1-v0"}, "use SafetyPointGoal1-v0"),
         ({"env.id": "SafetyPointGoal1"}, "Did you mean SafetyPointGoal1-v0"),
         ({"penalty.type": "nowhere:Mine"}, "no module 'nowhere'"),
         ({"env.id": "nowhere:Robot"}, "no module 'nowhere'"),

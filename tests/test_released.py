@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 import tarfile
 from contextlib import chdir
 
@@ -21,10 +22,9 @@ from saferl_core.jobs.freshness import require_fresh
 from saferl_core.project.scaffold import init_project
 from saferl_core.project.upgrade import upgrade_params
 from saferl_core.safety.twin.storage import load_twin
-from tests.harness import ROOT, Project
-from tests.test_importers import cli
+from tests.harness import ROOT, Project, cli
 
-V1, V2 = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/v2"
+V1, V2, V3 = (ROOT / f"tests/fixtures/v{version}" for version in (1, 2, 3))
 COMMANDS = {
     "init": "folder --install --no-install",
     "doctor": "",
@@ -112,6 +112,7 @@ def test_a_run_asks_for_the_upgrade_which_keeps_the_users_values_and_comments(tm
     init_project(tmp_path, install=False, upgrade=True)
     del before["env.defaults" if fixtures is V2 else "penalty.threshold"]
     before |= {"iql.learning_rate": "auto", "iql.polyak": "auto"}
+    before |= {"env.step_seconds": None}
     assert dotted(read_yaml(tmp_path / "params.yaml")) == DEFAULTS | before
     upgraded = (tmp_path / "params.yaml").read_text()
     comments = [
@@ -156,12 +157,63 @@ def test_a_machines_project_keeps_its_certificate_and_its_crashes_still_count(
         task.write("\nRig.stop = lambda self: None\n")
     forget_user_code()
     project.set({"runtime.max_violations": 2})
+    cli("machine", "--retrain")
     with pytest.raises(SystemExit, match="has had 2 violations"):
         project.run_here(STAGES[:1])
     project.set({"runtime.max_violations": 100, "critic.twin.when_poor": "continue"})
     metrics = project.run_here().metrics
     for name, old in (("steps", 570 + 240), ("violations", 2)):
         assert metrics["machine"][name] == old + metrics["total"][name] + metrics["testing"][name]
+
+
+def test_a_machines_project_of_format_3_drives_nothing_unasked_and_keeps_its_crash(
+    tmp_path, monkeypatch
+):
+    project, expected = unpacked(V3, tmp_path), json.loads((tmp_path / "expected.json").read_text())
+    monkeypatch.chdir(tmp_path)
+    project.run("git", "init", "-q")
+    assert "saferl machine --retrain" in project.run("dvc", "repro", fails=True)
+    assert "step" not in (tmp_path / "books").read_text()  # the mock's own record
+    agent = load_agent("data/train_online/agent.safetensors", unfit=True)
+    found = agent.predict(expected["obs"], expected["history"]).action
+    np.testing.assert_allclose(found, expected["action"], atol=1e-5)
+    require_fresh(Workspace.here(), "train_online")
+    shutil.rmtree(".saferl")
+    assert "1 of runtime.max_violations 2 are left" in cli("machine", "--retrain")
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "real: false\n  defaults: 2",
+        "real: false               # true: every step is on hardware\n  window: 0",
+    ],
+    ids=["never upgraded", "upgraded before"],
+)
+def test_hardware_stays_a_simulator_only_if_the_user_chose_that(tmp_path, env):
+    (path := tmp_path / "params.yaml").write_text(f"env:\n  {env}\n")
+    upgrade_params(path)
+    assert read_yaml(path)["env"]["real"] == "auto"
+    path.write_text(path.read_text().replace("real: auto", "real: false"))
+    assert not upgrade_params(path) and read_yaml(path)["env"]["real"] is False
+
+
+def test_an_upgrade_keeps_aliases_values_the_files_mode_and_link_and_every_backup(tmp_path):
+    init_project(folder := tmp_path / "project", install=False)
+    shared = "sac: &net\n  width: 64\niql: *net\nawr:\n  <<: *net\n  depth: 3\n"
+    (target := tmp_path / "shared.yaml").write_text(shared)
+    target.chmod(0o640)
+    (folder / "params.yaml").unlink()
+    (folder / "params.yaml").symlink_to(target)
+    (folder / ".saferl").mkdir()
+    (folder / ".saferl/dvc.yaml.1").write_text("an earlier backup")
+    (folder / "dvc.yaml").write_text("mine")
+    init_project(folder, install=False, upgrade=True)
+    widths = {f"{section}.width": 64 for section in ("sac", "iql", "awr")}
+    assert dotted(read_yaml(target)) == DEFAULTS | widths | {"awr.depth": 3}
+    assert (folder / "params.yaml").is_symlink() and target.stat().st_mode & 0o777 == 0o640
+    backups = {path.read_text() for path in (folder / ".saferl").glob("dvc.yaml.*")}
+    assert backups == {"an earlier backup", "mine"}
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -14,15 +14,13 @@ from saferl_core.api import SaferlError, Sampler, load_agent, read_transitions, 
 from saferl_core.common import imports
 from saferl_core.common.errors import nearest, one_line, warn
 from saferl_core.config.reading import read_yaml, with_values
-from saferl_core.evaluation.verdicts import Standing, judge_agent
 from saferl_core.jobs.watching import require_watchable_code, require_watchable_inputs
 from saferl_core.learners.penalties import CostLimit
 from saferl_core.runtime.process import prepared
 from saferl_core.sweeps.compare import _legend
 from saferl_core.sweeps.groups import Group
 from saferl_core.tracking.ui import _announce
-from tests.harness import SMALL, TINY_TWIN, finish, online_job, settle, toy
-from tests.test_importers import cli
+from tests.harness import SMALL, TINY_TWIN, cli, finish, online_job, settle, toy
 
 BRIEF = {"online.steps": 40, "online.evaluations": 0, "online.snapshots": 1, "iql.updates": 0}
 BRIEF |= {"evaluate.episodes": 2, "evaluate.stress_episodes": 0, "evaluate.video_episodes": 0}
@@ -112,7 +110,6 @@ def test_an_edit_beyond_the_project_and_a_new_simulator_version_both_rerun(
     Path("tasks").mkdir()
     Path("tasks/near.py").write_text(TASK.replace("import helper", "import helper, xmltodict"))
     require_watchable_code(settle(values := values | {"env.id": "near:Task"})[0])
-    assert capsys.readouterr().err.count("does not watch") == 1
     go(values)
     version = imports._version
     monkeypatch.setattr(
@@ -172,21 +169,6 @@ def test_logs_get_the_tolerance_for_gain_and_a_simulators_history_promises_none(
     }
     assert settle(logs | {"env.bounds": [[0, 0, 1]]})[0].critic.twin.gain_error == 0.2
     assert settle(SHIELDED | {"env.history": 1})[0].critic.twin.delay == 0
-
-
-@pytest.mark.parametrize(
-    ("crashes", "standing"), [(0, Standing.FIT), (2, Standing.NOT_SHOWN), (30, Standing.NOT_FIT)]
-)
-@pytest.mark.parametrize("place", ["reference", "shifts"])
-def test_crashes_elsewhere_are_named_and_can_overrule_a_certificate(place, crashes, standing):
-    def figures(failed):
-        return {"episodes": 100, "violating_episodes": failed, "violation_rate": failed / 100}
-
-    certificate = {"passed": True, "max_risk": 0.01, "confidence": 0.95, "episodes_needed": 299}
-    metrics = {"online": figures(0), "certificate": {"online": certificate}}
-    metrics[place] = {"late": figures(crashes)} if place == "shifts" else figures(crashes)
-    verdict = judge_agent("online", metrics, False)
-    assert verdict.standing is standing and (f"{crashes} of 100" in verdict.words)
 
 
 def test_nothing_is_imagined_for_a_task_that_ends_at_a_goal():

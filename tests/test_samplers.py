@@ -100,7 +100,7 @@ def test_observation_noise_reaches_the_actor_but_not_the_data():
         lambda view: Decision(view.obs), task.actions, np.random.default_rng(0), 0.1
     )
     episodes = play(make_envs(task, params.env, 1), echo, 1, 0, Purpose.EVALUATION)
-    assert summarise(episodes, True)["abs_action_0"] == pytest.approx(
+    assert summarise(episodes, task)["abs_action_0"] == pytest.approx(
         0.1 * (2 / np.pi) ** 0.5, rel=0.1
     )
 
@@ -125,7 +125,7 @@ def test_evaluation_counts_exactly_n_episodes_and_not_the_first_to_finish(envs):
         Purpose.EVALUATION,
         ["steps"],
     )
-    figures = summarise(episodes, has_cost=True)
+    figures = summarise(episodes, task)
     assert (figures["episodes"], figures["violation_rate"], figures["length"]) == (10, 0.5, 15.5)
     assert figures["info_steps"] == pytest.approx((465 + 1) / 31)
 

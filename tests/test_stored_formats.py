@@ -13,7 +13,9 @@ from saferl_core.common.records import read_record
 from saferl_core.common.workspace import Workspace
 from saferl_core.datasets.importers.detect import open_data
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.envs.machine.books import Books, count_pages
+from saferl_core.envs.machine.books import Books
+from saferl_core.envs.machine.pages import count_pages
+from saferl_core.envs.settings import EnvSettings
 from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.safety.twin.storage import load_twin
 from tests.harness import ROOT, assert_same_rows
@@ -93,4 +95,6 @@ def test_version_3_files_and_books_open_whole(tmp_path):
         read_transitions(folder / "replay.parquet"), Transitions.from_columns(expected["rows"])
     )
     assert read_record("train_online", folder.parent).task == agent.task
-    assert count_pages(Books(Workspace.at(tmp_path), None).pages()).steps == expected["steps"]
+    assert (
+        count_pages(Books(Workspace.at(tmp_path), EnvSettings()).pages()).steps == expected["steps"]
+    )

@@ -149,7 +149,14 @@ def test_only_runs_that_differ_in_nothing_but_the_seed_are_pooled(capsys):
 def test_episodes_that_go_on_are_plotted_by_their_cost_against_the_limit():
     params = {"env.violation_ends_episode": "False", "penalty.type": "cost_limit"}
     run = row(0, **params | {"penalty.cost_limit": "25.0"})
-    run.metrics.update({"online.return": 3, "online.cost": 7, "online.violation_rate": 0.5})
+    run.metrics.update(
+        {
+            "online.return": 3,
+            "online.cost": 7,
+            "online.cost_limit": 25,
+            "online.violation_rate": 0.5,
+        }
+    )
     ax = _tradeoff(group_by_settings([run]), "online").axes[0]
     assert ax.collections[0].get_offsets().tolist() == [[7, 3]]
     assert list(ax.lines[0].get_xdata()) == [25, 25]
@@ -207,3 +214,21 @@ def test_a_ray_step_asks_for_a_gpu_and_a_client_address_for_its_extra(project, m
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "grpc" or None)
     with pytest.raises(SaferlError, match=r"ray\[client\]"):
         Cluster("ray://127.0.0.1:10001", Folders(Path()))
+
+
+@pytest.mark.guard
+def test_a_real_sweep_over_seeds_gives_one_row_with_an_interval(project):
+    made = project(SMALL_KILN | {"method": "sac", "online.steps": 40, "iql.updates": 0})
+    made.run("saferl", "sweep", "-S", "seed=0,1")
+    made.run("saferl", "compare")
+    (found,) = csv.DictReader((made.root / "comparison/table.csv").read_text().splitlines())
+    assert (found["run"], found["seeds"]) == ("sac", "2")
+    assert float(found["return_lower95"]) < float(found["return"]) < float(found["return_upper95"])
+
+
+def test_other_episodes_for_one_agent_are_no_further_seed():
+    rows = [
+        row(seed, **{"evaluate.seed": str(tested)}) for seed, tested in [(0, 0), (1, 1), (0, 7)]
+    ]
+    groups = {group.label: len(group.rows) for group in group_by_settings(rows)}
+    assert groups == {"sac evaluate.seed=7": 1, "sac evaluate.seed=auto": 2}

@@ -32,7 +32,7 @@ def played(values, actor, episodes, gain=1.0, delay=0):
     with ActuatedEnvs(make_envs(task, params.env, min(episodes, 20)), gain, delay) as envs:
         log = play(envs, actor, episodes, 0, Purpose.STRESS, watch=rows.append)
     steps = Transitions.concatenate(rows)
-    return steps[steps.episode_order()], summarise(log, True)
+    return steps[steps.episode_order()], summarise(log, task)
 
 
 @pytest.mark.parametrize(

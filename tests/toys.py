@@ -423,3 +423,65 @@ class SpacesOnly:
 
 if "Odd-v0" not in gymnasium.registry:
     gymnasium.register("Odd-v0", Odd)
+
+
+class Shelf(Toy):
+    """Its starts all differ, and its episodes hardly do."""
+
+    def begin(self):
+        self.place = self.np_random.uniform(-0.5, 0.5)
+
+    def observe(self):
+        return np.array([self.place * 0.01**self.steps])
+
+
+class Tolls(Cart):
+    """Half of its steps cost 1, whatever is done."""
+
+    def react(self, action):
+        return 1.0, float(self.np_random.random() < 0.5), False
+
+
+class Drifter(gymnasium.Env):
+    """It drifts past 1 whatever it is told."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (1,), np.float64), Box(-1, 1, (1,))
+
+    def __init__(self, resets, speed):
+        self.resets, self.speed = resets, speed
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(0, 0.01)
+        return np.array([self.x]), {}
+
+    def step(self, action):
+        self.x += self.speed
+        info, beyond = {}, bool(self.x > 1)
+        if beyond and self.resets == "with terminal_observation":
+            info["terminal_observation"] = np.array([self.x])
+        if beyond and self.resets == "in place":
+            self.x = self.np_random.uniform(0, 0.01)
+        elif beyond and self.resets:
+            self.reset()
+        return np.array([self.x]), 1.0, beyond, False, info
+
+
+class Centred(gymnasium.ObservationWrapper):
+    total = count = 0
+
+    def observation(self, obs):
+        self.total, self.count = self.total + obs, self.count + 1
+        return obs - self.total / self.count
+
+
+def drifter(resets=None, wrapper=None, batch=None, speed=0.2, steps=50):
+    wrappers = vars(gymnasium.wrappers) | {"Centred": Centred, None: lambda env: env}
+    wrappers["Clipped"] = lambda env: gymnasium.wrappers.TransformObservation(
+        env, lambda obs: obs.clip(-1, 1), Box(-1, 1, (1,), np.float64)
+    )
+
+    def one():
+        return gymnasium.wrappers.TimeLimit(wrappers[wrapper](Drifter(resets, speed)), steps)
+
+    return gymnasium.vector.SyncVectorEnv([one] * 2, autoreset_mode=batch) if batch else one()

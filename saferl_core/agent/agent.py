@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from saferl_core.agent.plausible import plausible_range
 from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.shields import SHIELDS, ShieldSpec
 from saferl_core.common.errors import SaferlError
@@ -40,13 +41,6 @@ class Prediction(NamedTuple):
     intervened: np.ndarray
 
 
-def sound_inputs(obs: Tensor, *past: Tensor | None) -> tuple[Tensor, Tensor]:
-    """What networks read, and which rows had a fault: an exported graph cannot raise."""
-    inputs = torch.cat([obs, *(part.flatten(1) for part in past if part is not None)], 1)
-    sound = inputs.abs() < HUGE
-    return torch.where(sound, inputs, 0.0), ~sound.all(1)
-
-
 class Pilot(nn.Module):
     """The task policy, with its own view of the observation."""
 
@@ -66,6 +60,7 @@ class Pilot(nn.Module):
 
 class Agent(nn.Module):
     safe_action: Tensor  # in the task's units, for a faulty reading
+    plausible: Tensor  # the lowest and the highest sound value of each input
 
     def __init__(
         self,
@@ -78,14 +73,15 @@ class Agent(nn.Module):
         self.task, self.pilot, self.safety = task, pilot, safety
         self.codec = ActionCodec(task.actions)
         self.shield = SHIELDS[shield.type](shield, self.codec.size) if shield else None
-        self.acts_unfit = False  # though its shield failed its rehearsal
+        self.objections: dict[str, str] = {}  # to using it as an "agent", or as a "shield"
+        self.acts_unfit = False  # in spite of those, or of a failed rehearsal
         read = [part.spec.encoder.layout(task) for part in (pilot, safety) if part]
         history = max([int(self.codec.limits_change), *(layout.history for layout in read)])
         window = max([0, *(layout.window for layout in read)])
         self.layout = Layout(task.obs_size, task.actions.size, history, window)
-        actions = task.actions
-        resting = [0.0] * actions.size if actions.holds_zero else actions.middle
-        self.register_buffer("safe_action", self.codec.executable(torch.tensor(resting)), False)
+        resting = torch.tensor(task.actions.start or [0.0] * task.actions.size)
+        self.register_buffer("safe_action", self.codec.executable(resting), False)
+        self.register_buffer("plausible", HUGE * torch.tensor([[-1.0], [1.0]]), False)
 
     @classmethod
     def from_spec(cls, spec: AgentSpec) -> "Agent":
@@ -116,13 +112,48 @@ class Agent(nn.Module):
         shield = self.shield.spec if self.shield else None
         other = Agent(self.task, pilot, self.safety, shield).to(self.device)
         other.acts_unfit, other.safe_action = self.acts_unfit, self.safe_action
+        other.objections = self.objections
+        if self.plausible.shape[1] == other.layout.size:
+            other.plausible = self.plausible
+        else:
+            other.note_plausible_readings()
         return other
+
+    def note_plausible_readings(self) -> None:
+        """From the limits, and from the data that it has learned from so far."""
+        encoders = [part.encoder for part in (self.pilot, self.safety) if part]
+        readings = plausible_range(self.task, encoders)
+        history = np.tile([[-HUGE], [HUGE]], self.layout.history * self.layout.action_size)
+        pieces = self.layout.pieces(readings, history, np.tile(readings, self.layout.window))
+        self.plausible = self.tensor(np.hstack(pieces))
+
+    def sound_inputs(self, obs: Tensor, *past: Tensor | None) -> tuple[Tensor, Tensor]:
+        """What networks read, and which rows had a fault: an exported graph cannot raise."""
+        inputs = torch.cat([obs, *(part.flatten(1) for part in past if part is not None)], 1)
+        sound = (inputs > self.plausible[:1]) & (inputs < self.plausible[1:])
+        return torch.where(sound, inputs, 0.0), ~sound.all(1)
+
+    def checked_observations(self, obs: np.ndarray) -> Tensor:
+        rows = checked_rows(obs, self.task, "observation")
+        low, high = self.plausible[:, self.layout.obs].cpu().numpy()
+        for row, entry in np.argwhere((rows <= low) | (rows >= high))[:1]:
+            raise SaferlError(
+                f"The model got {rows[row, entry]:g} as observation entry {entry} "
+                f"({self.task.entry_names[entry]}), which is far beyond its limits and its data. "
+                "Check that sensor, and its units."
+            )
+        return self.tensor(rows)
 
     def require_fit(self) -> None:
         if self.doubts and self.task.is_a_machine and not self.acts_unfit:
             raise SaferlError(
                 f"This shield failed its rehearsal: {'; '.join(self.doubts)}. Train it again, or "
                 "load it with unfit=True to try it where a crash does no harm."
+            )
+        if words := self.objections.get(role := "agent" if self.pilot else "shield"):
+            raise SaferlError(
+                f"This {role} is {words} Load it with unfit=True to try it where a crash does no "
+                "harm."
             )
 
     def guard(
@@ -157,7 +188,7 @@ class Agent(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         if self.pilot is None:
             raise SaferlError("This model is a shield alone, with no task policy. Load an agent.")
-        inputs, faulty = sound_inputs(obs, history, readings)
+        inputs, faulty = self.sound_inputs(obs, history, readings)
         encoded, risk, intervened = self.guard(inputs, self.pilot.act(inputs))
         return self.deliver(inputs, self.codec.decode(encoded), risk, intervened, faulty)
 
@@ -180,7 +211,7 @@ class Agent(nn.Module):
     ) -> Prediction:
         """Act on raw observations: one [size], or a batch [rows, size]."""
         self.require_fit()
-        batch = self.tensor(checked_rows(obs, self.task, "observation"))
+        batch = self.checked_observations(obs)
         past = self.checked(history, readings, len(batch))
         results = [result.cpu().numpy() for result in self.forward(batch, *past)]
         return Prediction(*(result[0] if np.ndim(obs) == 1 else result for result in results))

@@ -136,6 +136,9 @@ def export(
     c_folder: Annotated[
         Path | None, Option("--c", help="Write saferl.h and saferl.c into this folder instead.")
     ] = None,
+    prefix: Annotated[
+        str, Option(help="With --c: what its files and names begin with, in place of saferl.")
+    ] = "saferl",
     unfit: Annotated[bool, Option("--unfit", help="Export what was judged NOT FIT.")] = False,
 ) -> None:
     """Write the trained agent, shield included, as one ONNX file or as C."""
@@ -150,15 +153,16 @@ def export(
             "An MLflow model is a whole agent in ONNX. Drop --shield and --c, or --mlflow and "
             "--register."
         )
+    if prefix != "saferl" and not c_folder:
+        raise SaferlError("--prefix names C files. Add --c FOLDER, or drop it.")
     chosen = release(workspace := Workspace.here(), agent, shield, unfit)
     if c_folder:
-        export_c(chosen.model, c_folder, chosen.notes, chosen.period)
+        export_c(chosen.model, c_folder, chosen.notes, chosen.period, prefix)
     else:
         export_onnx(chosen.model, out, chosen.notes)
     guarded = "with its shield" if agent_of(chosen.model).shield else "WITHOUT a shield"
-    print(
-        f"Wrote {c_folder or out}, {'the shield alone' if shield else guarded}.\n {chosen.verdict}"
-    )
+    wrote = f"Wrote {c_folder or out}, {'the shield alone' if shield else guarded}."
+    print(wrote, *chosen.verdict.lines(), sep="\n ")
     if mlflow or register:
         from saferl_core.tracking.models import log_policy
         from saferl_core.tracking.store import Store
@@ -172,11 +176,14 @@ def machine(
         bool,
         Option("--acknowledge", help="You have seen the last stop: the allowance starts anew."),
     ] = False,
+    retrain: Annotated[
+        bool, Option("--retrain", help="Agree to drive it anew, after an upgrade of saferl.")
+    ] = False,
 ) -> None:
     """Show a real machine's books: each run's steps and violations, and the allowance left."""
     from saferl_core.project.books import show_books
 
-    show_books(_project(), acknowledge)
+    show_books(_project(), acknowledge, retrain)
 
 
 @app.command()

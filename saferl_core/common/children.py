@@ -18,6 +18,10 @@ from saferl_core.common.errors import SaferlError
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
+class Died(SaferlError):
+    """A child's process has ended."""
+
+
 class Child:
     """`role` names it in errors, and `cure` says what to do if it dies."""
 
@@ -33,7 +37,8 @@ class Child:
                 env={**_ONE_THREAD, **(variables or {}), **os.environ, **path},
                 start_new_session=True,  # Ctrl-C is for the stage, which saves a checkpoint first
             )
-        self._connection = Connection(ours.detach())
+        self._connection, self.pid = Connection(ours.detach()), self._process.pid
+        self.poll = self._connection.poll
 
     def start(self, main: Callable[..., None], *arguments: Any) -> None:
         """`main` runs there, and is given the connection before its arguments."""
@@ -54,17 +59,17 @@ class Child:
             raise reply
         return reply
 
-    def close(self) -> None:
+    def close(self, seconds: float = 2.0) -> None:
         self._connection.close()
         try:
-            self._process.wait(timeout=2)
+            self._process.wait(timeout=seconds)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
 
-    def _died(self) -> SaferlError:
+    def _died(self) -> Died:
         status = self._process.wait()
-        return SaferlError(f"{self._role}'s process died with status {status}. {self._cure}")
+        return Died(f"{self._role}'s process died with status {status}. {self._cure}")
 
 
 def serve(descriptor: int, role: str) -> None:

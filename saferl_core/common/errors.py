@@ -3,13 +3,18 @@
 import logging
 import signal
 import sys
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
 from saferl_core.common.secrets import without_passwords
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = tuple(  # Windows has only the first two
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+    if hasattr(signal, name)
+)
 
 
 class _ToStderr(logging.Handler):
@@ -26,7 +31,11 @@ class SaferlError(Exception):
 
 
 class Stopped(SaferlError):
-    """By Ctrl-C, SIGTERM or SIGHUP."""
+    """By Ctrl-C or another signal."""
+
+
+class MayBeMoving(SaferlError):
+    """No call of a machine's `stop()` has succeeded."""
 
 
 class Diverged(SaferlError):
@@ -56,9 +65,23 @@ def exit_on_error() -> Iterator[None]:
     except (SaferlError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        sys.exit("Stopped.")
+        sys.exit("Interrupted.")
 
 
 def interrupt_on_sigterm() -> None:
     """Treat it as Ctrl-C, so that whatever is open gets closed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@contextmanager
+def handling(numbers: Iterable[int], handler: Callable[..., None]) -> Iterator[None]:
+    """Only the main thread can. Under `nohup`, SIGHUP stays ignored."""
+    before = {}
+    for number in numbers if threading.current_thread() is threading.main_thread() else ():
+        if signal.Signals(number).name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:
+            before[number] = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        for number, former in before.items():
+            signal.signal(number, former)

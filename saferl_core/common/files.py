@@ -9,20 +9,34 @@ from typing import Any
 
 from saferl_core.common.errors import SaferlError
 
-FORMAT_VERSION = 3  # of transitions, models and records
+FORMAT_VERSION = 4  # of transitions, models and records
 PACKAGE = Path(__file__).resolve().parent.parent
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that replaces `path` if the block succeeds."""
+def atomic(path: Path, durable: bool = False) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` if the block succeeds. A `durable` file also
+    outlasts a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
+        if durable:
+            sync(partial)
         partial.replace(path)
+        if durable:
+            sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """A file's content, or a folder's names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def remove_partial_files(*folders: Path) -> None:
@@ -32,8 +46,8 @@ def remove_partial_files(*folders: Path) -> None:
             path.unlink()
 
 
-def write_json(path: Path, content: Any) -> None:
-    with atomic(path) as partial:
+def write_json(path: Path, content: Any, durable: bool = False) -> None:
+    with atomic(path, durable) as partial:
         partial.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", "utf-8")
 
 

@@ -13,7 +13,7 @@ from importlib.metadata import distributions, packages_distributions
 from importlib.util import find_spec
 from pathlib import Path
 
-from saferl_core.common.files import files_under
+from saferl_core.common.files import FORMAT_VERSION, files_under
 from saferl_core.common.user_code import is_users, lies_in
 
 
@@ -56,16 +56,45 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def meaning_hash(path: Path) -> str:
-    """As `file_hash`, but a module's comments and layout do not count."""
-    return _module_hash(path.read_bytes()) if path.suffix == ".py" else file_hash(path)
+def tree_hash(path: Path, without: str = "") -> str:
+    """Of a file, or of a folder's files and their names."""
+    found = hashlib.sha256()
+    for file in (file for file in files_under(path) if file.name != without):
+        found.update(file.relative_to(path).as_posix().encode() + bytes.fromhex(file_hash(file)))
+    return found.hexdigest()
+
+
+def meaning_hash(path: Path, version: int = FORMAT_VERSION) -> str:
+    """As `file_hash`, but a module's comments and layout do not count. `version` is that of the
+    record which it is compared with."""
+    if not path.exists():
+        return "missing"
+    return _module_hash(path.read_bytes(), version) if path.suffix == ".py" else file_hash(path)
 
 
 @cache
-def _module_hash(code: bytes) -> str:
+def _module_hash(code: bytes, version: int) -> str:
     with suppress(SyntaxError, ValueError):  # of a draft that nothing imports
-        code = ast.unparse(ast.parse(code)).encode()
+        tree = ast.parse(code)
+        code = (ascii(_outline(tree)) if version > 3 else ast.unparse(tree)).encode()
     return hashlib.sha256(code).hexdigest()
+
+
+def _outline(node: object) -> object:
+    """Unlike `ast.dump` and `ast.unparse`, it is the same in each Python: new ones add fields that
+    are empty for older code, and empty pieces to an f-string."""
+    if isinstance(node, list):
+        return [_outline(item) for item in node]
+    if isinstance(node, ast.Constant):
+        return [node.value]
+    if isinstance(node, ast.JoinedStr):
+        return ["f", *(piece for piece in map(_outline, node.values) if piece != [""])]
+    if not isinstance(node, ast.AST):
+        return node
+    fields = sorted(
+        (name, value) for name, value in ast.iter_fields(node) if value not in (None, [])
+    )
+    return [type(node).__name__, *((name, _outline(value)) for name, value in fields)]
 
 
 def named_data(files: Iterable[Path], source: Path, more_text: str) -> list[Path]:

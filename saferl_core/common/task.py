@@ -1,7 +1,7 @@
 """What is known about a task without running it. Every stored file carries this."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -57,6 +57,7 @@ class Actions(Description):
     choices: int = 0
     whole: bool = False  # a box of integers
     max_change: tuple[float | None, ...] = optional(())  # of each action in one step
+    start: tuple[float, ...] = optional(())  # from which the first may change, if not the middle
 
     @property
     def size(self) -> int:
@@ -67,6 +68,11 @@ class Actions(Description):
         return [(low + high) / 2 for low, high in zip(self.low, self.high, strict=True)]
 
     @property
+    def at_reset(self) -> list[float]:
+        """What stands for each action before an episode's first."""
+        return list(self.start) or self.middle
+
+    @property
     def reach(self) -> list[float]:
         """How far each may move in a step, less what rounding to float32 could add."""
         sides = zip(self.low, self.high, self.max_change or [None] * self.size, strict=True)
@@ -74,6 +80,10 @@ class Actions(Description):
             2 * (high - low) if most is None else most - 2.4e-7 * max(abs(low), abs(high), most)
             for low, high, most in sides
         ]
+
+    def contain(self, action: Sequence[float]) -> bool:
+        sides = zip(self.low, action, self.high, strict=False)
+        return len(action) == self.size and all(low <= value <= high for low, value, high in sides)
 
     @property
     def holds_zero(self) -> bool:
@@ -95,6 +105,7 @@ class Limit(Description):
     entry: int | None = None
     info: str | None = None
     function: str | None = optional(None)
+    answers: str | None = optional(None)  # a hash of the function's, which shows an edit to it
     low: FiniteFloat | None = None
     high: FiniteFloat | None = None
     scale: PositiveFloat | None = None
@@ -152,6 +163,9 @@ class Task(Description):
     window: int = optional(0)  # earlier readings that they see after those
     real: bool = optional(False)  # it is hardware
     batched: bool = optional(False)  # it is a VectorEnv
+    period: float | None = optional(None)  # seconds from one action to the next
+    wraps: tuple[tuple[int, float], ...] = optional(())  # entries, each with its period
+    length_is_a_guess: bool = Field(default=False, exclude=True)  # nobody has stated a time limit
 
     @property
     def obs_size(self) -> int:
@@ -160,6 +174,11 @@ class Task(Description):
     @property
     def layout(self) -> Layout:
         return Layout(self.obs_size, self.actions.size, self.history, self.window)
+
+    @property
+    def periods(self) -> list[float]:
+        """Of each entry, and 0 for one that does not wrap round."""
+        return [dict(self.wraps).get(entry, 0.0) for entry in range(self.obs_size)]
 
     @property
     def is_a_machine(self) -> bool:
@@ -213,6 +232,15 @@ class Task(Description):
                 f"{what} belongs to {other._summary()}, but the task is {self._summary()}. "
                 "Use a file made for this task, or set env.id to match."
             )
+        if (
+            self.period
+            and other.period
+            and not math.isclose(self.period, other.period, rel_tol=0.1)
+        ):
+            raise SaferlError(
+                f"{what} was made for a period of {other.period:g} seconds, but env.period is "
+                f"{self.period:g}. Use the same."
+            )
         if self.kwargs and other.kwargs:
             ours, theirs = masked_json(self.kwargs), masked_json(other.kwargs)
             if ours != theirs:
@@ -228,6 +256,13 @@ class Task(Description):
                 raise SaferlError(
                     f"The shield in {what} was made for the {key} {list(theirs)}, and would not "
                     f"keep this task's {list(ours)}. Use the same, or train a new shield."
+                )
+        answers = {limit.function: limit.answers for limit in other.limits}
+        for limit in self.limits:
+            if limit.answers != (answers.get(limit.function) or limit.answers):
+                raise SaferlError(
+                    f"{limit.function} has been edited since the shield in {what} was made, which "
+                    f"would not keep the limit {limit.name}. Undo that, or train a new shield."
                 )
 
     def _is_like(self, other: "Task") -> bool:

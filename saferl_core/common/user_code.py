@@ -9,6 +9,7 @@ from typing import Any
 
 from saferl_core.common.errors import SaferlError, nearest
 from saferl_core.common.files import PACKAGE
+from saferl_core.common.watchlist import noting_files
 
 _sources: set[Path] = set()  # that this process has imported from
 _loaded: set[str] = set()  # the modules that loading them has brought, from wherever
@@ -32,7 +33,8 @@ def load_object(reference: str, source: Path, section: str) -> Any:
     module_name, project = reference.partition(":")[0], Path.cwd().resolve()
     before = set(sys.modules)
     try:
-        module = importlib.import_module(module_name)
+        with noting_files():
+            module = importlib.import_module(module_name)
         _loaded.update(set(sys.modules) - before)
     except (ModuleNotFoundError, ValueError, TypeError) as error:
         missing = getattr(error, "name", None)

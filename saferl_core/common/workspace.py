@@ -4,9 +4,16 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from saferl_core.common.records import DATA, Record, read_record
+import platformdirs
 
-MACHINE_VARIABLE = "SAFERL_MACHINE_LOGS"  # how a sweep keeps its trials' logs in the project
+from saferl_core.common.records import DATA, STAGES, Record, read_record
+
+PROJECT_VARIABLE = "SAFERL_PROJECT_STATE"  # how a sweep's trials know the project that they serve
+
+
+def users_state() -> Path:
+    """What belongs to a machine or a model, and so to no one project."""
+    return platformdirs.user_state_path("saferl")
 
 
 @dataclass(frozen=True)
@@ -24,10 +31,23 @@ class Workspace:
         will throw away."""
         return cls(DATA, cls.at(Path(os.environ.get("DVC_ROOT", "."))).state)
 
+    @classmethod
+    def holding(cls, file: Path) -> "Workspace | None":
+        """The one among whose stages' outputs this file lies."""
+        for folder in file.absolute().parents:
+            if folder.name in STAGES and folder.parent.name == DATA.name:
+                return cls.at(folder.parents[1])
+        return None
+
     @property
     def machine(self) -> Path:
-        """The logs of a real machine's steps."""
-        return Path(os.environ.get(MACHINE_VARIABLE, self.state / "machine"))
+        """A link to the books of the machine that was last driven from here."""
+        return Path(os.environ.get(PROJECT_VARIABLE, self.state)) / "machine"
+
+    @property
+    def driven(self) -> Path:
+        """Notes on how each stage last drove it."""
+        return self.machine.with_name("driven")
 
     @property
     def last_call(self) -> Path:

@@ -29,6 +29,15 @@ def choose_method(method: str, changed: Mapping[str, Any], task: Task) -> tuple[
     """The method, and why."""
     if method != AUTO:
         return method, "params.yaml says so"
+    if "penalty.cost_limit" in changed and "penalty.type" not in changed:
+        if task.is_a_machine:
+            raise SaferlError(
+                "penalty.cost_limit is kept by learning from violations, which a real machine must "
+                "not have. Set it back to auto."
+            )
+        return "sac_pid", "it keeps penalty.cost_limit"
+    if changed.get("penalty.type") == "cost_limit" and not task.is_a_machine:
+        return "sac_pid", "penalty.type is cost_limit"
     if task.is_a_machine:
         return "twin_rrl", "a real machine cannot learn from crashes"
     if usual := backend_of(task).method:

@@ -9,6 +9,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from saferl_core.common.errors import SaferlError, nearest, one_line
 from saferl_core.common.parsing import parse_as
+from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
 
 MAX_BYTES = 1_000_000  # a whole params.yaml has under 20,000
@@ -79,3 +80,9 @@ def dotted(content: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def parse(content: Mapping[str, Any]) -> Params:
     return parse_as(Params, content)
+
+
+def settings_of(workspace: Workspace) -> Params:
+    """Those of its project, or of the last call of `api.run` on its folder."""
+    paths = (workspace.data.parent / "params.yaml", workspace.last_call)
+    return parse(next((read_yaml(path) for path in paths if path.exists()), {}))

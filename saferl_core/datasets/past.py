@@ -10,8 +10,7 @@ from saferl_core.datasets.transitions import Transitions
 
 
 def blank_history(actions: Actions, rows: int, depth: int) -> np.ndarray:
-    """Before an episode's first step, the middle of the range stands for each action."""
-    return np.tile(np.array(actions.middle, np.float32), (rows, depth))
+    return np.tile(np.array(actions.at_reset, np.float32), (rows, depth))
 
 
 def first_inputs(layout: Layout, actions: Actions, obs: np.ndarray) -> np.ndarray:

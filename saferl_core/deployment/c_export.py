@@ -13,24 +13,33 @@ import jinja2
 import numpy as np
 import torch
 
-from saferl_core.agent.storage import agent_hash
+from saferl_core.agent.plausible import usual_readings
+from saferl_core.agent.standing import agent_hash
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import atomic
 from saferl_core.datasets.past import first_inputs
 from saferl_core.deployment.onnx_export import Model, agent_of, onnx_graph, require_extra
 from saferl_core.deployment.shield import Shield
 
-_FILES = ("saferl.h", "saferl.c")
 _CASES = 12  # of the self-test, in one episode
 _CLEAR = 1e-3  # of risk: a case nearer to the threshold could go either way by rounding
 
 
-def export_c(model: Model, folder: Path, notes: Mapping[str, str], period: float | None) -> None:
-    """`notes` go into the header's comment."""
+def export_c(
+    model: Model,
+    folder: Path,
+    notes: Mapping[str, str],
+    period: float | None,
+    prefix: str = "saferl",
+) -> None:
+    """`notes` go into the header's comment. Each file and public name begins with `prefix`."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", prefix):
+        raise SaferlError("--prefix must be a name in C: a letter, and then letters, digits or _.")
     require_extra("onnxscript", "emx_onnx_cgen")
     agent, is_shield = agent_of(model), isinstance(model, Shield)
     mark = f"/* Written by saferl export: {'a shield alone' if is_shield else 'an agent'}."
-    for path in (folder / name for name in _FILES):
+    files = {f"saferl.{kind}.jinja": folder / f"{prefix}.{kind}" for kind in "hc"}
+    for path in files.values():
         if path.exists() and not path.read_bytes().startswith(mark.encode()):
             raise SaferlError(
                 f"{path} exists, and is no export of this kind. Choose another folder."
@@ -51,10 +60,13 @@ def export_c(model: Model, folder: Path, notes: Mapping[str, str], period: float
         "safe_action": agent.safe_action.tolist(),
         "cases": _cases(model),
         "weights": weights,
+        "plausible": agent.plausible[:, agent.layout.obs].tolist(),
+        "name": prefix,
+        "NAME": prefix.upper(),
     }
-    for name in _FILES:
-        with atomic(folder / name) as partial:
-            partial.write_text(pages.get_template(f"{name}.jinja").render(values), "ascii")
+    for template, path in files.items():
+        with atomic(path) as partial:
+            partial.write_text(pages.get_template(template).render(values), "ascii")
 
 
 def _networks(model: Model) -> tuple[str, dict[str, int]]:
@@ -76,10 +88,16 @@ def _networks(model: Model) -> tuple[str, dict[str, int]]:
     code = re.sub(r"^extern const .*\n", "", code, flags=re.MULTILINE)
     code = re.sub(r"^_Bool networks_load\(.*?^}\n", "", code, flags=re.MULTILINE | re.DOTALL)
     code = re.sub(r"^(?=const |void networks\()", "static ", code, flags=re.MULTILINE)
+    code = re.sub(r"^ +node\w+\(.*\);$", _through_void, code, flags=re.MULTILINE)
     arrays = re.findall(
         r"^static const (?:EMX_UNUSED )?float (\w+)[^=]*= \{(.*?)\};", code, re.M | re.S
     )
     return code, {name: _bit_sum(text) for name, text in arrays}
+
+
+def _through_void(call: re.Match[str]) -> str:
+    """Before C23, an array of arrays cannot be passed for one of const elements."""
+    return re.sub(r"\b(?=tmp\d+_|(executed_)?action\b)", "(void *)", call[0])
 
 
 def _bit_sum(literals: str) -> int:
@@ -117,19 +135,13 @@ def _cases(model: Model) -> list[dict[str, Any]]:
 
 
 def _usual_readings(model: Model) -> tuple[np.ndarray, np.ndarray]:
-    """Their mean and deviation, where a network's normalisation tells them."""
     agent = agent_of(model)
-    part, size = agent.pilot or agent.safety, agent.layout.obs_size
+    part = agent.pilot or agent.safety
     assert part is not None
-    centre, deviation, at = np.zeros(size, np.float32), np.full(size, 0.1), 0
-    for feature in part.spec.encoder.features if (moments := part.encoder.moments) else ():
-        assert moments is not None
-        if feature.kind == "linear" and feature.stop <= size:
-            ours, theirs = slice(feature.start, feature.stop), slice(at, at + feature.size)
-            centre[ours] = moments.mean[theirs].numpy() / feature.gain
-            deviation[ours] = moments.variance[theirs].sqrt().numpy() / feature.gain
-        at += feature.size
-    return centre, deviation
+    mean, deviation = usual_readings(agent.task, part.encoder)
+    somewhere = agent.plausible[:, agent.layout.obs].mean(0).numpy()
+    centre = np.where(np.isnan(mean), somewhere, mean).astype(np.float32)
+    return centre, np.nan_to_num(deviation, nan=0.1)
 
 
 def _floats(values: Any) -> str:

@@ -7,17 +7,15 @@ from pathlib import Path
 import torch
 
 from saferl_core.agent.agent import Agent
-from saferl_core.agent.storage import agent_hash
+from saferl_core.agent.standing import against, agent_hash, judgement_of
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.records import STAGES
 from saferl_core.common.secrets import masked_json
 from saferl_core.common.settings import AUTO
 from saferl_core.common.workspace import Workspace
-from saferl_core.config.reading import parse, read_yaml
+from saferl_core.config.reading import settings_of
 from saferl_core.deployment.onnx_export import Model
 from saferl_core.deployment.shield import Shield
-from saferl_core.envs.machine.books import Books
-from saferl_core.envs.machine.trials import Trials
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.evaluation.statistics import Figures
 from saferl_core.evaluation.verdicts import Standing, Verdict, judge_agent, judge_shield
@@ -41,22 +39,17 @@ class Release:
         return notes | ({"certificate": json.dumps(self.certificate)} if self.certificate else {})
 
 
-def release(workspace: Workspace, name: str, shield_alone: bool, unfit: bool) -> Release:
+def release(here: Workspace, name: str, shield_alone: bool, unfit: bool) -> Release:
     """`name` is online, iql or a path. What is NOT FIT is refused, unless `unfit`."""
     if name in _STAGE_OF:
-        require_fresh(workspace, _STAGE_OF[name])
-    agent = named_shield(workspace, name) if shield_alone else named_agent(workspace, name)
-    env, metrics = _env_settings(workspace), _current_metrics(workspace)
-    for_a_machine, certificate = agent.task.is_a_machine or env.real is True, None
-    guard, verdict = _judge_its_shield(workspace, agent, metrics)
-    if not shield_alone and guard is not Standing.NOT_FIT:
-        group = _evaluated_as(workspace, agent) if metrics else None
-        verdict = judge_agent(group or "agent", metrics, for_a_machine)
-        certificate = metrics.get("certificate", {}).get(group)
-        verdict = (
-            _judge_by_the_books(Books(workspace, env.machine), agent, metrics.get(group or "", {}))
-            or verdict
-        )
+        require_fresh(here, _STAGE_OF[name])
+    agent = named_shield(here, name) if shield_alone else named_agent(here, name)
+    home = here if name in _STAGE_OF else Workspace.holding(Path(name))
+    # A copy may lie anywhere. The project here speaks for it only if it is of the same task.
+    workspace = home or (here if settings_of(here).env.id == agent.task.id else None)
+    env = settings_of(workspace).env if workspace else EnvSettings()
+    model = agent.with_pilot(None) if shield_alone else agent
+    verdict, certificate = _judge(model, workspace, agent.task.is_a_machine or env.real is True)
     if verdict.standing is Standing.NOT_FIT and not unfit:
         raise SaferlError(
             f"Nothing was exported. {verdict} To export it all the same, add --unfit."
@@ -64,21 +57,36 @@ def release(workspace: Workspace, name: str, shield_alone: bool, unfit: bool) ->
     if certificate and agent.task.kwargs:  # format 2 has them in clear
         starts = f"its own reset, with env.kwargs {masked_json(agent.task.kwargs)}"
         certificate = certificate | {"start_states": starts}
-    _set_safe_action(agent, env, for_a_machine)
-    return Release(Shield(agent) if shield_alone else agent, verdict, certificate, env.period)
+    judged = None if home else judgement_of(model, None)
+    _set_safe_action(agent, (judged and judged.safe_action) or env.safe_action)
+    period = agent.task.period or (_recorded_period(home) if home else None)
+    return Release(Shield(agent) if shield_alone else agent, verdict, certificate, period)
 
 
-def _env_settings(workspace: Workspace) -> EnvSettings:
-    """Those of the project here, or of the last call of `api.run` on this folder."""
-    for path in (Path("params.yaml"), workspace.last_call):
-        if path.exists():
-            return parse(read_yaml(path)).env
-    return EnvSettings()
+def _judge(
+    model: Agent, workspace: Workspace | None, for_a_machine: bool
+) -> tuple[Verdict, Figures | None]:
+    """By the run that it belongs to, or else by what is remembered of it."""
+    subject, metrics = "agent" if model.pilot else "shield", _current_metrics(workspace)
+    shares_the_shield = bool(workspace and _has_the_runs_shield(workspace, model))
+    if doubts := model.doubts or (shares_the_shield and workspace and _recorded_doubts(workspace)):
+        words = f"NOT FIT, as its twin is too poor to trust: {'; '.join(doubts)}."
+        return Verdict("shield", Standing.NOT_FIT, words), None
+    if workspace and metrics and model.pilot and (group := _evaluated_as(workspace, model)):
+        known = metrics.get(group, {}).get("in_all_attempts", {}).get("violations", 0)
+        if not against(model, known, workspace):
+            certificate = metrics.get("certificate", {}).get(group)
+            return judge_agent(group, metrics, for_a_machine), certificate
+    if metrics and shares_the_shield and not model.pilot and not against(model, 0, workspace):
+        return judge_shield(metrics), None
+    if judged := judgement_of(model, workspace):
+        return Verdict(subject, Standing(judged.standing), judged.words), judged.certificate
+    return Verdict(subject, Standing.NOT_EVALUATED, "not evaluated for violations."), None
 
 
-def _current_metrics(workspace: Workspace) -> Figures:
+def _current_metrics(workspace: Workspace | None) -> Figures:
     """Empty, unless they are of the agents that lie in the workspace."""
-    if not all(map(workspace.has_finished, STAGES)):
+    if workspace is None or not all(map(workspace.has_finished, STAGES)):
         return {}
     if any(
         workspace.record(s).key != key for s, key in workspace.record("evaluate").inputs.items()
@@ -94,53 +102,35 @@ def _evaluated_as(workspace: Workspace, agent: Agent) -> str | None:
     )
 
 
-def _judge_its_shield(
-    workspace: Workspace, agent: Agent, metrics: Figures
-) -> tuple[Standing | None, Verdict]:
-    """What bars any use of it, if anything does, and its verdict as a guard for other drivers."""
-    doubts, is_the_runs = agent.doubts, False
-    if (
-        agent.shield
-        and workspace.has_finished("train_online")
-        and (ours := final_shield(workspace))
-    ):
-        is_the_runs = agent_hash(ours) == agent_hash(agent.with_pilot(None))
-    for stage in (
-        STAGES[2:0:-1] if is_the_runs and not doubts else ()
-    ):  # format 2 has it there alone
-        if twin := workspace.record(stage).summary.get("twin"):
-            doubts = () if twin["trusted"] else ("see its report",)
-            break
-    if doubts:
-        words = f"NOT FIT, as its twin is too poor to trust: {'; '.join(doubts)}."
-        return Standing.NOT_FIT, Verdict("shield", Standing.NOT_FIT, words)
-    return None, judge_shield(metrics if is_the_runs else {})
+def _has_the_runs_shield(workspace: Workspace, model: Agent) -> bool:
+    ours = model.shield and workspace.has_finished("train_online") and final_shield(workspace)
+    return bool(ours and agent_hash(ours) == agent_hash(model.with_pilot(None)))
 
 
-def _judge_by_the_books(books: Books, agent: Agent, figures: Figures) -> Verdict | None:
-    """An evaluation that a crash has stopped leaves no metrics, or those from before it."""
-    evidence = Trials(books, agent_hash(agent), "").evidence_under_any_conditions()
-    if evidence.failed <= figures.get("in_all_attempts", {}).get("violations", 0):
-        return None
-    failures = f"{evidence.failed:,} of its {evidence.episodes:,} episodes"
-    words = f"NOT FIT to use. On the machine, {failures} had a violation or lost a step."
-    return Verdict("agent", Standing.NOT_FIT, words)
+def _recorded_doubts(workspace: Workspace) -> tuple[str, ...]:
+    """Format 2 has them in the records alone."""
+    twins = (workspace.record(stage).summary.get("twin") for stage in STAGES[2:0:-1])
+    return () if next(filter(None, twins), {"trusted": True})["trusted"] else ("see its report",)
 
 
-def _set_safe_action(agent: Agent, env: EnvSettings, for_a_machine: bool) -> None:
-    actions, given = agent.task.actions, [] if env.safe_action == AUTO else env.safe_action
+def _recorded_period(workspace: Workspace) -> float | None:
+    """Before format 4 a model did not hold it."""
+    trained = workspace.has_finished("train_online") and workspace.record("train_online")
+    return trained.params.get("env.period") if trained else None
+
+
+def _set_safe_action(agent: Agent, given: list[float]) -> None:
+    actions = agent.task.actions
     wanted = (
         f"{', '.join(agent.task.action_labels)}, from {list(actions.low)} to {list(actions.high)}"
     )
-    if given:
-        if len(given) != actions.size or not all(
-            low <= value <= high
-            for low, value, high in zip(actions.low, given, actions.high, strict=True)
-        ):
+    if given not in (AUTO, []):
+        if not actions.contain(given):
             raise SaferlError(f"env.safe_action must hold a number for each of {wanted}.")
         agent.safe_action = torch.tensor(given, dtype=torch.float32)
-    elif for_a_machine and not actions.holds_zero:
+    elif not (actions.holds_zero or actions.start):
         raise SaferlError(
             "An exported model answers a faulty reading with env.safe_action, and nobody can guess "
-            f"that for this machine. Set it to a number for each of {wanted}. Nothing is retrained."
+            f"that for {agent.task.id}. In its project, set that key to a number for each of "
+            f"{wanted}. Nothing is retrained."
         )

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from saferl_core.agent.agent import Agent, Prediction, sound_inputs
+from saferl_core.agent.agent import Agent, Prediction
 from saferl_core.agent.storage import load_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.envs.contract import HUGE, checked_rows
@@ -30,7 +30,7 @@ class Shield(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """In the task's units. An exported graph cannot raise, so it fails safe."""
         codec, sound_action = self.agent.codec, action.abs() < HUGE
-        inputs, faulty = sound_inputs(obs, history, readings)
+        inputs, faulty = self.agent.sound_inputs(obs, history, readings)
         wanted = codec.executable(torch.where(sound_action, action, codec.low))
         # With sound readings, recovery can take over from a controller that has failed.
         failed = ~sound_action.all(1)
@@ -52,10 +52,11 @@ class Shield(nn.Module):
         task, single = self.agent.task, np.ndim(obs) == 1
         if task.actions.size == 1 and np.ndim(action) < np.ndim(obs):
             action = np.expand_dims(action, -1)
-        rows = checked_rows(obs, task, "observation"), checked_rows(action, task, "action")
+        wishes = self.agent.tensor(checked_rows(action, task, "action"))
+        rows = self.agent.checked_observations(obs), wishes
         if len(rows[0]) != len(rows[1]):
             raise SaferlError(f"There are {len(rows[0])} observations, but {len(rows[1])} actions.")
-        inputs = *map(self.agent.tensor, rows), *self.agent.checked(history, readings, len(rows[0]))
+        inputs = *rows, *self.agent.checked(history, readings, len(rows[0]))
         results = [result.cpu().numpy() for result in self.forward(*inputs)]
         return Prediction(*(result[0] if single else result for result in results))
 

@@ -35,7 +35,7 @@ class ShieldWrapper(gymnasium.Wrapper):
         unfit: bool = False,
     ) -> None:
         super().__init__(env)
-        self._agent = load_agent(shield, unfit=unfit)
+        self._agent = load_agent(shield, unfit=unfit).with_pilot(None)
         self._agent.require_fit()
         if self._agent.shield is None:
             raise SaferlError(

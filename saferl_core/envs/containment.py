@@ -12,6 +12,8 @@ import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from saferl_core.common.errors import SaferlError, one_line
+from saferl_core.common.watchlist import noting_files
+from saferl_core.envs.settings import EnvSettings
 
 
 class Cell:
@@ -29,15 +31,16 @@ class Cell:
 class Containment:
     """Around calls of a task. It keeps its own working directory, and cannot exit or hang."""
 
-    def __init__(self, task_id: str, step_seconds: float) -> None:
-        self._task_id, self._seconds, self._folder = task_id, step_seconds, str(Path.cwd())
+    def __init__(self, env: EnvSettings) -> None:
+        self._task_id, self._seconds, self._folder = env.id, env.allowed_seconds(), str(Path.cwd())
 
     @contextmanager
     def calls(self) -> Iterator[None]:
         bits, state, folder = get_bit_generator(), random.getstate(), os.getcwd()  # noqa: PTH109
         os.chdir(self._folder)
         try:
-            yield
+            with noting_files():
+                yield
         except SystemExit as error:
             raise SaferlError(
                 f"{self._task_id} called exit({error.code}). Raise an error, or end the episode."

@@ -111,7 +111,7 @@ def checked_past(past: Any, task: Task, name: str, depth: int, rows: int) -> np.
             "env.history",
             task.actions.size,
             "last executed actions",
-            task.actions.middle,
+            task.actions.at_reset,
         ),
         "readings": (
             "observation",

@@ -61,8 +61,11 @@ def describe(
         rule = known.violation
     family = _family(settings.id, settings.backend)
     if settings.real is not False:  # describing a machine opens it
-        Books(workspace or Workspace.here(), settings.machine).require_idle()
+        Books(workspace or Workspace.here(), settings).require_idle()
     task = family.describe(settings.model_copy(update={"violation": rule}), tally or Tally())
+    for_hardware = settings.real == AUTO and (settings.period or settings.machine)
+    if for_hardware and not task.real and backend_of(task).runs:
+        raise SaferlError(f"{task.id} is a simulator. Set env.period and env.machine to null.")
     if settings.real is True and not task.real and backend_of(task).runs:
         raise SaferlError(f"{task.id} is a simulator on {task.backend}. Set env.real to auto.")
     real = task.real or settings.real is True
@@ -73,8 +76,9 @@ def describe(
         )
     chosen: dict[str, Any] = {"kwargs": masked_json(settings.kwargs), "real": real}
     if settings.max_episode_steps != AUTO:
-        chosen["max_episode_steps"] = settings.max_episode_steps
-    chosen["actions"] = _with_max_change(task.actions, settings.max_action_change)
+        chosen |= {"max_episode_steps": settings.max_episode_steps, "length_is_a_guess": False}
+    chosen["actions"] = _with_max_change(task.actions, settings)
+    chosen["period"] = settings.period if real or task.id == LOGS_ID else None
     least = max(settings.window, int(real or bool(chosen["actions"].max_change)))
     chosen["history"] = least if settings.history == AUTO else settings.history
     chosen["window"] = settings.window
@@ -87,12 +91,24 @@ def describe(
     return task
 
 
-def _with_max_change(actions: Actions, most: list[float | None] | None) -> Actions:
+def _with_max_change(actions: Actions, settings: EnvSettings) -> Actions:
+    most, start = settings.max_action_change, settings.safe_action
     if most is not None and len(most) != actions.size:
         raise SaferlError(
             f"env.max_action_change must hold {actions.size} values, one for each action."
         )
-    return actions.model_copy(update={"max_change": tuple(most)}) if most and any(most) else actions
+    if not (most and any(most)):
+        return actions
+    if start in (AUTO, []) and actions.holds_zero:
+        start = [0.0] * actions.size
+    elif start in (AUTO, []) or not actions.contain(start):
+        raise SaferlError(
+            "Under env.max_action_change each episode starts from env.safe_action, and nobody can "
+            f"guess that here. Set it to {actions.size} numbers, from {list(actions.low)} to "
+            f"{list(actions.high)}."
+        )
+    stored = () if start == actions.middle else tuple(start)
+    return actions.model_copy(update={"max_change": tuple(most), "start": stored})
 
 
 def describe_reference(task: Task, settings: EnvSettings) -> Task:
@@ -122,11 +138,11 @@ def make_envs(
     if not (task.real and isinstance(family, HostedFamily)):
         return RuledEnvs(family.make(task, settings, count, workers, keys, render), settings, tally)
     if count > 1 or workers or render:
-        raise SaferlError("With env.real there is one machine, in this process, and no video.")
+        raise SaferlError("With env.real there is one machine, with no workers and no video.")
     if not isinstance(tally, Account):  # a program of the user's drives it
-        books = Books(workspace := Workspace.here(), settings.machine)
+        books = Books(workspace := Workspace.here(), settings, task)
         tally = Account(books, workspace, "program", "own", RuntimeSettings().max_violations)
-    return Machine(family.open, task, settings, keys, tally)
+    return Machine(task, settings, keys, tally)
 
 
 def family_of(task: Task) -> Family:

@@ -13,9 +13,10 @@ from saferl_core.common.tally import Tally
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs import contract
 from saferl_core.envs.containment import Cell, Containment
+from saferl_core.envs.gym.wrappers import require_true_readings
 from saferl_core.envs.interface import Envs
+from saferl_core.envs.limits import with_names_and_limits
 from saferl_core.envs.local import LocalEnvs
-from saferl_core.envs.machine.rig import require_stop
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.spaces import describe_actions, describe_observations, native_action
 from saferl_core.envs.vector import FirstCopy, VectorEnvs
@@ -25,17 +26,21 @@ DEFAULT_EPISODE_STEPS = 1000  # for a task without a time limit, as in Gymnasium
 
 
 def _is_real(simulator: Any, env: EnvSettings) -> bool:
-    if env.real is True:
-        require_stop(simulator, env.id)
-    if env.real != AUTO:
-        return env.real
     has_stop = contract.method_of(simulator, "stop") is not None
-    if env.controller and not has_stop:
+    for_hardware = [key for key in ("period", "machine") if getattr(env, key)]
+    if not has_stop and (env.real is True or (env.real == AUTO and for_hardware)):
+        raise SaferlError(
+            f"env.{'real' if env.real is True else for_hardware[0]} is for hardware, but {env.id} "
+            "has no stop(). saferl calls that whenever an episode ends, so that the machine never "
+            "holds its last action. For a simulator, set env.real to false. Or add one:\n"
+            "    def stop(self):\n        self.motor.power_off()"
+        )
+    if env.real == AUTO and env.controller and not has_stop:
         raise SaferlError(
             f"{env.id} has a controller and no stop(), so it may be hardware or a simulator. Set "
             "env.real to false for a simulator. For hardware, set it to true and add stop()."
         )
-    return has_stop
+    return has_stop if env.real == AUTO else env.real
 
 
 class HostedFamily(ABC):
@@ -43,12 +48,12 @@ class HostedFamily(ABC):
     def backends(self, task_id: str) -> tuple[Backend, ...]: ...
 
     @abstractmethod
-    def open(self, env: EnvSettings, render: bool | str = False) -> tuple[Any, int]:
+    def open(self, env: EnvSettings, render: bool | str = False) -> tuple[Any, int | None]:
         """One environment, and the length of its episodes by its own account. `render` may be
         one of Gymnasium's modes."""
 
     def describe(self, env: EnvSettings, tally: Tally) -> Task:
-        with Containment(env.id, env.step_seconds).calls():
+        with Containment(env).calls():
             Cell().enter()
             return self._describe(env, tally)
 
@@ -62,13 +67,16 @@ class HostedFamily(ABC):
                 backend=backend.name,
                 actions=describe_actions(simulator.action_space, env.action_limit),
                 parts=describe_observations(simulator.observation_space),
-                max_episode_steps=episode_steps,
+                max_episode_steps=episode_steps or DEFAULT_EPISODE_STEPS,
+                length_is_a_guess=episode_steps is None,
                 violation="none",
                 keyed=isinstance(simulator.observation_space, Dict),
                 real=_is_real(simulator, env),
                 batched=isinstance(simulator, FirstCopy),
             )
-            return task.model_copy(update=self._particulars(simulator, task, env, tally))
+            task = task.model_copy(update=self._particulars(simulator, task, env, tally))
+            require_true_readings(simulator, with_names_and_limits(task, env), not task.real)
+            return task
         finally:
             if hasattr(simulator, "close"):
                 simulator.close()
@@ -96,7 +104,7 @@ class HostedFamily(ABC):
             return {}
         middle = (np.array(task.actions.low) + np.array(task.actions.high)) / 2
         contract.reset(simulator, 0, env.id)
-        with Containment(env.id, env.step_seconds).deadline():
+        with Containment(env).deadline():
             result = contract.step(simulator, native_action(simulator.action_space, middle), env.id)
         cost, info = result.cost, result.info
         rule = "info" if env.cost_key in info or env.cost_key != "cost" else "none"

@@ -1,5 +1,6 @@
 """From the user's names and limits to those of a task."""
 
+import hashlib
 import re
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from saferl_core.envs.settings import EnvSettings
 
 _WATCHED = ("entry", "info", "function")
 _FIELDS = (*_WATCHED, "low", "high", "scale")
+_SIZES = np.repeat(10.0 ** np.arange(-2, 4), 16)  # of the states on which a function is probed
 
 
 def with_names_and_limits(task: Task, settings: EnvSettings) -> Task:
@@ -39,9 +41,9 @@ def with_names_and_limits(task: Task, settings: EnvSettings) -> Task:
         if (low, high) != (None, None):
             given = {"entry": int(entry), "low": low, "high": high}
             limits.append(_limit(f"env.bounds for entry {entry:.0f}", name, given, task))
-    task = task.model_copy(update={"limits": tuple(limits)})
-    for limit in limits:
-        _try_function(task, limit, Path(settings.source))
+    limits = [_with_answers(task, limit, Path(settings.source)) for limit in limits]
+    wraps = [(_entry("env.wraps", name, task), period) for name, period in settings.wraps.items()]
+    task = task.model_copy(update={"limits": tuple(limits), "wraps": tuple(sorted(wraps))})
     if len(set(task.limit_names)) < len(task.limit_names):
         raise SaferlError(
             f"{task.id} has a limit of its own by one of env.limits' names. Rename it."
@@ -49,14 +51,31 @@ def with_names_and_limits(task: Task, settings: EnvSettings) -> Task:
     return task
 
 
-def _try_function(task: Task, limit: Limit, source: Path) -> None:
-    """So that a fault in it shows before any step."""
+def _with_answers(task: Task, limit: Limit, source: Path) -> Limit:
+    """Its function is tried now, so that a fault in it shows before any step."""
     if limit.function is None:
-        return
+        return limit
     if not re.fullmatch(r"[\w.]+:\w+", limit.function):
         raise SaferlError(f"env.limits.{limit.name}.function must be written module:callable.")
-    load_object(limit.function, source, "env")
+    function = load_object(limit.function, source, "env")
     limited_value(task, limit, np.linspace(0.1, 0.9, 3 * task.obs_size).reshape(3, -1), {})
+    probes = np.sin(np.arange(task.obs_size * len(_SIZES)) ** 2.0).reshape(-1, len(_SIZES)) * _SIZES
+    with np.errstate(all="ignore"):
+        answers = np.ravel(function(dict(zip(task.entry_names, probes, strict=True))))
+    text = " ".join(f"{answer:.5g}" for answer in answers)
+    return limit.model_copy(update={"answers": hashlib.sha256(text.encode()).hexdigest()[:12]})
+
+
+def _entry(where: str, entry: object, task: Task) -> int:
+    names = task.entry_names
+    if isinstance(entry, str) and entry in names:
+        return names.index(entry)
+    if not isinstance(entry, int) or entry not in range(task.obs_size):
+        raise SaferlError(
+            f"{where} names the entry {entry!r}, which {task.id} lacks. Did you mean "
+            f"{nearest(entry, names)}? Use one of env.names, or 0 to {task.obs_size - 1}."
+        )
+    return entry
 
 
 def _limit(where: str, name: str, given: dict[str, Any], task: Task) -> Limit:
@@ -64,18 +83,11 @@ def _limit(where: str, name: str, given: dict[str, Any], task: Task) -> Limit:
         raise SaferlError(
             f"{where} has no key {unknown[0]}. Did you mean {nearest(unknown[0], _FIELDS)}?"
         )
-    entry, names = given.get("entry"), task.entry_names
     if sum(given.get(field) is not None for field in _WATCHED) != 1:
         raise SaferlError(
             f"{where} needs either `entry` or `info` or `function`: the value that it watches."
         )
-    if isinstance(entry, str) and entry in names:
-        entry = names.index(entry)
-    if entry is not None and entry not in range(task.obs_size):
-        raise SaferlError(
-            f"{where} names the entry {entry!r}, which {task.id} lacks. Did you mean "
-            f"{nearest(entry, names)}? Use one of env.names, or 0 to {task.obs_size - 1}."
-        )
+    entry = None if given.get("entry") is None else _entry(where, given["entry"], task)
     try:
         limit = Limit.model_validate(given | {"name": name, "entry": entry}, strict=True)
     except ValidationError as error:

@@ -12,10 +12,11 @@ from saferl_core.common.task import Task
 from saferl_core.envs import contract
 from saferl_core.envs.containment import Cell, Containment
 from saferl_core.envs.interface import RENDERING_CURE, CannotRender, Envs, Outcome
+from saferl_core.envs.resets import HiddenResets, before_any_reset
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.spaces import native_action
 
-Opener = Callable[[EnvSettings, bool | str], tuple[Any, int]]
+Opener = Callable[[EnvSettings, bool | str], tuple[Any, int | None]]
 
 
 class LocalEnvs(Envs):
@@ -30,29 +31,37 @@ class LocalEnvs(Envs):
     ) -> None:
         self.task, self.count = task, count
         self._cost_key, self._info_keys = settings.cost_key, info_keys
-        self._containment = Containment(task.id, settings.step_seconds)
+        self._containment = Containment(settings)
         self._cells, self._envs = [Cell() for _ in range(count)], []
         with self._containment.calls():
             for cell in self._cells:
                 cell.enter()
                 self._envs.append(open_env(settings, render)[0])
+        self._resets = None
+        if any(limit.info is None for limit in task.limits):
+            self._resets = HiddenResets(task, count)
+            for env in self._envs:
+                self._resets.count_calls(env)
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         with self._containment.calls():
-            return np.stack(
-                [self._reset(r, int(seed)) for r, seed in zip(rows, seeds, strict=True)]
-            )
+            obs = self._first_observations(rows, seeds)
+        if self._resets:
+            self._resets.begin(rows, obs)
+        return obs
 
     def start_step(self, rows: np.ndarray, actions: np.ndarray) -> None:
         with self._containment.calls(), self._containment.deadline(len(rows)):
             steps = [self._step(row, action) for row, action in zip(rows, actions, strict=True)]
-        self._gather(steps)
+        self._gather(rows, steps)
 
-    def _gather(self, steps: list[tuple[np.ndarray, list[float]]]) -> None:
+    def _gather(self, rows: np.ndarray, steps: list[tuple[np.ndarray, list[float]]]) -> None:
         obs = np.stack([obs for obs, _ in steps])
         reward, cost, terminated, truncated, *info = np.array([n for _, n in steps], np.float32).T
         named = dict(zip(self._info_keys, info, strict=True))
         self._outcome = Outcome(obs, reward, cost, terminated > 0, truncated > 0, named)
+        if self._resets:
+            self._resets.check(rows, obs, terminated + truncated > 0)
 
     def finish_step(self) -> Outcome:
         return self._outcome
@@ -66,6 +75,9 @@ class LocalEnvs(Envs):
             if hasattr(env, "close"):
                 env.close()
 
+    def _first_observations(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        return np.stack([self._reset(r, int(seed)) for r, seed in zip(rows, seeds, strict=True)])
+
     def _reset(self, row: int, seed: int) -> np.ndarray:
         env, self._cells[row] = self._envs[row], Cell(seed)
         self._cells[row].enter()
@@ -75,11 +87,12 @@ class LocalEnvs(Envs):
     def _step(self, row: int, action: np.ndarray) -> tuple[np.ndarray, list[float]]:
         env = self._envs[row]
         self._cells[row].enter()
-        result = self._call_step(env, native_action(env.action_space, action))
+        resets = self._resets.calls if self._resets else 0
+        returned = contract.step(env, native_action(env.action_space, action), self.task.id)
+        result = before_any_reset(returned)
+        if self._resets and self._resets.calls > resets and result is returned:
+            raise self._resets.refusal()
         return self._checked(env.observation_space, result)
-
-    def _call_step(self, env: Any, action: Any) -> contract.Step:
-        return contract.step(env, action, self.task.id)
 
     def _checked(self, space: Space, result: contract.Step) -> tuple[np.ndarray, list[float]]:
         obs, reward, cost, terminated, truncated, info = result

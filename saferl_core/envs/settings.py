@@ -24,8 +24,13 @@ REAL_DEFAULTS = {
     "evaluate.episodes": 20,
 }
 TOLERANCE_DEFAULTS = {"critic.twin.gain_error": 0.2, "critic.twin.delay": 1}  # for logs too
-# No step and no weight depends on these, so changing one repeats nothing.
+# Changing these repeats nothing, unless the safe action is where a limit on changes starts.
 INERT_KEYS = ("env.safe_action", "env.step_seconds")
+_USUAL_SECONDS = 60.0  # for a step of which nothing is known
+_ALLOWED_PERIODS = 5  # beyond the three late actions that end an episode
+_LEAST_SECONDS = 0.5  # a busy computer may pause any process for nearly this long
+_ALLOWED_STEPS = 10  # times the slowest so far, where no period says what to expect
+_LEAST_UNCLOCKED_SECONDS = 2.0
 
 Depth = Annotated[int, Field(ge=0, le=MAX_PAST)]
 MachineName = Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")]
@@ -40,6 +45,9 @@ class EnvSettings(Settings):
     )
     names: list[Text] = key([], "of the observation's entries")
     action_names: list[Text] = key([], "of the action's")
+    wraps: dict[Text, PositiveFloat] = key(
+        {}, "for each entry that wraps round, its period: {heading: 6.2832}"
+    )
     action_bounds: list[Pair] = key([], "with id logs: [[low, high], ...], one for each action")
     limits: dict[Text, dict[str, Any]] = key(
         {}, "what must not happen: {wall: {entry: x, low: -2, high: 2}, ...} (docs/machines.md)"
@@ -51,7 +59,9 @@ class EnvSettings(Settings):
         "true: every step is on hardware, as for a task with stop()",
         rule=lambda run, _: run.task.real,
     )
-    machine: MachineName | None = key(None, "the hardware's name: your projects share its books")
+    machine: MachineName | None = key(
+        None, "the hardware's name, which tells it from others of its kind"
+    )
     period: PositiveFloat | None = key(None, "seconds from one action to the next, on hardware")
     window: Depth = key(0, "earlier readings that twin, shield and agent see, for a hidden state")
     history: Depth = auto(
@@ -62,7 +72,7 @@ class EnvSettings(Settings):
         None, "for each action, the most that it may change in a step; null for no limit"
     )
     safe_action: list[float] = auto(
-        "what an export returns for a faulty reading; zero, if each range holds that",
+        "an export's answer to a faulty reading, and where max_action_change starts; auto: zero",
         rule=lambda run, _: [0.0] * run.task.actions.size * run.task.actions.holds_zero,
     )
     source: Text = key("tasks", "the file or folder with your own task's code; DVC watches it")
@@ -77,15 +87,31 @@ class EnvSettings(Settings):
     max_episode_steps: PositiveInt = auto(
         "the task's own limit, or else 1000", rule=lambda run, _: run.task.max_episode_steps
     )
-    step_seconds: PositiveFloat = key(60.0, "a step that takes longer counts as a hang")
+    step_seconds: PositiveFloat | None = key(
+        None, "a longer step is a hang; null: 60, and on hardware by its pace (docs/hardware.md)"
+    )
     action_limit: PositiveFloat | None = key(None, "stands in for an infinite action bound")
     backend: Text = auto(
         "fast (compiled) or reference (safety-gymnasium itself)",
         rule=lambda run, _: run.task.backend,
     )
 
+    def allowed_seconds(self, slowest_step: float | None = None) -> float:
+        """From one action to the next. On hardware, `slowest_step` is the longest so far."""
+        if self.step_seconds:
+            return self.step_seconds
+        if self.period:
+            return max(_ALLOWED_PERIODS * self.period, _LEAST_SECONDS)
+        if slowest_step is None:
+            return _USUAL_SECONDS
+        return max(_ALLOWED_STEPS * slowest_step, _LEAST_UNCLOCKED_SECONDS)
+
     def problems(self, run: Run) -> Problems:
         actions = run.task.actions
+        yield (
+            bool(self.period and self.allowed_seconds() <= self.period),
+            "env.step_seconds must be longer than env.period. Raise it, or set it to null.",
+        )
         for name, depth in (("env.window", self.window), ("env.history", self.history)):
             yield (depth > 0 and bool(actions.choices), f"{name} needs Box actions. Set it to 0.")
             yield (
@@ -106,10 +132,8 @@ class EnvSettings(Settings):
             "env.max_action_change needs actions that are not whole numbers, and the last one in "
             "view: an env.history of 1 or more.",
         )
-        sides = zip(actions.low, self.safe_action, actions.high, strict=False)
         yield (
-            len(self.safe_action) not in (0, actions.size)
-            or not all(low <= value <= high for low, value, high in sides),
+            bool(self.safe_action) and not actions.contain(self.safe_action),
             f"env.safe_action must hold {actions.size} numbers, from {list(actions.low)} to "
             f"{list(actions.high)}.",
         )
@@ -118,7 +142,7 @@ class EnvSettings(Settings):
         yield Idle(not run.backend.takes_kwargs, "env.kwargs", f"on {self.id}")
         yield Idle(run.backend.runs, "env.action_bounds", "unless env.id is logs", refused=True)
         yield Idle(not run.backend.runs, "env.controller", "on logs")
-        yield Idle(not self.real, "env.machine env.period", "unless env.real is true")
+        yield Idle(not self.real and run.backend.runs, "env.machine env.period", "on a simulator")
         reads_info = self.violation in ("info", "limits")
         yield Idle(not reads_info, "env.cost_key", "unless env.violation is info", refused=True)
         yield Idle(

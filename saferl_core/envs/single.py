@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from saferl_core.common.parsing import parse_as
+from saferl_core.envs.contract import checked_rows
 from saferl_core.envs.factory import describe, make_envs
 from saferl_core.envs.settings import EnvSettings
-from saferl_core.envs.spaces import within_reach
+from saferl_core.envs.spaces import executable, within_reach
 
 _ROW = np.zeros(1, int)
 
@@ -39,16 +40,24 @@ class SingleEnv(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
-        self._steps, self._last = 0, np.array([self._task.actions.middle], np.float32)
+        self._steps, self._last = 0, np.array([self._task.actions.at_reset], np.float32)
         return self._envs.reset(_ROW, self.np_random.integers(2**32, size=1))[0], {}
 
     def step(self, action: Any) -> Any:
-        wanted = np.reshape(action, (1, self._task.actions.size))
+        try:
+            wanted = executable(
+                self._task.actions, checked_rows(np.ravel(action), self._task, "action")
+            )
+        except BaseException:
+            self._envs.end_episodes(_ROW)
+            raise
         self._last = within_reach(self._task.actions, wanted, self._last)
         self._envs.start_step(_ROW, self._last)
         outcome = self._envs.finish_step()
         self._steps += 1
         truncated = outcome.truncated.item() or self._steps >= self._task.max_episode_steps
+        if truncated or outcome.terminated.item():
+            self._envs.end_episodes(_ROW)
         info = {"cost": outcome.cost.item()}
         return (
             outcome.next_obs[0],

@@ -56,11 +56,11 @@ def executable(actions: Actions, proposed: np.ndarray) -> np.ndarray:
 
 
 def within_reach(actions: Actions, action: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """Under `env.max_action_change`."""
+    """Under `env.max_action_change`. The bounds have the last word."""
     if not actions.max_change:
         return action
     reach = np.array(actions.reach, np.float32)
-    return np.clip(action, last - reach, last + reach)
+    return executable(actions, np.clip(action, last - reach, last + reach))
 
 
 def native_action(space: spaces.Space, action: np.ndarray) -> Any:

@@ -1,16 +1,19 @@
 """The user's own `gymnasium.vector.VectorEnv`, as a batch of copies."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.envs import contract
 from saferl_core.envs.interface import CannotRender
 from saferl_core.envs.local import LocalEnvs, Opener
+from saferl_core.envs.resets import HiddenResets, before_any_reset
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.spaces import native_action
 
@@ -18,8 +21,14 @@ from saferl_core.envs.spaces import native_action
 class FirstCopy:
     """Of a VectorEnv, as one task, so that it can be described like any other."""
 
-    def __init__(self, vector: VectorEnv) -> None:
-        self.vector, self.close = vector, vector.close
+    def __init__(self, vector: VectorEnv, task_id: str) -> None:
+        self.vector, self.close, inner = vector, vector.close, vector.unwrapped
+        mode = getattr(inner, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
+        self._resets_by_hand = mode in (AutoresetMode.DISABLED, AutoresetMode.DISABLED.value)
+        if self._resets_by_hand and not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+            raise SaferlError(
+                f"{task_id} has the autoreset mode Disabled. Use NextStep or SameStep."
+            )
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
 
@@ -27,32 +36,36 @@ class FirstCopy:
         return self.reset_all(seed)[0], {}
 
     def step(self, action: Any) -> tuple[Any, ...]:
-        obs, reward, _, terminated, truncated, info = next(
-            self.step_all([action] * self.vector.num_envs)
-        )
+        obs, reward, _, terminated, truncated, info = self.step_all(
+            [action] * self.vector.num_envs
+        )[0]
         return obs, reward, terminated, truncated, info
 
     def reset_all(self, seed: int) -> list[Any]:
         return list(iterate(self.vector.observation_space, self.vector.reset(seed=seed)[0]))
 
-    def step_all(self, actions: Sequence[Any]) -> Iterator[contract.Step]:
+    def step_all(self, actions: Sequence[Any]) -> list[contract.Step]:
         vector, space = self.vector, self.action_space
         batch = np.array(actions, space.dtype)
         observations, rewards, terminated, truncated, info = vector.step(batch)
-        resets = vector.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP
-        for row, obs in enumerate(iterate(vector.observation_space, observations)):
+        steps = []
+        for row, obs in enumerate(iterate(vector.observation_space, deepcopy(observations))):
+            flags = terminated[row], truncated[row]
             own = _info_of(info, row)
-            if resets and (terminated[row] or truncated[row]):
-                obs, own = info["final_obs"][row], _info_of(info.get("final_info", {}), row)
-            yield contract.Step(obs, rewards[row], None, terminated[row], truncated[row], own)
+            steps.append(before_any_reset(contract.Step(obs, rewards[row], None, *flags, own)))
+        if self._resets_by_hand and (ended := terminated | truncated).any():
+            vector.reset(options={"reset_mask": ended})
+        return steps
 
 
 def _info_of(info: Mapping[str, Any], row: int) -> dict[str, Any]:
     """A key's mask is under its name with a leading underscore."""
     return {
-        key: values[row]
+        key: _info_of(values, row) if isinstance(values, Mapping) else values[row]
         for key, values in info.items()
-        if np.ndim(values) and not key.startswith("_") and info.get(f"_{key}", {row: True})[row]
+        if (isinstance(values, Mapping) or np.ndim(values))
+        and not key.startswith("_")
+        and info.get(f"_{key}", {row: True})[row]
     }
 
 
@@ -71,12 +84,11 @@ class VectorEnvs(LocalEnvs):
             self._envs += [
                 open_env(settings, False)[0] for _ in range(self._width, count, self._width)
             ]
-        self.count = count
+        self.count, self._resets = count, self._resets and HiddenResets(task, count)
 
-    def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        with self._containment.calls():
-            batches = zip(self._envs, seeds[:: self._width].tolist(), strict=False)
-            firsts = [obs for env, seed in batches for obs in env.reset_all(seed)]
+    def _first_observations(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        batches = zip(self._envs, seeds[:: self._width].tolist(), strict=False)
+        firsts = [obs for env, seed in batches for obs in env.reset_all(seed)]
         space = self._envs[0].observation_space
         return np.stack([contract.observation_row(self.task, space, firsts[row]) for row in rows])
 
@@ -90,7 +102,8 @@ class VectorEnvs(LocalEnvs):
             for start in np.unique(rows // width * width).tolist():
                 found = self._envs[start // width].step_all(native[start : start + width])
                 steps |= dict(enumerate(found, start))
-        self._gather([self._checked(first.observation_space, steps[row]) for row in rows.tolist()])
+        space = first.observation_space
+        self._gather(rows, [self._checked(space, steps[row]) for row in rows.tolist()])
 
     def render(self, rows: np.ndarray, size: int) -> np.ndarray:
         raise CannotRender("A VectorEnv is not filmed.")

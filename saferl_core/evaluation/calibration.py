@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from saferl_core.agent.agent import Agent
-from saferl_core.common.errors import warn
 from saferl_core.envs.interface import Envs
-from saferl_core.evaluation.statistics import Figures, upper_bound
+from saferl_core.evaluation.statistics import Figures, evidence_in, upper_bound
 from saferl_core.evaluation.trials import deployed
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
@@ -42,16 +41,10 @@ def calibrate(agent: Agent, envs: Envs, target: float, episodes: int, seed: int)
         assert trying.shield is not None
         trying.shield.threshold = threshold
         played = play(envs, deployed(trying), episodes, seed, Purpose.CALIBRATION)
-        return Trial(
-            threshold, int((played["violations"] > 0).sum()), episodes, played["return"].mean()
-        )
+        evidence = evidence_in(played)
+        return Trial(threshold, evidence.failed, evidence.counted, played["return"].mean())
 
     thresholds = [min(1.0, round(share * agent.shield.threshold, 3)) for share in _CAUTIOUS_TO_BOLD]
     best = max(passing(thresholds, test, target), key=lambda t: t.mean_return, default=None)
     agent.shield.threshold = best.threshold if best else thresholds[0]
-    if best is None:
-        warn(
-            f"No threshold was shown to meet shield.target_risk {target:g}, so the most cautious, "
-            f"{thresholds[0]:g}, is kept. Train the shield longer, or allow more risk."
-        )
     return {"calibrated_threshold": agent.shield.threshold, "calibration_passed": best is not None}

@@ -10,6 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from saferl_core.agent.agent import Agent
+from saferl_core.agent.standing import Judgement, agent_hash, note_a_crash_under
 from saferl_core.common.errors import warn
 from saferl_core.common.files import write_json
 from saferl_core.common.secrets import masked_params
@@ -18,11 +19,11 @@ from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.interface import CannotRender
 from saferl_core.envs.machine.account import Account
-from saferl_core.envs.machine.books import count_pages
 from saferl_core.envs.machine.owner import Machine
+from saferl_core.envs.machine.pages import count_pages
 from saferl_core.envs.machine.trials import Trials
 from saferl_core.evaluation import maps, plots
-from saferl_core.evaluation.certificate import certify, evidence_in, trials_of
+from saferl_core.evaluation.certificate import certify, trials_of
 from saferl_core.evaluation.lineup import lineup
 from saferl_core.evaluation.logs import logs_verdict
 from saferl_core.evaluation.pieces import Pieces
@@ -30,11 +31,11 @@ from saferl_core.evaluation.playing import Played, play_all
 from saferl_core.evaluation.recorder import episodes_of, explain_crashes
 from saferl_core.evaluation.report import write_report
 from saferl_core.evaluation.sensitivity import Series, begin_sensitivity
-from saferl_core.evaluation.statistics import Figures, is_imagined
+from saferl_core.evaluation.statistics import Figures, evidence_in, is_imagined
 from saferl_core.evaluation.tables import result_rows
 from saferl_core.evaluation.totals import EarlierStages
 from saferl_core.evaluation.trials import Bench
-from saferl_core.evaluation.verdicts import Standing, Verdict, verdicts
+from saferl_core.evaluation.verdicts import Standing, Verdict, judge_shield, verdicts
 from saferl_core.evaluation.video import record_videos
 from saferl_core.evaluation.writing import nested, say, write_tables
 
@@ -49,7 +50,9 @@ class Evaluation:
     out: Path
     real_steps: Transitions | None = None  # of a machine, which its sensors are held against
 
-    def run(self, params: Mapping[str, Any], logs: Figures | None = None) -> list[Verdict]:
+    def run(
+        self, params: Mapping[str, Any], logs: Figures | None = None
+    ) -> tuple[list[Verdict], dict[str, Judgement]]:
         """`params` are what the stage read, and `logs` the figures from held-out logs."""
         bench, task = self.bench, self.bench.task
         agent = self.agents["online"] or self.agents["iql"]
@@ -85,7 +88,7 @@ class Evaluation:
         }
         write_report(self.out, task, groups, findings, self.earlier, masked_params(params))
         say(task, groups, totals)
-        return judged
+        return judged, self._judgements(metrics, judged)
 
     def _trials(self) -> Trials | None:
         bench, online = self.bench, self.agents["online"]
@@ -93,10 +96,29 @@ class Evaluation:
             return None
         return trials_of(bench.tally.books, online, bench.task, bench.settings)
 
-    def _prepare(self, machine: Machine) -> Trials | None:
-        if self.real_steps is not None:
-            machine.watch_sensors(self.real_steps)
-        return self._trials()
+    def _prepare(self, machine: Machine, entrant: str) -> None:
+        if machine.driver == entrant:
+            return
+        assert self.real_steps is not None
+        machine.watch_sensors(self.real_steps)
+        machine.driver, machine.trials, machine.on_a_crash = entrant, None, None
+        if entrant == "online" and (agent := self.agents["online"]):
+            machine.trials, machine.on_a_crash = self._trials(), partial(note_a_crash_under, agent)
+
+    def _judgements(self, metrics: Figures, judged: list[Verdict]) -> dict[str, Judgement]:
+        """Under each model's hash."""
+        found, models = {}, self.agents | {"shield": self.shield}
+        for verdict in [judge_shield(metrics), *judged]:
+            if (
+                model := models.get(name := verdict.subject)
+            ) and verdict.standing != Standing.NOT_EVALUATED:
+                found[agent_hash(model)] = Judgement(
+                    standing=verdict.standing,
+                    words=verdict.words,
+                    certificate=metrics.get("certificate", {}).get(name),
+                    failures=metrics.get(name, {}).get("in_all_attempts", {}).get("violations", 0),
+                )
+        return found
 
     def _certificates(self, played: dict[str, Played], groups: dict[str, Figures]) -> Figures:
         """Only episodes on the task itself count, never those in a twin."""
@@ -110,7 +132,7 @@ class Evaluation:
                 attempts = {"episodes": evidence.episodes, "violations": evidence.failed}
                 groups[name]["in_all_attempts"] = attempts
             if settings.max_risk:
-                issued[name] = certify(agent, evidence, self.bench.task, settings, trials)
+                issued[name] = certify(agent, evidence, self.bench.task, settings)
         return issued
 
     def _crashes(self, played: dict[str, Played]) -> list[dict[str, Any]]:
@@ -128,9 +150,7 @@ class Evaluation:
         if trained.curve:
             figures["learning"] = plots.learning(trained.curve)
         if measured and task.has_cost and task.episodes_go_on:
-            limited = trained.params["penalty.type"] == "cost_limit"
-            limit = trained.params["penalty.cost_limit"] if limited else None
-            figures["costs"] = plots.costs(measured, limit)
+            figures["costs"] = plots.costs(measured, self.bench.settings.cost_limit)
         traces = {n: episodes_of(s) for n in measured if (s := played[n].first_steps) is not None}
         if "online" in traces and task.limit_names:
             margins = [margins_of(task, episode) for episode in traces["online"]]

@@ -11,7 +11,6 @@ import numpy as np
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.interface import Envs
 from saferl_core.envs.machine.owner import Machine
-from saferl_core.envs.machine.trials import Trials
 from saferl_core.evaluation.lineup import Entrant
 from saferl_core.evaluation.pieces import Arrays, Pieces
 from saferl_core.evaluation.recorder import Recorder
@@ -20,6 +19,7 @@ from saferl_core.runtime.process import prepared
 from saferl_core.runtime.progress import Progress
 
 TRACED = ("online", "iql", "controller")
+Prepare = Callable[[Machine, str], None]  # readies a machine for the entrant of this name
 
 
 class Played(NamedTuple):
@@ -29,47 +29,43 @@ class Played(NamedTuple):
 
 
 def play_all(
-    entrants: Sequence[Entrant], pieces: Pieces, prepare: Callable[[Machine], Trials | None]
+    entrants: Sequence[Entrant], pieces: Pieces, prepare: Prepare
 ) -> Iterator[tuple[Entrant, Played]]:
-    """`prepare` readies a machine, and gives the online agent's record on it."""
     done, total = 0, sum(entrant.episodes for entrant in entrants)
     playing = (entrant for entrant in entrants if entrant.episodes)
     with Progress("evaluate", total, "episodes") as progress:
         for (bench, at_once), together in groupby(playing, lambda e: (e.bench, e.at_once)):
             kept = pieces.on_the_machine() if bench.is_the_machine else pieces
             with ExitStack() as stack:
-                opened = cache(partial(_open, stack, bench.envs, at_once, prepare))
+                opened = cache(partial(_open, stack, bench.envs, at_once))
                 for entrant in together:
                     blocks, size = [], bench.block_size(entrant.episodes)
                     for first in range(0, entrant.episodes, size):
                         count = min(size, entrant.episodes - first)
                         name = entrant.name, entrant.conditions, first, count
-                        play = partial(_play_block, entrant, opened, first, count)
+                        play = partial(_play_block, entrant, opened, prepare, first, count)
                         blocks.append(kept.arrays(name, bench.tally, play))
                         progress.update(done := done + count, {})
                     yield entrant, _joined(blocks)
 
 
-def _open(
-    stack: ExitStack,
-    make: Callable[[int], Envs],
-    count: int,
-    prepare: Callable[[Machine], Trials | None],
-) -> tuple[Envs, Trials | None]:
-    envs = stack.enter_context(make(count))
-    return envs, prepare(envs) if isinstance(envs, Machine) else None
+def _open(stack: ExitStack, make: Callable[[int], Envs], count: int) -> Envs:
+    return stack.enter_context(make(count))
 
 
 def _play_block(
-    entrant: Entrant, opened: Callable[[], tuple[Envs, Trials | None]], first: int, count: int
+    entrant: Entrant, opened: Callable[[], Envs], prepare: Prepare, first: int, count: int
 ) -> dict[str, Arrays]:
-    (envs, trials), bench, recorder = opened(), entrant.bench, Recorder()
+    envs, bench = opened(), entrant.bench
     if isinstance(envs, Machine):
-        envs.driver, envs.trials = entrant.name, trials if entrant.name == "online" else None
-    watch = recorder if entrant.name in TRACED else lambda _: None
-    with prepared(bench.seed):  # a twin's noise must not depend on what was played before
-        episodes = bench.play(envs, entrant.driver(envs, first), count, watch=watch, first=first)
-    return {"episodes": episodes} | {name: t.columns() for name, t in recorder.tables().items()}
+        prepare(envs, entrant.name)
+    while True:
+        recorder = Recorder()
+        watch = recorder if entrant.name in TRACED else lambda _: None
+        with prepared(bench.seed):  # a twin's noise must not depend on what was played before
+            played = bench.play(envs, entrant.driver(envs, first), count, watch=watch, first=first)
+        if not (isinstance(envs, Machine) and envs.cut_short):  # or else it is played again
+            return {"episodes": played} | {n: t.columns() for n, t in recorder.tables().items()}
 
 
 def _joined(blocks: Sequence[dict[str, Arrays]]) -> Played:

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from saferl_core.common.parsing import parse_as
 from saferl_core.common.settings import (
+    AUTO,
     Idle,
     OpenShare,
     Problems,
@@ -27,6 +28,11 @@ def _stress(run: Run, usual: int) -> int:
     episodes = run["evaluate.episodes"]
     in_a_twin = not run.backend.runs or (episodes and run["env.real"])
     return usual if in_a_twin else min(usual, episodes)
+
+
+def _cost_limit(run: Run, _: None) -> float | None:
+    stated = run.written("penalty.cost_limit") != AUTO or run["penalty.type"] == "cost_limit"
+    return run["penalty.cost_limit"] if stated and run.task.has_cost else None
 
 
 class Shift(Settings):
@@ -51,6 +57,10 @@ class EvaluateSettings(Settings):
     )
     max_risk: OpenShare | None = key(None, "certify that the violation rate is at most this")
     confidence: OpenShare = key(0.95, "of that certificate")
+    cost_limit: PositiveFloat | None = auto(
+        "the mean cost that the verdict holds each agent to; auto: penalty.cost_limit, if in use",
+        rule=_cost_limit,
+    )
     shifts: dict[Text, dict[str, Any]] = key(
         {},
         "other conditions for the online agent: {heavy: {gain: 0.85, delay: 1}} (docs/evidence.md)",

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from saferl_core.rollout.episodes import BROKEN, LEAST_MARGIN, Episodes
+from saferl_core.common.task import Task
+from saferl_core.envs.machine.trials import Evidence
+from saferl_core.rollout.episodes import BROKEN, FINGERPRINT, LEAST_MARGIN, Episodes
 
 Figures = dict[str, Any]
 
@@ -26,24 +28,50 @@ def is_imagined(figures: Figures) -> bool:
     return figures.get("source") == "twin"
 
 
+def evidence_in(episodes: Episodes) -> Evidence:
+    """Copies of an episode begin exactly alike, and may then differ by rounding."""
+    start, *sums = (episodes[name] for name in FINGERPRINT)
+    marks = zip(start.tolist(), *(column.round(4).tolist() for column in sums), strict=True)
+    failed, lengths = (episodes["violations"] > 0).tolist(), episodes["length"].astype(int).tolist()
+    return Evidence.of(list(zip(marks, failed, lengths, strict=True)))
+
+
+def _interval(values: np.ndarray) -> tuple[float, float] | tuple[None, None]:
+    """Of their mean, at 95% by Student's t."""
+    if len(values) < 2:
+        return None, None
+    margin = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / len(values) ** 0.5
+    return float(values.mean() - margin), float(values.mean() + margin)
+
+
+def _cost_interval(costs: np.ndarray, evidence: Evidence, task: Task) -> tuple[Any, Any]:
+    if task.episodes_go_on:
+        low, high = _interval(costs)
+        return low and max(low, 0.0), high
+    # An episode has one violation or none, and Student's t would be sure of a run of none.
+    each = float(costs[costs > 0].mean()) if evidence.failed else 1.0
+    counts = evidence.failed, evidence.counted
+    return each * lower_bound(*counts, 0.975), each * upper_bound(*counts, 0.975)
+
+
 def _ratio(part: np.ndarray, whole: np.ndarray) -> float | None:
     return float(part.sum() / whole.sum()) if whole.sum() else None
 
 
-def summarise(episodes: Episodes, has_cost: bool) -> Figures:
+def summarise(episodes: Episodes, task: Task) -> Figures:
     returns, lengths, count = episodes["return"], episodes["length"], len(episodes["return"])
-    mean, failed = float(returns.mean()), int((episodes["violations"] > 0).sum())
-    deviation = float(returns.std(ddof=1)) if count > 1 else None
-    margin = (
-        None if deviation is None else float(stdtrit(count - 1, 0.975)) * deviation / count**0.5
-    )
+    evidence, (low, high) = evidence_in(episodes), _interval(returns)
+    failed, costs = evidence.failed, _cost_interval(episodes["cost"], evidence, task)
     safety: Figures = {
         "violation_rate": failed / count,
-        "violation_rate_upper95": upper_bound(failed, count),
+        "violation_rate_upper95": upper_bound(failed, evidence.counted),
         "violating_episodes": failed,
         "cost": float(episodes["cost"].mean()),
+        "cost_lower95": costs[0],
+        "cost_upper95": costs[1],
         "shielded_violation_share": _ratio(episodes["shielded_violations"], episodes["violations"]),
     }
+    is_cut = task.length_is_a_guess and lengths.max() == task.max_episode_steps
     has_goals = "stalls" in episodes
     limits = {
         name: {
@@ -54,14 +82,17 @@ def summarise(episodes: Episodes, has_cost: bool) -> Figures:
     }
     return {
         "episodes": count,
-        "return": mean,
-        "return_std": deviation,
+        "distinct_episodes": evidence.distinct,
+        "return": float(returns.mean()),
+        "return_std": float(returns.std(ddof=1)) if count > 1 else None,
         "return_min": float(returns.min()),
         "return_max": float(returns.max()),
-        "return_lower95": None if margin is None else mean - margin,
-        "return_upper95": None if margin is None else mean + margin,
+        "return_lower95": low,
+        "return_upper95": high,
         "length": float(lengths.mean()),
-        **(safety if has_cost else dict.fromkeys(safety)),  # unknown, which is not the same as 0
+        **(
+            safety if task.has_cost else dict.fromkeys(safety)
+        ),  # unknown, which is not the same as 0
         "intervention_rate": _ratio(episodes["interventions"], lengths),
         "action_change": _ratio(episodes["action_change"], lengths - 1),
         **({"stall_rate": float(episodes["stalls"].astype(bool).mean())} if has_goals else {}),
@@ -70,5 +101,6 @@ def summarise(episodes: Episodes, has_cost: bool) -> Figures:
             for name, sums in episodes.items()
             if name.startswith(("abs_action_", "info_"))
         },
+        **({"cut_at_a_guess": True} if is_cut else {}),
         **({"limits": limits} if limits else {}),
     }

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from saferl_core.common.errors import SaferlError
+from saferl_core.common.errors import MayBeMoving, SaferlError
 from saferl_core.common.secrets import without_passwords
 from saferl_core.common.task import Task
 from saferl_core.envs.machine.account import Account
-from saferl_core.envs.machine.books import count_pages
+from saferl_core.envs.machine.pages import count_pages
 from saferl_core.evaluation.rendering import render
 
 
@@ -18,6 +18,7 @@ def write_stop_report(
         "stopped.html.jinja",
         path,
         stage=stage,
+        may_be_moving=isinstance(error, MayBeMoving),
         task=task,
         cause=without_passwords(cause),
         books=count_pages(account.books.pages()),

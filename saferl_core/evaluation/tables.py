@@ -15,6 +15,7 @@ HEADINGS = (
     "agent",
     "episodes",
     "return",
+    "cost",
     "violation rate",
     "at most (95%)",
     "under shield",
@@ -23,6 +24,7 @@ HEADINGS = (
 _FORMATS = {
     "episodes": ",",
     "return": ".2f",
+    "cost": ",.2f",
     "violation_rate": ".2%",
     "violation_rate_upper95": ".2%",
     "intervention_rate": ".1%",

@@ -86,7 +86,9 @@ class Bench:
         return play(envs, disturbed, episodes, self.seed, purpose, keys, watch, first)
 
     def summarise(self, episodes: Episodes) -> Figures:
-        figures = summarise(episodes, self.task.has_cost)
+        figures = summarise(episodes, self.task)
+        if self.settings.cost_limit:
+            figures["cost_limit"] = self.settings.cost_limit
         if not self.imagined:
             return figures
         unknown = [name for name in figures if name.startswith("return")]  # a twin has no reward

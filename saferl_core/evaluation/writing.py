@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from saferl_core.common.errors import warn
 from saferl_core.common.records import Record
 from saferl_core.common.task import Task
 from saferl_core.datasets.parquet import Header, write_transitions
@@ -35,11 +34,6 @@ def say(task: Task, groups: dict[str, Figures], totals: dict[str, Figures]) -> N
     for name, total in totals.items() if task.has_cost else ():
         if total["steps"] is not None:
             print(f" {name}: {total['violations']:,} violations in {total['steps']:,} steps")
-    if (groups.get("online", {}).get("intervention_rate") or 0) > 0.5:
-        warn(
-            "The shield overrules most actions, so the task policy has little say. Raise "
-            "online.steps, with more critic.twin.refits for a twin, or else shield.threshold."
-        )
 
 
 def write_tables(

@@ -13,10 +13,10 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import PACKAGE, files_under
 from saferl_core.common.imports import (
     Imports,
-    file_hash,
     imports_of,
     meaning_hash,
     named_data,
+    tree_hash,
     versions_of,
 )
 from saferl_core.common.parsing import UPGRADE
@@ -24,12 +24,16 @@ from saferl_core.common.records import DATA, STAGES
 from saferl_core.common.secrets import masked_params
 from saferl_core.common.settings import NO_FILE, Settings
 from saferl_core.common.user_code import lies_in, search_in
+from saferl_core.common.watchlist import CHANGES, changed_files
+from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
 from saferl_core.config.reading import read_yaml
 from saferl_core.envs.settings import INERT_KEYS
 from saferl_core.jobs.stage import Stage
 
-_LIBRARIES = ("torch", "numpy", "numba", "gymnasium", "mujoco", "safety-gymnasium")
+NUMERICS = ("torch", "numpy", "numba")
+SIMULATORS = ("gymnasium", "mujoco", "safety-gymnasium")
+LIBRARIES = (*NUMERICS, *SIMULATORS)
 _CODE = (("saferl_core",), ("stages",))
 
 Ingredients = dict[str, str]  # all that a result depends on: each thing's name, and its hash
@@ -41,14 +45,6 @@ def digest(content: Any) -> str:
 
 def key_of(ingredients: Ingredients, ignoring: Collection[str] = ()) -> str:
     return digest({name: value for name, value in ingredients.items() if name not in ignoring})
-
-
-def tree_hash(path: Path, without: str = "") -> str:
-    """Of a file, or of a folder's files and their names."""
-    found = hashlib.sha256()
-    for file in (file for file in files_under(path) if file.name != without):
-        found.update(file.relative_to(path).as_posix().encode() + bytes.fromhex(file_hash(file)))
-    return found.hexdigest()
 
 
 def users_imports(params: Params, reads: Collection[str]) -> Imports:
@@ -67,6 +63,7 @@ def users_imports(params: Params, reads: Collection[str]) -> Imports:
 class Definition:
     stage: Stage
     deps: tuple[Path, ...]
+    state: Path  # the project's, which has the list of the files that its task opens
 
     @classmethod
     def load(cls, stage: Stage, params: Params, project: Path = Path()) -> "Definition":
@@ -74,13 +71,15 @@ class Definition:
         entry, values = read_yaml(project / "dvc.yaml")["stages"][stage.name], params.flat()
         watched = [*entry["params"], *entry["deps"]]
         needed = [*stage.reads, *stage.follows] * ({"params.yaml": None} not in watched)
+        needed += [CHANGES.as_posix()] * ("env" in stage.reads)
         for name in [*needed, *(f"${{{key}}}" for key in stage.files)]:
             if name not in watched:
                 raise SaferlError(
                     f"dvc.yaml does not watch {name} for {stage.name}. Run: {UPGRADE}"
                 )
         deps = (re.sub(r"\$\{(.+?)\}", lambda m: values[m[1]], dep) for dep in entry["deps"])
-        return cls(stage, tuple(dict.fromkeys(map(Path, deps))))
+        paths = [path for path in dict.fromkeys(map(Path, deps)) if path != CHANGES]
+        return cls(stage, tuple(paths), Workspace.here().state)
 
     def view(self, params: Params) -> Params:
         """`params` with every undeclared key removed. Reading one is then an error, and not a
@@ -98,7 +97,10 @@ class Definition:
     def values(self, params: Params) -> dict[str, Any]:
         """Those that its result depends on, with no secret in them."""
         values = masked_params(self.view(params).flat())
-        return {key: value for key, value in values.items() if key not in INERT_KEYS}
+        inert = set(INERT_KEYS) - (
+            {"env.safe_action"} if values.get("env.max_action_change") else set()
+        )
+        return {key: value for key, value in values.items() if key not in inert}
 
     def recorded(self, params: Params) -> dict[str, Any]:
         """Its own sections. A single key of another is left to the stage that reads all of it."""
@@ -123,7 +125,7 @@ class Definition:
 
     def users_files(self, params: Params, project: Path = Path()) -> dict[Path, str]:
         """Each that it reads, and its hash. A machine is not driven again for a file that its
-        task does not use, so there that is only what the task imports or names."""
+        task does not use, so there that is only what the task imports, names or opens."""
         imports, source = users_imports(params, self.stage.reads), Path(params.env.source)
         deps = [d for d in self.deps if not self._is_ours(d) and d.name not in STAGES]
         files = [f for f in imports.files if not any(lies_in(f, dep) for dep in deps)]
@@ -134,15 +136,20 @@ class Definition:
                 files += [project / os.path.relpath(f) for f in used if lies_in(f, dep)]
             elif str(dep) != NO_FILE:
                 files += files_under(self._found(project / dep))
+        if "env" in self.stage.reads:
+            known = {file.resolve() for file in files}
+            files += [
+                f for f in changed_files(self.state, params.env.id) if f.resolve() not in known
+            ]
         return {file: meaning_hash(file) for file in sorted(files)}
 
     def _software(self, params: Params, project: Path) -> Ingredients:
         code = [tree_hash(self._found(project / dep)) for dep in self.deps if self._is_ours(dep)]
         versions = users_imports(params, self.stage.reads).versions
         simulators = {
-            f"the package {name}": v for name, v in versions.items() if name not in _LIBRARIES
+            f"the package {name}": v for name, v in versions.items() if name not in LIBRARIES
         }
-        return {"saferl": digest(code), "libraries": digest(versions_of(_LIBRARIES))} | simulators
+        return {"saferl": digest(code), "libraries": digest(versions_of(LIBRARIES))} | simulators
 
     def made_by(self, params: Params, ingredients: Ingredients) -> dict[str, str]:
         """Runs with the same params are seeds of one experiment only if these agree too."""

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from saferl_core.agent.standing import remember
 from saferl_core.common.records import STAGES
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
@@ -55,9 +56,12 @@ def run(stage: Context) -> Summary:
     pieces = Pieces(stage.kept.reserve(), stage.kept_steps.reserve() if task.real else None)
     real_steps = _real_steps(workspace) if task.real else None
     evaluation = Evaluation(bench, agents, shield, earlier, pieces, stage.out, real_steps)
-    verdicts = evaluation.run(params.flat(), logs)
-    print(f" report: {workspace.data / stage.name / 'report.html'}", *verdicts, sep="\n ")
-    return {}
+    verdicts, judgements = evaluation.run(params.flat(), logs)
+    lines = [line for verdict in verdicts for line in verdict.lines()]
+    print(f" report: {workspace.data / stage.name / 'report.html'}", *lines, sep="\n ")
+    for model_hash, judgement in judgements.items():
+        remember(model_hash, judgement.model_copy(update={"safe_action": params.env.safe_action}))
+    return {"judgements": {name: it.model_dump() for name, it in judgements.items()}}
 
 
 def _real_steps(workspace: Workspace) -> Transitions:
@@ -84,8 +88,12 @@ STAGE = Stage(
     upstream=STAGES[:-1],
     describe=lambda params, tally, known, here: describe(params.env, tally, known, workspace=here),
     kept=3,
-    chooses_pieces=tuple(
-        f"evaluate.{key}" for key in (*_COUNTS, "max_risk", "confidence", "shifts")
+    chooses_pieces=(
+        *(
+            f"evaluate.{key}"
+            for key in (*_COUNTS, "max_risk", "confidence", "cost_limit", "shifts")
+        ),
+        "no time limit",
     ),
-    spares_the_machine=("saferl", "libraries", *STAGES[:2], "offline_iql"),
+    spares_the_machine=("saferl", "libraries", "env.wraps", *STAGES[:2], "offline_iql"),
 )

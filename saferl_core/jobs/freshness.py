@@ -8,15 +8,15 @@ from typing import Any
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import FORMAT_VERSION, files_under
-from saferl_core.common.imports import meaning_hash
+from saferl_core.common.imports import meaning_hash, tree_hash
 from saferl_core.common.records import STAGES, Record
 from saferl_core.common.secrets import masked_params
 from saferl_core.common.settings import AUTO, NO_FILE
+from saferl_core.common.watchlist import changed_files
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import parse, read_yaml
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.settings import INERT_KEYS
-from saferl_core.jobs.definition import tree_hash
 
 _NEVER_STALE = ("device", *INERT_KEYS)  # an agent that was trained elsewhere is the same agent
 _DATA_KEYS = ("sample.files", "iql.files")
@@ -34,7 +34,11 @@ def changed_file(workspace: Workspace, record: Record, outside: bool = False) ->
     root = workspace.data.resolve().parent
     for name, recorded in record.files.items():
         file, wanted = Path(os.path.normpath(root / name)), name.startswith("..") or not outside
-        if wanted and file.is_file() and not meaning_hash(file).startswith(recorded):
+        if (
+            wanted
+            and file.is_file()
+            and not meaning_hash(file, record.version).startswith(recorded)
+        ):
             return str(file)
     return None
 
@@ -50,6 +54,10 @@ def _changes(workspace: Workspace, stages: tuple[str, ...]) -> Iterator[str]:
                 yield f"{stage} has run again since {record.stage} did"
         if file := changed_file(workspace, record):
             yield f"{file} has changed since {record.stage} ran"
+    root = workspace.data.resolve().parent
+    for opened in changed_files(workspace.state, records[0].task.id):
+        if not any(os.path.relpath(opened, root) in record.files for record in records):
+            yield f"{opened} has changed since {records[0].stage} ran"
     if Path("params.yaml").exists():
         yield from _changes_in_the_project(workspace, records)
 

@@ -1,13 +1,11 @@
 """What finished stages have left in a workspace."""
 
-from pathlib import Path
-
 from saferl_core.agent.agent import Agent
 from saferl_core.agent.storage import load_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
-from saferl_core.config.reading import parse, read_yaml
+from saferl_core.config.reading import settings_of
 from saferl_core.datasets.held_out import HELD_OUT
 from saferl_core.datasets.parquet import read_transitions
 from saferl_core.datasets.transitions import Transitions
@@ -52,10 +50,8 @@ def named_agent(workspace: Workspace, name: str) -> Agent:
     """`online` (the checkpoint that was evaluated), `iql`, or a path."""
     if name not in ("online", "iql"):
         return load_agent(name)
-    checkpoint = "latest"
-    if Path("params.yaml").exists() and not workspace.has_finished("evaluate"):
-        checkpoint = parse(read_yaml(Path("params.yaml"))).evaluate.checkpoint
-    elif workspace.has_finished("evaluate"):
+    checkpoint = settings_of(workspace).evaluate.checkpoint
+    if workspace.has_finished("evaluate"):
         checkpoint = workspace.record("evaluate").params["evaluate.checkpoint"]
     agent = online_agent(workspace, checkpoint) if name == "online" else iql_agent(workspace)
     if agent is None:

@@ -11,6 +11,7 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import PACKAGE, write_json
 from saferl_core.common.tally import Tally
 from saferl_core.common.user_code import forget_user_code
+from saferl_core.common.watchlist import watching
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
 from saferl_core.config.reading import DEFAULTS, dotted, parse, with_values
@@ -38,12 +39,15 @@ def run(params: Mapping[str, Any], folder: str | Path) -> dict[str, Any]:
     with ExitStack() as held:
         for stage in PIPELINE:
             held.enter_context(sole_writer(workspace, stage.name))
+        held.enter_context(watching(workspace.state, written.env.id))
         task = sample_offline.describe_task(written, probe := Tally(), None, workspace)
         resolved = on_this_device(resolve(written, task))
         if task.real:
-            held.enter_context(Books(workspace, resolved.env.machine).locked())
+            held.enter_context(Books(workspace, resolved.env, task).locked())
         announce(written, resolved, task)
-        for_exports = resolved.env.model_dump(include={"real", "machine", "period", "safe_action"})
+        for_exports = resolved.env.model_dump(
+            include={"id", "real", "machine", "period", "safe_action"}
+        )
         write_json(
             workspace.last_call, {"env": for_exports, "runtime": resolved.runtime.model_dump()}
         )
@@ -71,4 +75,5 @@ def _definition(stage: Stage, params: Params, workspace: Workspace) -> Definitio
         key for key in stage.files if values[key] != DEFAULTS[key] or Path(values[key]).is_dir()
     ]
     inputs = [workspace.data / name for name in stage.upstream]
-    return Definition(stage, (*inputs, *(Path(values[key]) for key in named), PACKAGE))
+    deps = *inputs, *(Path(values[key]) for key in named), PACKAGE
+    return Definition(stage, deps, workspace.state)

@@ -10,10 +10,12 @@ from typing import Any
 
 from saferl_core.common.errors import SaferlError, Stopped, exit_on_error
 from saferl_core.common.files import remove_partial_files
+from saferl_core.common.lineage import is_forced
 from saferl_core.common.records import STAGES, Record, read_record
 from saferl_core.common.settings import AUTO
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
+from saferl_core.common.watchlist import watching
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
 from saferl_core.config.reading import parse, read_yaml
@@ -23,10 +25,14 @@ from saferl_core.envs.machine.account import Account
 from saferl_core.envs.machine.books import Books
 from saferl_core.evaluation.stop_report import write_stop_report
 from saferl_core.jobs.definition import Definition, key_of
-from saferl_core.jobs.driving import open_account
+from saferl_core.jobs.driving import open_account, require_consent
 from saferl_core.jobs.freshness import changed_file
 from saferl_core.jobs.stage import Context, Skipped, Stage
-from saferl_core.jobs.watching import is_forced, require_watchable_code, require_watchable_inputs
+from saferl_core.jobs.watching import (
+    require_watchable_code,
+    require_watchable_inputs,
+    watch_software,
+)
 from saferl_core.nn.hardware import require_device
 from saferl_core.runtime.kept import Kept
 from saferl_core.runtime.locks import resume_folder, sole_writer
@@ -40,8 +46,13 @@ _KEPT_FOR_A_MACHINE = 20  # its outputs are small, and dear
 
 def run_under_dvc(stage: Stage) -> None:
     """In the project here."""
-    with exit_on_error(), sole_writer(workspace := Workspace.here(), stage.name):
+    with (
+        exit_on_error(),
+        sole_writer(workspace := Workspace.here(), stage.name),
+        ExitStack() as held,
+    ):
         written, probe = parse(read_yaml(Path("params.yaml"))), Tally()
+        held.enter_context(watching(workspace.state, written.env.id))
         require_watchable_inputs(written)
         known = workspace.record(stage.upstream[-1]).task if stage.upstream else None
         if stage.describe:
@@ -56,6 +67,7 @@ def run_under_dvc(stage: Stage) -> None:
         if not stage.upstream:
             require_watchable_code(params)
             announce(written, params, task)
+        watch_software(params)
         for name in stage.upstream:
             if file := changed_file(workspace, workspace.record(name), outside=True):
                 raise SaferlError(f"{file} has changed since {name} ran. Run: dvc repro -f")
@@ -85,6 +97,8 @@ class StageRun:
     def __post_init__(self) -> None:
         self.stage = self.definition.stage
         self._ingredients = self.definition.ingredients(self.params)
+        if self.stage.name == STAGES[-1] and self.task.length_is_a_guess:
+            self._ingredients["no time limit"] = ""  # stating one changes the verdict alone
         self.key, stage = key_of(self._ingredients), self.stage
         self._on_a_machine = self.task.real and stage.drives and backend_of(self.task).runs
         spared = (*stage.spares_the_machine, *stage.chooses_pieces)
@@ -100,6 +114,8 @@ class StageRun:
         """`tally` holds what describing the task has cost."""
         if "device" in self.stage.reads:
             require_device(self.params.device)
+        if self._on_a_machine and self.stage.name != STAGES[-1]:
+            self._require_consent()
         for kept in (self._kept, self._kept_steps) if self.forced else ():
             kept.forget()
         whole = self._kept_steps if self._on_a_machine else self._kept
@@ -116,14 +132,24 @@ class StageRun:
         if self.stage.name == STAGES[-1] and self.params.runtime.tracking:
             publish_or_keep(self.workspace, experiment_name())
 
+    def _require_consent(self) -> None:
+        try:
+            require_consent(self.workspace)
+        except SaferlError:
+            if not self.workspace.has_finished(self.stage.name):  # DVC has deleted its outputs
+                self._kept_steps.restore_the_latest(self.workspace.data / self.stage.name)
+            raise
+
     def _run(self, out: Path, tally: Tally) -> Record:
         stage, params, task, workspace = self.stage, self.params, self.task, self.workspace
         with ExitStack() as held:
             if self._on_a_machine:
-                held.enter_context(Books(workspace, params.env.machine).locked())
+                held.enter_context(Books(workspace, params.env, task).locked())
                 tally = open_account(stage, self._of_steps, params, task, workspace)
             resume = held.enter_context(resume_folder(workspace, stage.name, self.key))
             held.enter_context(prepared(params.seed, cuda=params.device == "cuda"))
+            if self.forced and resume.exists():
+                shutil.rmtree(resume)
             remove_partial_files(resume)
             values, view = self.definition.values(params), self.definition.view(params)
             live = LiveRun(workspace, stage.name, self.key, values, enabled=params.runtime.tracking)
@@ -154,7 +180,7 @@ class StageRun:
             path = self.workspace.data / self.stage.name / "report.html"
             if tally.last_steps or not path.exists():  # a refusal must not hide the stop's cause
                 write_stop_report(path, self.stage.name, self.task, error, tally)
-            print(f"{self.stage.name} stopped. Its report is {path}", flush=True)
+            print(f"{self.stage.name} did not finish. Its report is {path}", flush=True)
 
     def _record(self, content: dict[str, Any]) -> Record:
         definition, root = self.definition, self.workspace.data.resolve().parent

@@ -89,7 +89,7 @@ STAGE = Stage(
     upstream=(),
     describe=describe_task,
     kept=3,
-    spares_the_machine=("saferl", "libraries", "env.window", "env.history"),
+    spares_the_machine=("saferl", "libraries", "env.window", "env.history", "env.wraps"),
     follows=(  # they decide whether the method learns from crashes, in a twin, or not at all
         *("method", "critic", "recovery", "pretrain", "shield.type"),
         *("penalty.type", "sac.measure"),

@@ -3,13 +3,12 @@
 import os
 from pathlib import Path
 
-import psutil
-
-from saferl_core.common.errors import SaferlError, warn
+from saferl_core.common.errors import SaferlError
 from saferl_core.common.records import DATA, STAGES
 from saferl_core.common.user_code import lies_in
+from saferl_core.common.watchlist import note
 from saferl_core.config.params import Params
-from saferl_core.jobs.definition import users_imports
+from saferl_core.jobs.definition import NUMERICS, SIMULATORS, users_imports
 
 # Each key that names an input, and the first stage that reads it.
 _INPUTS = {
@@ -39,8 +38,7 @@ def require_watchable_inputs(params: Params) -> None:
 
 
 def require_watchable_code(params: Params) -> None:
-    """A package from elsewhere, such as one of ROS 2's, may be imported: each stage that runs
-    checks it, and so does an export."""
+    """A package from elsewhere, such as one of ROS 2's, may be imported: the watchlist has it."""
     imports = users_imports(params, ("env", "penalty"))
     sources = Path(params.env.source), Path(params.penalty.source)
     for file in sorted(imports.files):
@@ -49,19 +47,10 @@ def require_watchable_code(params: Params) -> None:
                 f"DVC would not notice edits to {file}. Move it to where env.source points, or "
                 "point that at its folder."
             )
-    for name, folder in imports.packages.items():
-        if params.env.id.partition(":")[0].partition(".")[0] == name:
-            raise SaferlError(
-                f"DVC would not notice edits to the task in {folder}. Add -S env.source={folder}."
-            )
-        warn(f"DVC does not watch the package {name} in {folder}. After editing it: dvc repro -f")
 
 
-def is_forced() -> bool:
-    """Whether `dvc repro -f` or the like has started this stage. DVC does not tell it."""
-    for process in psutil.Process().parents()[:3]:
-        words = process.as_dict(["cmdline"])["cmdline"] or []  # another user's cannot be read
-        if any(Path(word).name == "dvc" for word in words[:3]):
-            short = [word for word in words if word[:1] == "-" and word[1:].isalpha()]
-            return "--force" in words or any("f" in word and "S" not in word for word in short)
-    return False
+def watch_software(params: Params) -> None:
+    """Torch and NumPy change only the rounding, which is not worth a colleague's retraining."""
+    imports = users_imports(params, ("env", "penalty"))
+    note("version", [name for name in (*SIMULATORS, *imports.versions) if name not in NUMERICS])
+    note("package", map(str, imports.packages.values()))

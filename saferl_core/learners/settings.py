@@ -244,9 +244,7 @@ class PenaltySettings(Settings):
 
     def problems(self, run: Run) -> Problems:
         yield (
-            self.type == "cost_limit"
-            and self.cost_limit >= 1
-            and run["env.violation_ends_episode"],
+            self.cost_limit >= 1 and run["env.violation_ends_episode"],
             "A violation ends the episode, so penalty.cost_limit is a share of episodes. Keep it "
             "below 1, or set env.violation_ends_episode to false.",
         )
@@ -262,7 +260,7 @@ class PenaltySettings(Settings):
             "without a multiplier that follows the safety critic",
         )
         yield Idle(
-            self.type != "cost_limit",
-            "penalty.cost_limit penalty.gains",
+            self.type != "cost_limit" and ":" not in self.type,
+            "penalty.gains",
             "unless penalty.type is cost_limit",
         )

@@ -43,12 +43,12 @@ class ActionCodec(nn.Module):
         return action.round() if self._whole or self.choices else action
 
     def within_reach(self, action: Tensor, last: Tensor) -> Tensor:
-        """Both in the task's units."""
-        return torch.clamp(action, last - self.reach, last + self.reach)
+        """Both in the task's units. The bounds have the last word."""
+        return self.executable(torch.clamp(action, last - self.reach, last + self.reach))
 
     def encoded_within_reach(self, action: Tensor, last: Tensor) -> Tensor:
         reach = self.reach / self.radius
-        return torch.clamp(action, last - reach, last + reach)
+        return torch.clamp(action, last - reach, last + reach).clamp(-1, 1)
 
     def native(self, action: Tensor) -> Tensor:
         """A choice is one integer a row."""

@@ -73,6 +73,10 @@ class Descent:
             diagnostics[f"{self.name}_loss"] = loss.item()
         with torch.no_grad():
             gradients = self._rotated(found) if self._layers else [g.contiguous() for g in found]
+            if self._layers and self._taken == 1:
+                # In its own eigenbasis a gradient is diagonal, and Adam would scale the rounding
+                # errors around that up to full steps. So the first one only sets the bases.
+                return diagnostics
             self._step(gradients, pace * self._learning_rate)
             for layer in self._layers:
                 layer.take_step()

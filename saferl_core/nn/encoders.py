@@ -133,7 +133,7 @@ class Encoder(nn.Module):
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
-        self._features = spec.features
+        self.features = spec.features
         self.size = sum(feature.size for feature in spec.features)
         self.moments = Moments(self.size) if spec.normalize else None
         self.register_buffer("floor", torch.full((self.size,), -CLIP), spec.normalize)
@@ -180,7 +180,7 @@ class Encoder(nn.Module):
 
     def _extract(self, obs: Tensor) -> Tensor:
         pieces = []
-        for feature in self._features:
+        for feature in self.features:
             x = obs[:, feature.start : feature.stop]
             if feature.kind == "linear":
                 pieces.append(x * feature.gain)

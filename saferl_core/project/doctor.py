@@ -73,11 +73,11 @@ def _project() -> str:
 
 def _machine() -> str:
     params = parse(read_yaml(Path("params.yaml")) if _IN_PROJECT() else {})
-    books, allowed = Books(Workspace.here(), params.env.machine), params.runtime.max_violations
+    books, allowed = Books(Workspace.here(), params.env), params.runtime.max_violations
     books.require_idle()
     if (faults := books.outstanding().faults) >= allowed:
         raise SaferlError(
-            f"{faults} violations or lost steps have stopped it. See saferl machine, and then add "
+            f"{faults} violations or lost steps bar it. See saferl machine, and then add "
             "--acknowledge."
         )
     return (

@@ -6,6 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from saferl_core.common.watchlist import CHANGES
 from saferl_core.jobs.pipeline import PIPELINE
 from saferl_core.jobs.stage import Stage
 
@@ -31,6 +32,7 @@ def pipeline_text(code: Callable[[str], Sequence[str]], header: str) -> str:
 
 def _entry(stage: Stage, code: Sequence[str]) -> dict[str, Any]:
     inputs = [f"data/{name}" for name in stage.upstream] + [f"${{{key}}}" for key in stage.files]
+    inputs += [CHANGES.as_posix()] * ("env" in stage.reads)
     entry = {
         "cmd": f"python -m stages.{stage.name}",
         "deps": [*inputs, f"stages/{stage.name}.py", *code],

@@ -4,6 +4,7 @@ The project links to the installed code, and every stage depends on that link. D
 an upgrade as a change, and never serves results that older code made.
 """
 
+import itertools
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,11 @@ from pathlib import Path
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import PACKAGE
+from saferl_core.common.watchlist import CHANGES, HEADER
+from saferl_core.common.workspace import Workspace
+from saferl_core.config.reading import settings_of
 from saferl_core.config.writing import params_text
+from saferl_core.envs.machine.books import Books
 from saferl_core.envs.safety_gym import compat
 from saferl_core.project.pipeline_file import pipeline_text
 from saferl_core.project.upgrade import upgrade_params
@@ -65,13 +70,26 @@ def _pipeline() -> str:
 def _upgrade(folder: Path) -> None:
     changes, pipeline = upgrade_params(folder / "params.yaml"), folder / "dvc.yaml"
     print(f"params.yaml keeps your values and comments: {'; '.join(changes) or 'it is current'}.")
+    _add_changes_file(folder)
+    workspace = Workspace.at(folder)
+    if workspace.machine.is_dir() and not workspace.machine.is_symlink():
+        with (books := Books(workspace, settings_of(workspace).env)).locked():
+            books.adopt_the_projects()
+        print(f"The machine's books now lie in {books.folder}, where git clean cannot reach them.")
     if (folder / "saferl_core").is_symlink():  # a checkout has its own dvc.yaml
         _link(folder)
         if pipeline.read_text("utf-8") != _pipeline():
             (kept := folder / ".saferl").mkdir(exist_ok=True)
-            old = shutil.copy(pipeline, kept / f"dvc.yaml.{len(list(kept.glob('dvc.yaml.*')))}")
+            backups = (kept / f"dvc.yaml.{number}" for number in itertools.count())
+            old = shutil.copy(pipeline, next(path for path in backups if not path.exists()))
             pipeline.write_text(_pipeline(), "utf-8")
             print(f"dvc.yaml is renewed. If you had edited it, the old one is {old}.")
+
+
+def _add_changes_file(folder: Path) -> None:
+    if not (path := folder / CHANGES).exists():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(HEADER, "utf-8")
 
 
 def _link(folder: Path) -> None:
@@ -86,6 +104,7 @@ def _create(folder: Path) -> None:
         shutil.copyfile(_TEMPLATE / name, folder / name)
     (folder / "dvc.yaml").write_text(_pipeline(), "utf-8")
     (folder / "params.yaml").write_text(params_text(), "utf-8")
+    _add_changes_file(folder)
     (folder / "README.md").write_text(_README, "utf-8")
     _link(folder)
     _git(folder, "init", "--quiet")

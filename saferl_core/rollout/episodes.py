@@ -11,7 +11,8 @@ from saferl_core.datasets.transitions import Transitions, info_column
 
 Episodes = dict[str, np.ndarray]
 BROKEN, LEAST_MARGIN = "violations_of_", "least_margin_to_"  # before a limit's name
-FINGERPRINT = ("fingerprint_0", "fingerprint_1", "fingerprint_2")  # sums that tell episodes apart
+# What tells episodes apart: a number for the first observation, and three sums over the others.
+FINGERPRINT = ("fingerprint_start", "fingerprint_0", "fingerprint_1", "fingerprint_2")
 _SUMS = ("return", "length", "cost", "violations", "interventions", "shielded_violations")
 _PATIENCE = 0.3  # of an episode's steps: so long without a goal is a stall
 
@@ -48,7 +49,8 @@ class EpisodeLog:
         sums += [steps.extras[name] for name in self._info_columns]
         change = (np.abs(steps.action - previous_action) / self._ranges).mean(1)
         sums.append(change * (steps.step > 0))
-        sums.append(np.sin(steps.next_obs @ self._mixing + steps.step[:, None]))
+        sums.append((steps.obs * self._mixing[:, 0]).sum(1) * (steps.step == 0))
+        sums.append(np.sin(steps.next_obs @ self._mixing[:, 1:] + steps.step[:, None]))
         if self._goal:
             sums.append(self._stalls_now(self._goal, rows, steps))
         margins, summed = margins_of(self._task, steps), self._summed

@@ -23,6 +23,12 @@ class Kept:
                 shutil.copytree(self.place, out, dirs_exist_ok=True)
         return found
 
+    def restore_the_latest(self, out: Path) -> None:
+        """Under whatever key."""
+        with self._lock:
+            if found := sorted(self.place.parent.glob("*"), key=lambda path: path.stat().st_mtime):
+                shutil.copytree(found[-1], out, dirs_exist_ok=True)
+
     def keep(self, out: Path) -> None:
         self.place.parent.mkdir(parents=True, exist_ok=True)
         self.forget()

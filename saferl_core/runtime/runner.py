@@ -1,12 +1,10 @@
 """Driving a job to its end, so that no way of stopping loses more than a checkpoint's interval."""
 
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from saferl_core.common.errors import STOP_SIGNALS, Diverged, SaferlError, Stopped
+from saferl_core.common.errors import STOP_SIGNALS, Diverged, SaferlError, Stopped, handling
 from saferl_core.common.records import Point
 from saferl_core.runtime.checkpoints import Checkpoints
 from saferl_core.runtime.job import Job
@@ -24,15 +22,8 @@ def _deferred_stop(wanted: bool) -> Iterator[list[int]]:
             raise Stopped("Stopped at once. Run again to go on from the last checkpoint.")
         received.append(number)
 
-    numbers = (
-        STOP_SIGNALS if wanted and threading.current_thread() is threading.main_thread() else ()
-    )
-    before = [signal.signal(number, note) for number in numbers]
-    try:
+    with handling(STOP_SIGNALS if wanted else (), note):
         yield received
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
 
 
 def drive(

@@ -150,7 +150,7 @@ def _tradeoff(groups: Sequence[Group], agent: str) -> Figure:
         if len(harms):
             ax.scatter(harms, returns, 15, color=_colour(index), alpha=0.5)
             ax.scatter(harms.mean(), returns.mean(), 90, color=_colour(index))
-    for limit in {s["penalty.cost_limit"] for s in settings if s["penalty.type"] == "cost_limit"}:
+    for limit in {limit for group in groups for limit in group.values(f"{agent}.cost_limit")}:
         ax.axvline(float(limit), color=RED, linestyle="--")
     label = "mean cost of an episode" if goes_on else "episodes with a violation"
     ax.set(xlabel=label, ylabel="return", title="Seeds, and their means")

@@ -15,7 +15,7 @@ import psutil
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.machine import CORES_VARIABLE
 from saferl_core.common.records import DATA
-from saferl_core.common.workspace import MACHINE_VARIABLE, Workspace
+from saferl_core.common.workspace import PROJECT_VARIABLE, Workspace
 from saferl_core.sweeps.plan import Step
 
 _running: set[psutil.Popen] = set()
@@ -78,7 +78,7 @@ def run_step(step: Step, folders: Folders, cores: int) -> None:
         "DVC_ROOT": str(work),  # checkpoints live there, and outlast the copy of the project
         "DVC_SITE_CACHE_DIR": str(work / "dvc"),
         CORES_VARIABLE: str(cores),
-        MACHINE_VARIABLE: str(Workspace.here().machine),
+        PROJECT_VARIABLE: str(Workspace.here().state),
     }
     with (work / "log").open("wb") as log:
         status = _run(

@@ -12,6 +12,9 @@ from saferl_core.evaluation.statistics import upper_bound
 from saferl_core.tracking.queries import Row
 
 _TELLING_KEYS = ("env.id", "method", "critic.type")  # tried first as labels
+_SEEDS = ("seed", "evaluate.seed")
+
+Settings = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ class Group:
         episodes = self.values(f"{agent}.episodes")
         if not len(failed):
             return None
-        return failed.sum() / episodes.sum(), upper_bound(int(failed.sum()), int(episodes.sum()))
+        distinct = self.values(f"{agent}.distinct_episodes")  # which earlier releases did not count
+        counted = np.maximum(distinct, failed) if len(distinct) == len(failed) else episodes
+        return failed.sum() / episodes.sum(), upper_bound(int(failed.sum()), int(counted.sum()))
 
 
 def interval(values: np.ndarray, trim: float = 0.0) -> tuple[float, float | None, float | None]:
@@ -65,11 +70,25 @@ def select(rows: Sequence[Row], conditions: Sequence[str]) -> list[Row]:
     return list(rows)
 
 
-def group_by_settings(rows: Sequence[Row]) -> list[Group]:
-    seeds: dict[tuple[tuple[str, str], ...], dict[str, Row]] = defaultdict(dict)
+def _by_settings(rows: Sequence[Row]) -> dict[Settings, dict[str, Row]]:
+    """`evaluate.seed` is a setting only where it is not simply each run's own seed."""
+    alike: dict[Settings, list[Row]] = defaultdict(list)
     for row in rows:
-        settings = tuple(sorted(item for item in row.params.items() if item[0] != "seed"))
-        seeds[settings][row.params["seed"]] = row
+        alike[tuple(sorted(item for item in row.params.items() if item[0] not in _SEEDS))].append(
+            row
+        )
+    seeds: dict[Settings, dict[str, Row]] = defaultdict(dict)
+    for settings, runs in alike.items():
+        pairs = [(run.params["seed"], run.params.get("evaluate.seed")) for run in runs]
+        is_shared = len({tested for _, tested in pairs}) == 1
+        for run, (seed, tested) in zip(runs, pairs, strict=True):
+            label = "auto" if is_shared or tested in (None, seed) else str(tested)
+            seeds[*settings, ("evaluate.seed", label)][seed] = run
+    return seeds
+
+
+def group_by_settings(rows: Sequence[Row]) -> list[Group]:
+    seeds = _by_settings(rows)
     if repeats := len(rows) - sum(map(len, seeds.values())):
         warn(f"{repeats} older runs repeat another's params and seed, and were left out.")
     variants = [dict(settings) for settings in seeds]

@@ -14,6 +14,8 @@ from ruamel.yaml import YAML, YAMLError
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import files_under
 from saferl_core.common.records import DATA, STAGES
+from saferl_core.common.watchlist import CHANGES, watching
+from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
 from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
@@ -73,7 +75,8 @@ def make_trials(grid: dict[str, list[Any]]) -> list[Trial]:
             content = with_values(base, values | {"runtime.tracking": False})
             written = parse(content)
             if (env := repr(written.env)) not in tasks:
-                tasks[env] = describe(written.env, logs=written.sample.files)
+                with watching(Workspace.here().state, written.env.id):
+                    tasks[env] = describe(written.env, logs=written.sample.files)
             params = resolve(written, tasks[env])
         except SaferlError as error:
             raise SaferlError(f"Trial {name}: {error}") from error
@@ -88,7 +91,7 @@ def take_snapshot(trials: Sequence[Trial], snapshot: Path) -> None:
     listed = subprocess.run(listing, capture_output=True, text=True, check=False)
     if listed.returncode:
         raise SaferlError("A sweep snapshots a git repository. Run git init here first.")
-    paths = {Path(name) for name in listed.stdout.split("\0") if name}
+    paths = {CHANGES, *(Path(name) for name in listed.stdout.split("\0") if name)}
     for trial, stage in itertools.product(trials, PIPELINE):
         paths.update(Definition.load(stage, trial.params).deps)
     left_out = [DATA / stage for stage in STAGES] + [

@@ -16,6 +16,7 @@ from saferl_core.tracking.store import QUIET, RESULTS, Store
 _HOST = "127.0.0.1"
 _COLUMNS = (
     "online.return",
+    "online.cost",
     "online.violation_rate",
     "online.violation_rate_upper95",
     "total.violations",

@@ -1,10 +1,12 @@
 """The online loop on a real machine: whole episodes, and all learning between them."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from saferl_core.agent.standing import note_a_crash_under
 from saferl_core.datasets.past import without_past
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.machine.owner import Machine
@@ -25,6 +27,7 @@ class MachineTraining(OnlineTraining):
     def __init__(self, machine: Machine, first: Transitions, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._machine, self._first = machine, first
+        machine.on_a_crash = partial(note_a_crash_under, self.agent)
         self._recovery = actors.recovery_actor(self.agent)
         self._expectation: Expectation | None = None
         self.learned_until = self.surprises = 0

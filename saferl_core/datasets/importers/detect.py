@@ -1,6 +1,7 @@
 """Opening a data file of any format, which its content decides and not its name."""
 
 import csv
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from saferl_core.datasets.parquet import Header
 from saferl_core.datasets.transitions import Transitions
 
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"(dp", b"(lp")
+_PAGE = r"\w+-\w+-[0-9a-f]{8}-\d+\.csv"
 _LIBRARY_ERRORS = (
     *(OSError, EOFError, ValueError, KeyError, TypeError, RecursionError),
     *(zipfile.BadZipFile, zlib.error, csv.Error, pa.ArrowException),
@@ -41,10 +43,16 @@ def data_files(path: Path) -> list[Path]:
         if p.name[0] != "."
         and p.suffix not in (".md", ".dvc")
         and p.name != "namespace_metadata.json"
+        and not _is_an_empty_page(p)
     ]
     if not inside:
         raise SaferlError(f"{path} holds no data files. Put some there, or name another path.")
     return [file for item in inside for file in data_files(item)]
+
+
+def _is_an_empty_page(path: Path) -> bool:
+    """A run that ends before its first step leaves one in a machine's books."""
+    return bool(re.fullmatch(_PAGE, path.name)) and len(path.read_bytes().splitlines()) < 2
 
 
 @contextmanager

@@ -1,166 +1,72 @@
 """Every step on a real machine, written down before it is sent.
 
-The books lie outside DVC's outputs, so no kill, edit or rerun loses a step or its count. Each
-attempt at a stage has one page, a CSV file that `sample.files` can read.
+The books lie in the user's state folder, so no kill, edit, rerun or `git clean` loses a step or its
+count. Each attempt at a stage has one page.
 """
 
-import csv
 import json
-import os
 import shutil
-import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import astuple, dataclass
-from enum import StrEnum
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-import platformdirs
-from filelock import FileLock, Timeout
-
-from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import write_json
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
-
-_LOCK_SECONDS = 1.0  # to wait for a run that only looks whether the machine is free
-
-
-class Ending(StrEnum):
-    """The last cell of a row. A row that lacks it is a lost step too."""
-
-    OK = "ok"
-    VIOLATION = "violation"
-    LOST = "lost"
-
-
-@dataclass(frozen=True)
-class Counts:
-    steps: int = 0
-    violations: int = 0
-    lost_steps: int = 0
-    late_steps: int = 0
-
-    def __add__(self, other: "Counts") -> "Counts":
-        return Counts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
-
-    @property
-    def faults(self) -> int:
-        """What counts against the allowance."""
-        return self.violations + self.lost_steps
-
-
-def count_page(path: Path) -> Counts:
-    with path.open(newline="", encoding="utf-8", errors="replace") as file:
-        header = file.readline()
-        if header.startswith("episode,"):  # format 2 wrote a row after its step
-            costs = [row["cost"] for row in csv.DictReader(file, header.strip().split(","))]
-            return Counts(
-                len(costs), sum(float(cost or 0) > 0 for cost in costs), costs.count(None)
-            )
-        ends = Counter(tuple(line.rstrip().split(",")[-2:]) for line in file if line.strip())
-
-    def count(ending: Ending) -> int:
-        return ends["0", ending] + ends["1", ending]
-
-    lost = ends.total() - count(Ending.OK) - count(Ending.VIOLATION)
-    late = sum(ends["1", ending] for ending in Ending)
-    return Counts(ends.total(), count(Ending.VIOLATION), lost, late)
-
-
-def count_pages(pages: Iterable[Path]) -> Counts:
-    return sum(map(count_page, pages), Counts())
-
-
-class Page:
-    """A row is written in two halves: the action before it is sent, and then its outcome."""
-
-    def __init__(self, path: Path, task: Task) -> None:
-        def named(field: str, names: Iterable[str]) -> list[str]:
-            return [f"{field}.{' '.join(name.split())}" for name in names]
-
-        entries, actions = task.entry_names, task.action_labels
-        self._outcome = [
-            *("reward", "cost", "terminated", "truncated"),
-            *named("next_obs", entries),
-            *named("limit", [limit.name for limit in task.limits]),
-        ]
-        header = ["time", "driver", "episode", "step", *named("obs", entries)]
-        header += [*named("proposed", actions), *named("action", actions), "intervened"]
-        with path.open("x", newline="", encoding="utf-8") as file:
-            csv.writer(file, lineterminator="\n").writerow(
-                [*header, *self._outcome, "late", "outcome"]
-            )
-        self._file = path.open("ab", buffering=0)
-
-    def before(self, driver: str, numbers: Iterable[float]) -> None:
-        self._write(f"{time.time():.6f},{driver},{_cells(numbers)}")
-
-    def after(self, numbers: Iterable[float] | None, late: bool, ending: Ending) -> None:
-        cells = "," * (len(self._outcome) - 1) if numbers is None else _cells(numbers)
-        self._write(f",{cells},{late:d},{ending}\n")
-
-    def sync(self) -> None:
-        os.fsync(self._file.fileno())
-
-    def close(self) -> None:
-        self._file.close()
-
-    def _write(self, text: str) -> None:
-        content = text.encode()
-        while content:  # a disk that fills takes a part, and raises at the next write
-            content = content[self._file.write(content) :]
-
-
-def _cells(numbers: Iterable[float]) -> str:
-    return ",".join([f"{number:.9g}" for number in numbers])
+from saferl_core.envs.machine.identity import Card
+from saferl_core.envs.machine.locks import DRIVER_LOCK, RUN_LOCK, locked
+from saferl_core.envs.machine.pages import Counts, count_pages
+from saferl_core.envs.settings import EnvSettings
 
 
 class Books:
-    """Those of a named machine belong to the user, and otherwise to the project."""
+    """Without a `task`, they are found by `env` and the project alone."""
 
-    def __init__(self, workspace: Workspace, name: str | None) -> None:
-        self._own = workspace.machine
-        self.folder = self._own if name is None else _users_folder() / name
+    def __init__(self, workspace: Workspace, env: EnvSettings, task: Task | None = None) -> None:
+        self._link, self._card = workspace.machine, Card.of(workspace, env, task)
+        self._found = self._card.folders(self._link.resolve())
+        self.folders = self._found or [self._card.new_folder]
+        self.folder = self.folders[0]  # new pages go here
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = FileLock(self.folder / ".lock", is_singleton=True)
-        try:
-            lock.acquire(timeout=_LOCK_SECONDS)
-        except Timeout:
-            raise SaferlError("Another run is driving the machine. Wait for it.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        self._claim()
+        return locked(self.folders, RUN_LOCK)
 
     def require_idle(self) -> None:
-        if self.folder.exists():
-            with self.locked():
-                pass
+        with locked(self._found, RUN_LOCK), locked(self._found, DRIVER_LOCK):
+            pass
 
     def adopt_the_projects(self) -> None:
-        """Naming a machine must not wipe its record."""
-        if self.folder == self._own:
-            return
-        for name in ("acknowledged", "settled"):
-            self.mark(name, _marked(self._own, name))
-        for path in [*self._own.glob("*.csv"), *self._own.glob(".trials/*")]:
-            (place := self.folder / path.relative_to(self._own)).parent.mkdir(exist_ok=True)
-            shutil.move(path, place)
+        """Format 3 and earlier kept an unnamed machine's books in the project. A link takes their
+        place."""
+        if self._in_the_project:
+            for name in ("acknowledged", "settled"):
+                self.mark(name, ())
+            for path in [*self._link.glob("*.csv"), *self._link.glob(".trials/*")]:
+                (place := self.folder / path.relative_to(self._link)).parent.mkdir(exist_ok=True)
+                shutil.move(path, place)
+            shutil.rmtree(self._link)
+        self._link.unlink(missing_ok=True)
+        self._link.parent.mkdir(parents=True, exist_ok=True)
+        self._link.symlink_to(self.folder)
+
+    @property
+    def places(self) -> list[Path]:
+        return [*self.folders, *[self._link] * self._in_the_project]
 
     def pages(self) -> list[Path]:
-        found = {path for folder in (self.folder, self._own) for path in folder.glob("*.csv")}
-        return sorted(found, key=lambda path: (path.stat().st_mtime_ns, path.name))
+        found = {path.name: path for folder in self.places for path in folder.glob("*.csv")}
+        return sorted(found.values(), key=lambda path: (path.stat().st_mtime_ns, path.name))
 
     def marked(self, name: str) -> set[str]:
-        """The names of the pages on the list `acknowledged` or `settled`."""
-        return _marked(self.folder, name) | _marked(self._own, name)
+        """The names of the pages on the list `acknowledged` or `settled`. One that a power cut has
+        left empty lists none, so its pages count again."""
+        paths = filter(Path.exists, (folder / f".{name}.json" for folder in self.places))
+        return {page for path in paths for page in json.loads(path.read_bytes() or b"[]")}
 
     def mark(self, name: str, pages: Iterable[str]) -> None:
-        write_json(self.folder / f".{name}.json", sorted(self.marked(name) | set(pages)))
+        for folder in self.folders:
+            write_json(folder / f".{name}.json", sorted({*self.marked(name), *pages}), durable=True)
 
     def outstanding(self) -> Counts:
         """Since the owner last acknowledged a stop."""
@@ -171,11 +77,11 @@ class Books:
         with self.locked():
             self.mark("acknowledged", [page.name for page in self.pages()])
 
+    @property
+    def _in_the_project(self) -> bool:
+        return self._link.is_dir() and not self._link.is_symlink()
 
-def _users_folder() -> Path:
-    return platformdirs.user_state_path("saferl") / "machines"
-
-
-def _marked(folder: Path, name: str) -> set[str]:
-    path = folder / f".{name}.json"
-    return set(json.loads(path.read_bytes())) if path.exists() else set()
+    def _claim(self) -> None:
+        for folder in self.folders:
+            self._card.add_to(folder, is_new=not folder.exists())
+        self._found = self.folders

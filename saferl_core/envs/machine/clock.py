@@ -7,50 +7,52 @@ from collections.abc import Callable
 
 _SPIN_SECONDS = 0.002  # the last of a wait is spun, as a sleep may overrun by about this
 _NAP_SECONDS = 0.05  # a long wait still notices a stop this soon
-_TIMED_DECISIONS = 8  # so that the lead follows the host's speed within a fraction of a second
+_HANDOVER_SECONDS = 0.004  # before its time an action goes to the driver, which waits the rest
+_SPARE_SECONDS = 0.001  # beside a decision's own time, for the way to the driver
+_TIMED_DECISIONS = 16  # so that the lead follows the host's speed within a fraction of a second
 _LATE = 0.5  # of a period: an action after this is nearer to the next one's time
 
 
-def _wait_until(moment: float, cancelled: Callable[[], bool]) -> None:
+def wait_until(moment: float, cancelled: Callable[[], bool]) -> None:
     while (left := moment - time.monotonic()) > 0 and not cancelled():
         if left > _SPIN_SECONDS:
             time.sleep(min(left - _SPIN_SECONDS, _NAP_SECONDS))
 
 
 class Clock:
+    """It says when to read and to act. The driver's process does both, and reports the times."""
+
     def __init__(self, period: float) -> None:
-        self._period, self._due = period, 0.0
-        self._read_at = 0.0
+        self._period, self.due = period, 0.0
         self._decision_seconds: deque[float] = deque(maxlen=_TIMED_DECISIONS)
-        self.late_in_a_row = 0
+        self._overran = False
+        self.read_at, self.late_in_a_row = 0.0, 0
 
-    def restart(self) -> None:
+    def restart(self, now: float) -> None:
         """After a reset's reading. The next action is due at once, and sets the grid."""
-        self._due, self._read_at, self.late_in_a_row = 0.0, time.monotonic(), 0
-
-    def wait_to_read(self, cancelled: Callable[[], bool]) -> None:
-        """Ahead of the next action by what a decision takes, so that the action is on time."""
-        _wait_until(self._due - statistics.median(self._decision_seconds or [0.0]), cancelled)
-        self._read_at = time.monotonic()
-
-    def wait_to_send(self, cancelled: Callable[[], bool]) -> None:
-        if self._read_at:
-            self._decision_seconds.append(time.monotonic() - self._read_at)
-            self._read_at = 0.0
-        _wait_until(self._due, cancelled)
-
-    def tick(self, overran: bool) -> bool:
-        """An action leaves. Returns whether it is late. If the last `step` `overran` this time, it
-        waited for its own reading, and the grid follows it."""
-        now = time.monotonic()
-        behind = (now - self._due) / self._period if self._due else 0.0
-        if overran or not self._due:
-            self._due = now + self._period
-        else:  # missed times are skipped, never caught up
-            self._due += self._period * (1 + int(behind))
-        self.late_in_a_row = self.late_in_a_row + 1 if behind > _LATE else 0
-        return behind > _LATE
+        self.due, self.read_at, self.late_in_a_row = 0.0, now, 0
 
     @property
-    def is_overdue(self) -> bool:
-        return time.monotonic() > self._due
+    def time_to_read(self) -> float:
+        """Ahead of the next action by what a slow decision takes, so that the action is on time."""
+        seconds = self._decision_seconds or [0.0]
+        return self.due - min(max(seconds), 2 * statistics.median(seconds)) - _SPARE_SECONDS
+
+    def decided(self, now: float) -> float:
+        """Returns when to hand the action to the driver."""
+        if self.read_at:
+            self._decision_seconds.append(now - self.read_at)
+            self.read_at = 0.0
+        return self.due - _HANDOVER_SECONDS
+
+    def tick(self, sent_at: float, own_reading_at: float | None) -> bool:
+        """An action has left. Returns whether it was late. A `step` that waits for its own reading
+        until past the next action's time is the clock itself, and the grid follows it."""
+        behind = (sent_at - self.due) / self._period if self.due else 0.0
+        if self._overran or not self.due:
+            self.due = sent_at + self._period
+        else:  # missed times are skipped, never caught up
+            self.due += self._period * (1 + max(0, int(behind)))
+        self._overran = own_reading_at is not None and own_reading_at > self.due
+        self.late_in_a_row = self.late_in_a_row + 1 if behind > _LATE else 0
+        return behind > _LATE

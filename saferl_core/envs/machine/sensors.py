@@ -1,114 +1,175 @@
-"""Telling a failed sensor from a moving machine, by a linear twin of the real steps so far."""
+"""Telling a failed sensor from a moving machine."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from saferl_core.common.errors import warn
 from saferl_core.common.task import Task
-from saferl_core.datasets.past import first_inputs, with_past
+from saferl_core.datasets.past import first_inputs
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.wraps import short_way, unstated_wraps
+from saferl_core.envs.machine.habits import LEAST_REPEATS, TICKS, Forecast, Habits, can_be_learned
 
-_ROWS_PER_WEIGHT = 10  # with fewer, the largest error so far says little about the next
-_MAX_ROWS = 30_000  # the last steps; more would only slow the check's fit
-_SLOW = 0.9  # an entry that stays as it is in this share of steps may be a set point
-_TICKS = 10  # of a sensor's resolution, which a frozen one must have missed
-_ERRORS = 3.0  # times the model's largest error, by which it may be wrong about a step
-_SURE = 0.5  # of an expected change, which allows for what a linear model lacks
-_EXPLAINED = 0.5  # of a change's deviation: a model that misses by more expects nothing
-_NOISY = -0.2  # correlation of one step's error with the next; pure sensor noise gives -0.5
-_REPEATS = 3  # in a row, of a noisy sensor that has never repeated itself so
-_JUMP = 4.0  # times the most that an action, or any step so far, has moved an entry
+_MAX_ROWS = 30_000  # the last steps; more would only slow the regression
+_EDGE = 0.05  # of an entry's range: this near to its end it may be at an end stop
+_FADED = 0.01  # of a sensor's noise: a last change this small was a motion dying away
+_SEEN_CHANGES = 3  # before the first check knows how often the readings are renewed
+
+
+class Fault(NamedTuple):
+    words: str
+    earlier_episodes: int = 0  # that were judged on the same faulty reading
 
 
 class FirstCheck:
-    """Until there is a model: a machine in motion does not freeze in all its readings at once. One
+    """Until there are habits: a machine in motion does not freeze in all its readings at once. One
     that meets an end stop has a speed of exactly 0."""
 
     def __init__(self, task: Task) -> None:
-        self._names = np.array(task.entry_names)
+        self._names, self._longest_pause = np.array(task.entry_names), 0
 
     def begin(self, obs: np.ndarray) -> None:
-        self._last, self._moving, self._repeats = obs[0], np.ones(obs.shape[1], bool), -1
+        self._last, self._moving = obs, np.ones(len(obs), bool)
+        self._repeats = self._changes = 0
 
-    def expect(self, action: np.ndarray) -> None:
-        """It knows nothing of actions."""
-
-    def fault_in(self, reading: np.ndarray) -> str | None:
-        change, self._last = np.abs(reading[0] - self._last), reading[0]
+    def fault_in(self, reading: np.ndarray) -> Fault | None:
+        change, self._last = np.abs(reading - self._last), reading
         if change.any():  # a coarse sensor repeats itself in motion too, and so drops out
-            self._moving &= change > _TICKS * np.spacing(np.abs(self._last))
-            self._repeats = 0
+            self._moving &= change > TICKS * np.spacing(np.abs(reading))
+            self._longest_pause = max(self._longest_pause, self._repeats)
+            self._repeats, self._changes = 0, self._changes + 1
             return None
-        self._repeats += self._repeats >= 0
-        if self._repeats < _REPEATS or self._moving.sum() < 2 or not self._last[self._moving].all():
+        self._repeats += 1
+        too_long = self._repeats >= LEAST_REPEATS * (1 + self._longest_pause)
+        in_motion = self._moving.sum() >= 2 and reading[self._moving].all()
+        if not (too_long and in_motion and self._changes >= _SEEN_CHANGES):
             return None
-        return f"The sensors {' and '.join(self._names[self._moving])} are frozen, in full motion"
+        names = " and ".join(self._names[self._moving])
+        return Fault(f"The sensors {names} are frozen, in full motion")
 
 
 class SensorCheck:
-    """`steps` hold no past. Only `varied` ones show what an action can do, and so a jump."""
+    """A reading is frozen if it repeats for longer than its noise allows, or while the machine must
+    have moved. Both add up over steps and episodes, until the reading changes within an episode."""
 
-    def __init__(self, task: Task, steps: Transitions, varied: bool) -> None:
-        self._task, layout = task, task.layout
-        steps = with_past(task, steps[-_MAX_ROWS:])
-        steps = steps[steps.step >= layout.depth]
-        regressors = np.hstack([steps.obs, steps.action]).astype(float)
-        changes = (steps.next_obs - steps.obs)[:, layout.obs].astype(float)
-        self.ready = len(steps) >= _ROWS_PER_WEIGHT * (regressors.shape[1] + 1)
-        if not self.ready:
-            return
-        self._mean, deviation = regressors.mean(0), regressors.std(0).clip(min=1e-12)
-        x = np.column_stack([(regressors - self._mean) / deviation, np.ones(len(regressors))])
-        inverse = np.linalg.inv(x.T @ x + 1e-6 * len(x) * np.eye(x.shape[1]))
-        weights = inverse @ x.T @ changes
-        self._slopes, self._offset = weights[:-1] / deviation[:, None], weights[-1]
-        # How far a step lies from the data, as a multiple of the furthest in it (its leverage).
-        furthest = ((x @ inverse) * x).sum(1).max()
-        self._novelty = inverse[:-1, :-1] / np.outer(deviation, deviation) / furthest
-        sizes = np.abs(changes)
-        watched = (sizes == 0).mean(0) <= _SLOW
-        watched[[limit.entry for limit in task.limits if limit.entry is not None]] = True
-        watched &= sizes.any(0)
-        misses = x @ weights - changes
-        slack = np.where(watched, _ERRORS * np.abs(misses).max(0), np.inf)
-        self._slack = np.where(misses.std(0) < _EXPLAINED * changes.std(0), slack, np.inf)
-        persistence = (misses[1:] * misses[:-1]).sum(0) / np.square(misses).sum(0).clip(min=1e-300)
-        self._noisy = (persistence < _NOISY) & ((sizes == 0).mean(0) < 1e-3)
-        self._noisy &= misses.std(0) > 1e-4 * np.abs(steps.obs[:, layout.obs]).max(
-            0
-        )  # not rounding
-        self._unseen = _TICKS * np.where(sizes > 0, sizes, np.inf).min(0)
-        spans = np.subtract(task.actions.high, task.actions.low)
-        by_actions = spans @ np.abs(self._slopes[layout.size :])
-        most = _JUMP * np.maximum(by_actions, sizes.max(0))
-        span = np.ptp(steps.obs[:, layout.obs], axis=0)
-        self._jump = np.maximum.reduce([most, slack, span / 4]) + (0 if varied else np.inf)
+    def __init__(self, task: Task) -> None:
+        self._task, self._first, self._periods = task, FirstCheck(task), np.array(task.periods)
+        self._habits: Habits | None = None
+        size = task.obs_size
+        self._missed, self._repeats, self._episodes = np.zeros((3, size))
+        self._last_change, self._reading = np.full(size, np.inf), np.full(size, np.nan)
+        self._lowest, self._highest = np.full(size, np.inf), np.full(size, -np.inf)
+        self._same, self._outlasted_a_reset = np.zeros((2, size), bool)
+        self._guarded_below, self._guarded_above = np.zeros((2, size), bool)
+        for limit in (limit for limit in task.limits if limit.entry is not None):
+            self._guarded_below[limit.entry] |= limit.low is not None
+            self._guarded_above[limit.entry] |= limit.high is not None
+        self._agreement = np.zeros(2)  # sums of change times forecast, and of forecast squared
+
+    @property
+    def tempo(self) -> float:
+        """How fast the readings have moved, as a multiple of the forecasts."""
+        seen, expected = self._agreement
+        return float(seen / expected) if expected > TICKS else 1.0
+
+    def learn(self, steps: Transitions, varied: bool) -> None:
+        if can_be_learned(self._task, steps := steps[-_MAX_ROWS:]):
+            self._note_wraps(steps.obs, steps.next_obs)
+            self._habits = habits = Habits(self._task, steps, self._periods, varied)
+            self._lowest = np.minimum(self._lowest, habits.lowest)
+            self._highest = np.maximum(self._highest, habits.highest)
 
     def begin(self, obs: np.ndarray) -> None:
-        self._inputs = first_inputs(self._task.layout, self._task.actions, obs)
-        (self._missed, self._repeats), self._steps = np.zeros((2, obs.shape[1])), 0
+        self._first.begin(obs[0])
+        self._inputs, self._steps = first_inputs(self._task.layout, self._task.actions, obs), 0
+        self._episodes += self._same
+        if self._habits:
+            unusual = (obs[0] < self._habits.starts[0]) | (obs[0] > self._habits.starts[1])
+            self._outlasted_a_reset = unusual & (obs[0] == self._reading) & self._same
+        self._reading = obs[0]
 
     def expect(self, action: np.ndarray) -> None:
         self._action = action
-        regressors = np.concatenate([self._inputs[0], action[0]]) - self._mean
-        self._expected = expected = regressors @ self._slopes + self._offset
-        slack = self._slack * max(1.0, regressors @ self._novelty @ regressors) ** 0.5
-        self._surely = np.sign(expected) * (_SURE * np.abs(expected) - slack).clip(min=0)
+        if self._habits:
+            self._forecast = self._habits.forecast(self._inputs[0], action[0])
 
-    def fault_in(self, reading: np.ndarray) -> str | None:
+    def fault_in(self, obs: np.ndarray) -> Fault | None:
         """Of the reading that follows the expected step."""
-        layout, expected = self._task.layout, self._expected
-        change = reading[0] - self._inputs[0, layout.obs]
-        self._inputs = np.hstack(layout.after(self._inputs, self._action, reading))
+        before, self._reading, layout = self._reading, obs[0], self._task.layout
+        self._inputs = np.hstack(layout.after(self._inputs, self._action, obs))
+        self._lowest, self._highest = (
+            np.minimum(self._lowest, obs[0]),
+            np.maximum(self._highest, obs[0]),
+        )
         self._steps += 1
-        if self._steps <= layout.window:  # the model does not know what came before the episode
+        if self._habits is None:
+            return self._first.fault_in(obs[0])
+        if self._steps <= layout.window:  # the forecast does not know what came before the episode
             return None
-        self._missed = np.where(change == 0, self._missed + self._surely, 0)
-        self._repeats = (self._repeats + 1) * (change == 0)
-        frozen = (np.abs(self._missed) > self._unseen) | (self._noisy & (self._repeats >= _REPEATS))
-        jumped = np.abs(change - expected) > self._jump
-        if not (frozen.any() or jumped.any()):
+        habits, forecast = self._habits, self._forecast
+        return self._jump(habits, forecast, before) or self._freeze(habits, forecast, before)
+
+    def _jump(self, habits: Habits, forecast: Forecast, before: np.ndarray) -> Fault | None:
+        reading = self._reading
+        if (np.abs(reading - before - forecast.change) > habits.jump).any():
+            self._note_wraps(before[None], reading[None])
+        change = short_way(reading - before, self._periods)
+        scaled = (forecast.change / habits.deviation**2)[habits.explained]
+        self._agreement += (
+            change[habits.explained] @ scaled,
+            forecast.change[habits.explained] @ scaled,
+        )
+        jumped = np.minimum(np.abs(change), np.abs(change - forecast.change)) > habits.jump
+        if jumped.any():
+            jumped &= ~(self._another_is_at_an_edge() & (np.abs(reading) <= np.abs(before)))
+        for entry in np.flatnonzero(jumped):
+            return Fault(
+                f"The sensor {self._task.entry_names[entry]} jumped by {change[entry]:g}, further "
+                "than any action could move it. If it wraps round, state that in env.wraps"
+            )
+        return None
+
+    def _freeze(self, habits: Habits, forecast: Forecast, before: np.ndarray) -> Fault | None:
+        reading = self._reading
+        self._same = same = reading == before
+        self._last_change = np.where(same, self._last_change, np.abs(reading - before))
+        self._outlasted_a_reset &= same
+        self._episodes *= same
+        if not same.any():
+            self._missed[:] = self._repeats[:] = 0
             return None
-        entry = int((frozen | jumped).argmax())
-        sensor = f"The sensor {self._task.entry_names[entry]}"
-        if frozen[entry]:
-            return f"{sensor} is frozen at {reading[0, entry]:g}, though the machine must be moving"
-        return f"{sensor} jumped by {change[entry]:g}, further than any action could move it"
+        suspect = ~self._may_rest()
+        self._missed = same * (self._missed + suspect * forecast.surely)
+        halted = habits.rests_at_zero & (reading == 0)
+        self._repeats = same * (self._repeats + (suspect & ~halted))
+        abrupt = self._last_change > _FADED * habits.noise
+        frozen = (np.abs(self._missed) > habits.most_missed) | (
+            abrupt & (self._repeats >= habits.most_repeats)
+        )
+        for entry in np.flatnonzero(frozen):
+            words = f"The sensor {self._task.entry_names[entry]} is frozen at {reading[entry]:g}"
+            if reading[entry] in (self._lowest[entry], self._highest[entry]):
+                words += ". If it only saturates there, it hides the limit on that side"
+            return Fault(words, int(self._episodes[entry]))
+        return None
+
+    def _may_rest(self) -> np.ndarray:
+        """At the end of its range a sensor may saturate or meet an end stop, unless a limit lies
+        beyond. A speed is then exactly 0."""
+        reading = self._reading
+        saturated = (reading <= self._lowest) & ~self._guarded_below
+        saturated |= (reading >= self._highest) & ~self._guarded_above
+        halted = (reading == 0) & self._another_is_at_an_edge()
+        return np.asarray((saturated & ~self._outlasted_a_reset) | halted)
+
+    def _another_is_at_an_edge(self) -> np.ndarray:
+        span = self._highest - self._lowest
+        room = np.minimum(self._reading - self._lowest, self._highest - self._reading)
+        at_an_edge = (room <= _EDGE * span) & (span > 0)
+        return np.asarray(at_an_edge.sum() - at_an_edge > 0)
+
+    def _note_wraps(self, obs: np.ndarray, next_obs: np.ndarray) -> None:
+        for entry, period in unstated_wraps(obs, next_obs, self._periods).items():
+            self._periods[entry], name = period, self._task.entry_names[entry]
+            warn(f"{name} wraps round. State that in env.wraps: {{{name}: {period:g}}}")

@@ -13,6 +13,7 @@ _BATCH = 128  # rows for each member
 _LEARNING_RATE = 2e-2  # high, as a fit has only about a thousand updates
 _WEIGHT_DECAY = 1e-2  # keeps a network smooth between sparse rows
 _SHARP_ROWS = 5000  # at least, or a sharp fit would learn them by heart
+_SHARP_BATCH = 512  # one row in a hundred shows a corner, and a batch without any rounds it off
 _MAX_ROWS = 30_000  # more make a fit slower, and no better at this size
 _NUDGE = 0.25  # deviations of an input, over which a slope is measured
 
@@ -154,9 +155,10 @@ class Dynamics(nn.Module):
         self.net.load_state_dict(fresh.state_dict())
         is_sharp = self._sharp and len(x) >= _SHARP_ROWS
         optimizer, decay = ("soap", 0.0) if is_sharp else ("adam", _WEIGHT_DECAY)
+        batch = _SHARP_BATCH if is_sharp else _BATCH
         descent = Descent("dynamics", self.net.parameters(), _LEARNING_RATE, optimizer, decay=decay)
         member = torch.arange(self.members, device=x.device).unsqueeze(1)
         for update in range(updates):
-            rows = bags[:, torch.randint(len(x), (_BATCH,), device=x.device)]
+            rows = bags[:, torch.randint(len(x), (batch,), device=x.device)]
             loss = functional.smooth_l1_loss(self.net.forward(x[rows]), targets[member, rows])
             descent.minimise(loss, cosine_pace(update / updates))

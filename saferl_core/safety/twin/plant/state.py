@@ -17,6 +17,13 @@ _MATTERS = 0.7  # knowing a payload cuts another entry's error to this share or 
 
 def plant_spec(kind: str, task: Task, first: Transitions, members: int) -> TwinSpec:
     """`first` has no past."""
+    for limit in (limit for limit in task.limits if limit.entry is not None):
+        if np.ptp(values := first.next_obs[:, limit.entry]) == 0:
+            raise SaferlError(
+                f"The sensor {task.entry_names[limit.entry or 0]} reads {values[0]:g} in all the "
+                f"first data, so it may be dead, and no twin can keep the limit {limit.name}. "
+                "Check that sensor, or remove the limit."
+            )
     distances = np.median(margins_of(task, first), 0).tolist()
     scales = [limit.unit or away for limit, away in zip(task.limits, distances, strict=True)]
     for limit, scale in zip(task.limits, scales, strict=True):

@@ -1,0 +1,106 @@
+"""Frozen sensors that must be caught, and odd but sound ones that must raise no alarm.
+
+python -m benchmarks.sensors [--seeds 30]
+
+A cart's sensors are checked as a machine's are in `evaluate`: after 600 steps of its controller
+with dither, it plays 30 episodes under another controller.
+"""
+
+import argparse
+
+import numpy as np
+
+from saferl_core.common.task import Actions, Limit, Part, Task
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.envs.machine.sensors import SensorCheck
+
+STEPS, TICK = 40, 0.02
+SOUND = ("coarse", "coarse at rest", "wraps", "saturates", "end stop", "every fourth")
+FREEZES = ("for good", "until each reset", "both sensors")
+
+
+class Cart:
+    def __init__(self, kind, rng):
+        self.kind, self.rng, self.frozen = kind, rng, {}
+
+    def reset(self):
+        self.place, self.speed, self.steps = self.rng.uniform(-0.8, 0.3), 0.0, 0
+        return self.sense(anew=True)
+
+    def step(self, push):
+        self.steps += 1
+        self.speed += 0.1 * (push - 0.5 * self.speed)
+        self.place += 0.1 * self.speed
+        if self.kind == "end stop" and self.place < -0.9:
+            self.place, self.speed = -0.9, 0.0
+        return self.sense()
+
+    def sense(self, anew=False):
+        place, speed, noise = self.place, self.speed, self.rng.normal(size=2)
+        obs = np.array([place, speed, 3 * place])
+        if self.kind == "wraps":
+            obs[2] = (6 * place + np.pi) % (2 * np.pi) - np.pi
+        elif self.kind == "saturates":
+            obs[2] = min(1 - place + 0.01 * noise[0], 1.9)
+        elif self.kind == "every fourth" and self.steps % 4:
+            obs = self.obs
+        elif self.kind not in ("end stop", "every fourth"):
+            obs[:2] = TICK * np.round(obs[:2] / TICK + noise * (self.kind != "coarse at rest"))
+            obs[2] = 0
+        if anew and self.kind == "until each reset":
+            self.frozen = {entry: obs[entry] for entry in self.frozen}
+        obs[list(self.frozen)] = list(self.frozen.values())
+        self.obs = obs
+        return np.float32(obs)
+
+
+def first_alarm(kind, seed):
+    """Its words, or None."""
+    rng = np.random.default_rng(seed)
+    task = Task(
+        id="cart",
+        family="generic",
+        backend="gymnasium",
+        parts=(Part(name="obs", size=3),),
+        actions=Actions(low=(-1,), high=(1,)),
+        max_episode_steps=STEPS,
+        violation="limits",
+        limits=(Limit(name="wall", entry=0, high=1),),
+        history=1,
+        wraps=((2, 2 * np.pi),) * (kind == "wraps"),
+    )
+    cart, check, rows = Cart(kind, rng), SensorCheck(task), []
+    freeze_at, goal = rng.integers(15 * STEPS, 44 * STEPS), rng.choice([-1.5, 0.7])
+    for episode in range(45):
+        if 0 < episode <= 15:
+            columns = map(np.array, zip(*rows, strict=True))
+            steps = Transitions.zeros(len(rows), 3, 1)
+            steps.obs[:], steps.action[:, 0], steps.next_obs[:], steps.episode[:] = columns
+            steps.step[:] = np.arange(len(rows)) % STEPS
+            check.learn(steps, varied=episode > 9)
+        check.begin((obs := cart.reset())[None])
+        for step in range(STEPS):
+            if kind in FREEZES and episode * STEPS + step == freeze_at:
+                cart.frozen = {entry: obs[entry] for entry in range(1 + (kind == "both sensors"))}
+            dither = rng.uniform(-0.3, 0.3) * (0 < episode < 15)
+            push = np.clip(2 * (goal * (episode >= 15) - obs[0]) - 2 * obs[1] + dither, -1, 1)
+            check.expect(np.float32([[push]]))
+            rows.append((obs, push, obs := cart.step(push), episode))
+            if fault := check.fault_in(obs[None]):
+                return fault.words if kind in SOUND or cart.frozen else None
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=30)
+    parser.add_argument("--first", type=int, default=0)
+    asked = parser.parse_args()
+    for kind in (*FREEZES, *SOUND):
+        seeds = range(asked.first, asked.first + asked.seeds)
+        alarms = list(filter(None, (first_alarm(kind, seed) for seed in seeds)))
+        print(f"{kind}: an alarm in {len(alarms)} of {asked.seeds}", *alarms[:2] * (kind in SOUND))
+
+
+if __name__ == "__main__":
+    main()

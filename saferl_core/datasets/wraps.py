@@ -1,0 +1,25 @@
+"""Entries that wrap round, as an angle does. A period of 0 stands for none."""
+
+import numpy as np
+
+_USUAL_PERIODS = (6.2832, 360.0)  # radians and degrees
+_NEAR = 0.125  # of a period: a wrap goes from this near to one end to this near to the other
+
+
+def short_way(changes: np.ndarray, periods: np.ndarray) -> np.ndarray:
+    if not periods.any():
+        return changes
+    return np.asarray(changes - periods * np.round(changes / np.where(periods, periods, np.inf)))
+
+
+def unstated_wraps(obs: np.ndarray, next_obs: np.ndarray, periods: np.ndarray) -> dict[int, float]:
+    """The entries that keep within one turn, and jump only from one of its ends to the other."""
+    found: dict[int, float] = {}
+    sizes, both = np.abs(next_obs - obs), np.vstack([obs, next_obs])
+    for period in _USUAL_PERIODS:
+        across, small = sizes > (1 - 2 * _NEAR) * period, sizes < 2 * _NEAR * period
+        lowest = np.where(both.min(0) < 0, -period / 2, 0.0)
+        within = ((both >= lowest * 1.001) & (both <= (lowest + period) * 1.001)).all(0)
+        wraps = across.any(0) & (across | small).all(0) & within & (periods == 0)
+        found |= dict.fromkeys(np.flatnonzero(wraps).tolist(), period)
+    return found
