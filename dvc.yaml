@@ -17,8 +17,9 @@ stages:
       - saferl_core/agent/storage.py
       - saferl_core/common
       - saferl_core/config/choosing.py
-      - saferl_core/config/methods.py
       - saferl_core/config/params.py
+      - saferl_core/config/plugins.py
+      - saferl_core/config/profiles.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
       - saferl_core/datasets/goals.py
@@ -64,6 +65,7 @@ stages:
       - saferl_core/evaluation/rendering.py
       - saferl_core/evaluation/settings.py
       - saferl_core/evaluation/stop_report.py
+      - saferl_core/jobs/cautions.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
@@ -119,6 +121,7 @@ stages:
       - recovery
       - pretrain
       - shield.type
+      - online.learner
       - penalty.type
       - sac.measure
       - online.critic_update_ratio
@@ -130,12 +133,14 @@ stages:
     deps:
       - data/sample_offline
       - ${pretrain.warm_start}
+      - ${plugin.source}
       - stages/pretrain_critic_recovery.py
       - saferl_core/agent
       - saferl_core/common
       - saferl_core/config/choosing.py
-      - saferl_core/config/methods.py
       - saferl_core/config/params.py
+      - saferl_core/config/plugins.py
+      - saferl_core/config/profiles.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
       - saferl_core/datasets/held_out.py
@@ -161,6 +166,7 @@ stages:
       - saferl_core/evaluation/rendering.py
       - saferl_core/evaluation/settings.py
       - saferl_core/evaluation/stop_report.py
+      - saferl_core/jobs/cautions.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
@@ -174,12 +180,13 @@ stages:
       - saferl_core/learners/ppo/settings.py
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
-      - saferl_core/maths
+      - saferl_core/maths/losses.py
+      - saferl_core/maths/returns.py
+      - saferl_core/maths/risk.py
       - saferl_core/nn
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
       - saferl_core/safety/crashes
-      - saferl_core/safety/registry.py
       - saferl_core/safety/settings.py
       - saferl_core/safety/source.py
       - saferl_core/safety/twin/critic.py
@@ -214,6 +221,9 @@ stages:
       - recovery
       - pretrain
       - shield.type
+      - plugin.source
+      - plugin.kwargs
+      - online.learner
       - penalty.type
       - sac.measure
     outs:
@@ -225,14 +235,16 @@ stages:
       - data/pretrain_critic_recovery
       - ${env.source}
       - ${penalty.source}
+      - ${plugin.source}
       - ${online.warm_start}
       - data/changed
       - stages/train_online.py
       - saferl_core/agent
       - saferl_core/common
       - saferl_core/config/choosing.py
-      - saferl_core/config/methods.py
       - saferl_core/config/params.py
+      - saferl_core/config/plugins.py
+      - saferl_core/config/profiles.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
       - saferl_core/datasets/goals.py
@@ -283,6 +295,7 @@ stages:
       - saferl_core/evaluation/statistics.py
       - saferl_core/evaluation/stop_report.py
       - saferl_core/evaluation/trials.py
+      - saferl_core/jobs/cautions.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
@@ -292,14 +305,15 @@ stages:
       - saferl_core/jobs/train_online.py
       - saferl_core/jobs/watching.py
       - saferl_core/learners/awr
+      - saferl_core/learners/cpo.py
       - saferl_core/learners/experience.py
+      - saferl_core/learners/focops.py
       - saferl_core/learners/imitation.py
       - saferl_core/learners/iql/settings.py
       - saferl_core/learners/learner.py
       - saferl_core/learners/penalties.py
       - saferl_core/learners/ppo
       - saferl_core/learners/probation.py
-      - saferl_core/learners/registry.py
       - saferl_core/learners/rewards.py
       - saferl_core/learners/sac
       - saferl_core/learners/settings.py
@@ -314,7 +328,6 @@ stages:
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
       - saferl_core/safety/crashes
-      - saferl_core/safety/registry.py
       - saferl_core/safety/settings.py
       - saferl_core/safety/source.py
       - saferl_core/safety/twin/critic.py
@@ -344,6 +357,7 @@ stages:
       - saferl_core/training/milestones.py
       - saferl_core/training/on_machine.py
       - saferl_core/training/online.py
+      - saferl_core/training/recent.py
       - saferl_core/training/shielding.py
     params:
       - seed
@@ -359,6 +373,8 @@ stages:
       - sac
       - awr
       - sample.files
+      - plugin.source
+      - plugin.kwargs
     outs:
       - data/train_online
   offline_iql:
@@ -368,13 +384,15 @@ stages:
       - ${env.source}
       - ${iql.files}
       - ${iql.warm_start}
+      - ${plugin.source}
       - data/changed
       - stages/offline_iql.py
       - saferl_core/agent
       - saferl_core/common
       - saferl_core/config/choosing.py
-      - saferl_core/config/methods.py
       - saferl_core/config/params.py
+      - saferl_core/config/plugins.py
+      - saferl_core/config/profiles.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
       - saferl_core/datasets/goals.py
@@ -420,6 +438,7 @@ stages:
       - saferl_core/evaluation/rendering.py
       - saferl_core/evaluation/settings.py
       - saferl_core/evaluation/stop_report.py
+      - saferl_core/jobs/cautions.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
@@ -466,6 +485,9 @@ stages:
       - bfloat16
       - env
       - iql
+      - penalty.cost_limit
+      - plugin.source
+      - plugin.kwargs
     outs:
       - data/offline_iql
   evaluate:
@@ -487,8 +509,9 @@ stages:
       - saferl_core/agent/storage.py
       - saferl_core/common
       - saferl_core/config/choosing.py
-      - saferl_core/config/methods.py
       - saferl_core/config/params.py
+      - saferl_core/config/plugins.py
+      - saferl_core/config/profiles.py
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
       - saferl_core/datasets/goals.py
@@ -555,6 +578,7 @@ stages:
       - saferl_core/evaluation/verdicts.py
       - saferl_core/evaluation/video.py
       - saferl_core/evaluation/writing.py
+      - saferl_core/jobs/cautions.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/evaluate.py

@@ -1,34 +1,37 @@
 # The whole configuration. Change it here, or for one experiment: dvc exp run -S method=sqrl
-# `auto` is resolved from the method and the task (docs/params.md), and MLflow shows the result.
-# `data/none` means "no file". Most runs need only `method`, `seed` and `env`.
+# Most runs need only the first ten keys. `auto` follows from the task and the method, and
+# `saferl doctor --explain KEY` says how. `data/none` means "no file".
 
-method: auto                # auto (twin_rrl wherever it can serve), twin_rrl, dea_rrl, recovery_rl, composite_rrl, sac, reward_penalty, lagrangian, rspo, rcpo, sqrl, wcsac, dsac, awr, ppo, ppo_lagrangian, sac_pid
+method: auto                # auto (twin_rrl wherever it can serve), twin_rrl, dea_rrl, recovery_rl, composite_rrl, sac, reward_penalty, lagrangian, rspo, rcpo, sqrl, wcsac, dsac, awr, ppo, ppo_lagrangian, sac_pid, cpo, focops
 
 seed: 0                     # of everything that is random
 
 env:                        # the task
   id: SafetyPointGoal1-v0   # a safety-gymnasium or Gymnasium id, your module:callable, or logs
-  names: []                 # of the observation's entries
-  action_names: []          # of the action's
-  wraps: {}                 # for each entry that wraps round, its period: {heading: 6.2832}
-  action_bounds: []         # with id logs: [[low, high], ...], one for each action
   limits: {}                # what must not happen: {wall: {entry: x, low: -2, high: 2}, ...} (docs/machines.md)
+  names: []                 # of the observation's entries
   controller: null          # module:callable from an observation to an action; it gathers the first data
+  violation_ends_episode: true # false: episodes go on, and their cost is summed
+  max_episode_steps: auto   # the task's own limit, or else 1000
+  kwargs: {}                # passed to the environment
+  source: tasks             # the file or folder with your own task's code; DVC watches it
+  # For hardware (docs/hardware.md):
   real: auto                # true: every step is on hardware, as for a task with stop()
   machine: null             # the hardware's name, which tells it from others of its kind
   period: null              # seconds from one action to the next, on hardware
+  step_seconds: null        # a longer step is a hang; null: 60, and on hardware by its pace (docs/hardware.md)
+  safe_action: auto         # an export's answer to a faulty reading, and where max_action_change starts; auto: zero
+  max_action_change: null   # for each action, the most that it may change in a step; null for no limit
+  wraps: {}                 # for each entry that wraps round, its period: {heading: 6.2832}
+  # Seldom needed:
   window: 0                 # earlier readings that twin, shield and agent see, for a hidden state
   history: auto             # last actions that they see, for a delay; at least the window, and 1 if real
-  max_action_change: null   # for each action, the most that it may change in a step; null for no limit
-  safe_action: auto         # an export's answer to a faulty reading, and where max_action_change starts; auto: zero
-  source: tasks             # the file or folder with your own task's code; DVC watches it
-  kwargs: {}                # passed to the environment
+  action_names: []          # of the action's
+  action_bounds: []         # with id logs: [[low, high], ...], one for each action
+  features: shaped          # what networks read: shaped, or raw as the task gives it, like published figures
   bounds: []                # limits for short: [[entry, low, high], ...], with null for none
   violation: auto           # cost (the step's), info, termination, limits, bounds (limits alone) or none
   cost_key: cost            # the key of `info` that holds the cost
-  violation_ends_episode: true # false: episodes go on, and their cost is summed
-  max_episode_steps: auto   # the task's own limit, or else 1000
-  step_seconds: null        # a longer step is a hang; null: 60, and on hardware by its pace (docs/hardware.md)
   action_limit: null        # stands in for an infinite action bound
   backend: auto             # fast (compiled) or reference (safety-gymnasium itself)
 
@@ -48,9 +51,14 @@ evaluate:                   # changing these reruns only evaluate
   video_episodes: 1         # written as GIFs
   report_episodes: auto     # for each threshold and noise level in the report; 0 for none
 
+plugin:                     # a method of your own (docs/plugins.md)
+  name: null                # what MLflow, tables and legends call it; null: its class's name
+  source: data/none         # the file or folder with its code; DVC watches it
+  kwargs: {}                # its own keys, which -S and sweeps reach
+
 online:                     # learning by acting
   steps: auto               # summed over environments
-  learner: auto             # sac, awr or ppo
+  learner: auto             # sac, awr, ppo, cpo, focops, or your module:Class
   envs: auto                # copies of the task that step together
   warmup: auto              # steps before learning, random or the controller's copy's; at most a quarter of `steps`
   buffer: auto              # rows of replay
@@ -79,8 +87,9 @@ online:                     # learning by acting
     clip: 0.2               # of the ratio of new to old probability
     trace_decay: 0.95       # the λ of generalised advantages
     entropy_bonus: 0.0      # beside advantages of deviation 1
-    actor_learning_rate: 0.0003 # of Adam
-    value_learning_rate: 0.001 # of Adam
+    optimizer: auto         # adam, or soap, whose steps cost more and do more
+    actor_learning_rate: 0.0003 # of the policy's optimiser
+    value_learning_rate: 0.001 # of the value networks' optimiser
     width: 128              # units in each hidden layer
     depth: 2                # hidden layers
     activation: relu        # relu, tanh or elu
@@ -119,7 +128,8 @@ sample:                     # the offline data
 
 critic:                     # the safety critic
   type: auto                # dqn (scalar), iqn (quantile), or iql (dqn with the in-sample backup)
-  source: auto              # what it learns from: real crashes, or those imagined in a twin
+  source: auto              # crashes (real ones), twin (imagined ones), or your module:Class
+  needed: auto              # whether there is one; auto: if a shield or a class needs it
   ensemble: 2               # the worst member counts
   backup: auto              # whose future risk: insample, task, recovery or shielded
   discount: auto            # of risk, for each step to the violation
@@ -165,12 +175,12 @@ pretrain:                   # the first fit of those two
   warm_start: data/none     # a saved shield or agent; with `updates: 0` it is used as it is
 
 penalty:                    # it changes learning
-  type: auto                # none, reward, lagrangian, decaying, rcpo, cost_limit, or your module:class
-  source: data/none         # the file with your own penalty; DVC watches it
+  type: auto                # none, reward, lagrangian, decaying, rcpo, cost_limit, or your module:Class
+  source: data/none         # the file with your own penalty, if that is not plugin.source
   multiplier: auto          # its first value, in the task's reward
   learning_rate: auto       # of the multiplier
   threshold: auto           # the mean risk that the multiplier steers to
-  cost_limit: auto          # the mean cost of an episode that cost_limit steers to
+  cost_limit: auto          # the mean cost of an episode that the method must keep
   gains: auto               # of its multiplier: proportional, integral and derivative
 
 sac:                        # soft actor-critic
@@ -221,6 +231,7 @@ awr:                        # advantage-weighted regression
   batch_size: 256           # rows in each update
 
 iql:                        # the offline agent
+  learner: auto             # iql; bc_safe or cost_iql, which keep penalty.cost_limit; or module:Class
   updates: auto             # 0 skips IQL
   use_replay: true          # learn from the online agent's replay
   files: data/none          # and from your own data, a file or a folder

@@ -6,7 +6,7 @@ python -m benchmarks.every_method
 import tempfile
 from pathlib import Path
 
-from saferl_core.config.methods import METHODS
+from saferl_core.config.profiles import METHODS
 from tests.harness import SMALL_POINT, TINY_TWIN, Project
 
 EXPERIMENTS = {method: [f"method={method}"] for method in METHODS} | {

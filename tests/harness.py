@@ -23,11 +23,11 @@ from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.factory import describe, make_envs
-from saferl_core.learners.iql.job import OfflineIql
 from saferl_core.training.first_steps import FirstSteps
+from saferl_core.training.offline import OfflineTraining
 from saferl_core.training.online import OnlineTraining
 from saferl_core.training.sampling import Sampling
-from saferl_core.training.shielding import hardware_of, shield_source
+from saferl_core.training.shielding import shield_source
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -100,7 +100,7 @@ def pretraining_job(params, task, data):
 
 def iql_job(params, task, data):
     torch.manual_seed(params.seed)
-    return OfflineIql(params.iql, task, data, params.seed, hardware_of(params))
+    return OfflineTraining(params, task, data, None, None)
 
 
 def pretrain(values, data=None):

@@ -9,10 +9,9 @@ from saferl_core.agent.storage import save_agent
 from saferl_core.api import SaferlError
 from saferl_core.common.errors import Diverged
 from saferl_core.learners.experience import Experience
-from saferl_core.learners.penalties import make_penalty
-from saferl_core.learners.registry import LEARNERS
 from saferl_core.nn.descent import Descent
 from saferl_core.safety.twin.rollouts import Rollouts, draw_starts
+from saferl_core.training.online import learner_of
 from tests.harness import (
     SMALL,
     TINY_TWIN,
@@ -53,11 +52,11 @@ def test_sac_stays_on_its_device(values, to_meta):
     values = toy("Cart") | BRIEF_SAC | values
     played, (params, task) = finish(online_job(values)).experience, settle(values)
     to_meta()
-    penalty, rng = make_penalty(params.penalty, None), np.random.default_rng(0)
+    penalty, rng = params.part("penalty.type")(params.penalty, None), np.random.default_rng(0)
     experience = Experience(
         task, played.replay, penalty, params.online, params.shield, played.hardware, rng
     )
-    learner = LEARNERS["sac"](params, experience)
+    learner = learner_of(params, experience)
     learner.catch_up(8, 0.5)
     assert learner.updates >= 2 and next(learner.pilot.parameters()).is_meta
 

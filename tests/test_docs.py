@@ -20,10 +20,9 @@ def test_the_api_page_lists_every_public_name_and_its_example_runs():
     assert names["batch"]["obs"].shape == (50, 16, 60) and names["lidar"].shape[1] == 16
 
 
-def test_the_penalty_walk_through_is_the_file_that_the_tests_train_with():
-    assert (ROOT / "docs/examples/squared_risk.py").read_text() in (
-        ROOT / "docs/methods.md"
-    ).read_text()
+@pytest.mark.parametrize("file", ["docs/examples/tail.py", "saferl_core/learners/focops.py"])
+def test_the_plug_ins_in_the_manual_are_the_files_that_the_tests_train_with(file):
+    assert (ROOT / file).read_text() in (ROOT / "docs/plugins.md").read_text()
 
 
 @pytest.mark.slow

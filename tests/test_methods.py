@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from saferl_core.config.methods import METHODS
+from saferl_core.config.profiles import METHODS
 from tests.harness import ROOT, finish, online_job, settle, toy
 
 UNSAFE = ("sac", "dsac", "awr", "ppo")
@@ -52,7 +52,7 @@ PPO = {
 def job_for(method, extra=None, task="Ledge"):
     values = toy(task) | BUDGET | {"method": method} | (extra or {})
     learner = values.get("online.learner", METHODS[method].get("online.learner", "sac"))
-    values = {"sac": SAC, "awr": AWR, "ppo": PPO}[learner] | values
+    values = {"sac": SAC, "awr": AWR}.get(learner, PPO) | values
     if "penalty.type" in METHODS[method]:
         values = {"penalty.multiplier": 3.0} | values  # a few times the reward at stake
     if settle(values)[0].needs_critic:

@@ -8,9 +8,9 @@ import pytest
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.records import STAGES
-from saferl_core.common.settings import Auto, Trait
-from saferl_core.config.methods import METHODS
+from saferl_core.common.settings import Auto
 from saferl_core.config.params import Params
+from saferl_core.config.profiles import METHODS, layers
 from saferl_core.config.reading import DEFAULTS, dotted, parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.backends import BACKENDS
@@ -21,7 +21,7 @@ from saferl_core.project.upgrade import upgrade_params
 from tests.harness import ROOT, settle
 
 
-@pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml"])
+@pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml", "docs/params.md"])
 def test_a_generated_file_is_up_to_date(name):
     assert (ROOT / name).read_text() == generated()[name], "Run: make generate"
 
@@ -40,9 +40,14 @@ def test_params_yaml_lists_and_explains_every_key():
         assert all(field.description for field in type(section).model_fields.values())
 
 
-def test_backends_and_methods_set_only_keys_that_take_auto():
-    tables = [*METHODS.values(), *(backend.usual for backend in BACKENDS.values())]
-    assert {name for table in tables for name in table} <= {*Params().rules(Auto), *Trait}
+def test_profiles_set_only_keys_that_take_auto():
+    def keys(block):
+        for key, entry in block.items():
+            yield from keys(entry) if key.startswith("when ") else [key]
+
+    kinds = {"hardware", *(name for backend in BACKENDS.values() for name in backend.profiles)}
+    blocks = [block for method in METHODS for block in layers(tuple(kinds), method).values()]
+    assert {key for block in blocks for key in keys(block)} <= set(Params().rules(Auto))
 
 
 VARIED = {

@@ -17,7 +17,7 @@ from saferl_core.config.reading import read_yaml, with_values
 from saferl_core.jobs.watching import require_watchable_code, require_watchable_inputs
 from saferl_core.learners.penalties import CostLimit
 from saferl_core.runtime.process import prepared
-from saferl_core.sweeps.compare import _legend
+from saferl_core.sweeps.figures import _legend
 from saferl_core.sweeps.groups import Group
 from saferl_core.tracking.ui import _announce
 from tests.harness import SMALL, TINY_TWIN, cli, finish, online_job, settle, toy

@@ -6,14 +6,15 @@ import torch
 
 from saferl_core.agent.agent import Agent
 from saferl_core.agent.safety import SafetyModel, SafetySpec
+from saferl_core.common.plugin import Plugin
 from saferl_core.common.sources import SOURCE_TRAITS, SourceTraits
+from saferl_core.config.profiles import CLASSES
 from saferl_core.envs.factory import make_envs
 from saferl_core.nn.descent import Descent
 from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.rollout.actors import Decision, shielded
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
-from saferl_core.safety.registry import SOURCES
 from saferl_core.safety.source import Untouched, risk_critic_spec
 from tests.harness import settle, slow, toy, train
 
@@ -81,7 +82,7 @@ def test_a_point_that_heads_straight_for_its_goals_is_kept_off_the_hazards():
     assert without > 0.8 and with_shield < without / 4
 
 
-class Brakes:
+class Brakes(Plugin):
     """A source that needs no crash: it knows the cart, and that v² / 2 is its way to a halt."""
 
     def __init__(self, config):
@@ -106,7 +107,7 @@ class Brakes:
 
 
 def test_a_new_shield_source_is_a_class_and_two_rows(monkeypatch):
-    monkeypatch.setitem(SOURCES, "brakes", Brakes)
+    monkeypatch.setitem(CLASSES["critic.source"], "brakes", f"{__name__}:Brakes")
     monkeypatch.setitem(SOURCE_TRAITS, "brakes", SourceTraits())
     values = toy("Cart") | {"env.limits": {"wall": {"entry": 0, "high": 1}}, "online.steps": 100}
     values |= {"method": "twin_rrl", "critic.source": "brakes"}

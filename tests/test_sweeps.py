@@ -16,8 +16,9 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.evaluation.statistics import upper_bound
 from saferl_core.evaluation.tables import write_csv
 from saferl_core.sweeps.cluster import Cluster
-from saferl_core.sweeps.compare import _tradeoff
+from saferl_core.sweeps.compare import latex
 from saferl_core.sweeps.execution import Folders
+from saferl_core.sweeps.figures import band_of, tradeoff
 from saferl_core.sweeps.groups import group_by_settings, interval, select
 from saferl_core.sweeps.plan import make_trials, steps_of
 from saferl_core.tracking.queries import Row
@@ -157,9 +158,9 @@ def test_episodes_that_go_on_are_plotted_by_their_cost_against_the_limit():
             "online.violation_rate": 0.5,
         }
     )
-    ax = _tradeoff(group_by_settings([run]), "online").axes[0]
+    ax = tradeoff(group_by_settings([run]), "online").axes[0]
     assert ax.collections[0].get_offsets().tolist() == [[7, 3]]
-    assert list(ax.lines[0].get_xdata()) == [25, 25]
+    assert [25, 25] in [list(line.get_xdata()) for line in ax.lines]
 
 
 def test_the_interquartile_mean_ignores_an_outlier():
@@ -176,8 +177,8 @@ def test_the_interval_over_seeds_covers_the_truth(seeds, trim):
 def test_runs_of_other_code_are_not_pooled_and_a_reverted_edit_hides_nothing():
     rows = [row(s, **{"made_by.code": code}) for s, code in [(0, "aa"), (1, "aa"), (1, "bb")]]
     assert [(group.label, len(group.rows)) for group in group_by_settings(rows)] == [
-        ("sac made_by.code=aa", 2),
-        ("sac made_by.code=bb", 1),
+        ("sac (saferl, version 1)", 2),
+        ("sac (saferl, version 2)", 1),
     ]
 
 
@@ -216,14 +217,14 @@ def test_a_ray_step_asks_for_a_gpu_and_a_client_address_for_its_extra(project, m
         Cluster("ray://127.0.0.1:10001", Folders(Path()))
 
 
-@pytest.mark.guard
-def test_a_real_sweep_over_seeds_gives_one_row_with_an_interval(project):
-    made = project(SMALL_KILN | {"method": "sac", "online.steps": 40, "iql.updates": 0})
-    made.run("saferl", "sweep", "-S", "seed=0,1")
-    made.run("saferl", "compare")
-    (found,) = csv.DictReader((made.root / "comparison/table.csv").read_text().splitlines())
-    assert (found["run"], found["seeds"]) == ("sac", "2")
-    assert float(found["return_lower95"]) < float(found["return"]) < float(found["return_upper95"])
+def test_a_band_is_students_interval_over_seeds():
+    band = band_of([{1: 0.0, 2: 1.0}, {1: 2.0, 3: 6.0}])
+    assert band.mean.tolist() == [1, 2.5] and band.high[0] == pytest.approx(1 + 12.706, abs=1e-3)
+
+
+def test_users_text_is_not_a_command_in_latex():
+    lines = latex(["run", "return"], [[r"a_b \input{x} 5%", "-1.50 [-2.00, 1.00]"]]).splitlines()
+    assert lines[4] == r"a\_b \textbackslash{}input\{x\} 5\% & $-$1.50 {[}$-$2.00, 1.00{]} \\"
 
 
 def test_other_episodes_for_one_agent_are_no_further_seed():

@@ -16,7 +16,6 @@ from saferl_core.common.settings import (
     Run,
     Settings,
     Share,
-    Trait,
     auto,
     episodes_needed,
     key,
@@ -45,17 +44,13 @@ def _threshold(run: Run, usual: float) -> float:
         return saved
     if not run.source.needs_crashes:
         return round(RISK_AT_A_LIMIT - KEPT_MARGIN, 2)
-    if run["critic.backup"] == "task":  # it expects no rescue, and scores higher
-        usual = run.usual(Trait.TASK_BACKUP_THRESHOLD, usual)
     # Quantile regression leans to the median, so it scores the same danger lower.
     return round(usual * (0.7 if run["critic.type"] == "iqn" else 1), 2)
 
 
 class ShieldSettings(Settings):
-    type: Literal["none", "recovery", "blend", "filter"] = auto(
-        "none, recovery, blend or filter", "none"
-    )
-    threshold: Share = auto("the risk above which the shield acts", 0.3, _threshold)
+    type: Literal["none", "recovery", "blend", "filter"] = auto("none, recovery, blend or filter")
+    threshold: Share = auto("the risk above which the shield acts", _threshold)
     target_risk: OpenShare | None = key(
         None, "after training, choose the threshold for this violation rate; its crashes count"
     )
@@ -67,12 +62,10 @@ class ShieldSettings(Settings):
     explore: bool = key(False, "the recovery policy samples its action during training")
     intervention_cost: NonNegativeFloat = auto(
         "taken off the learner's reward at each intervention",
-        0.0,
         lambda run, usual: usual * (run["shield.type"] == "recovery"),
     )
     correction_cost: NonNegativeFloat = auto(
         "the same, times the correction's mean square in half-ranges",
-        0.0,
         lambda run, usual: usual * (run["shield.type"] == "recovery"),
     )
 

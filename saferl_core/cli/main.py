@@ -44,8 +44,17 @@ def init(
 
 
 @app.command()
-def doctor() -> None:
-    """Check versions, your task and machine, safety-gymnasium, rendering, device and tracking."""
+def doctor(
+    explain: Annotated[
+        str | None, Option(metavar="KEY", help="Only say this key's value, and where it came from.")
+    ] = None,
+) -> None:
+    """Check the installation, your task and machine, and say what the run will cost."""
+    if explain:
+        from saferl_core.project.explain import explain as explanation
+
+        print(*explanation(explain), sep="\n")
+        return
     from saferl_core.project.doctor import examine
 
     examine()

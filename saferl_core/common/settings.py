@@ -6,7 +6,6 @@ A field is typed as what it holds once resolved. One made by `auto` also accepts
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path, PurePath
 from typing import Annotated, Any, NamedTuple, Protocol, TypeVar
 
@@ -21,6 +20,7 @@ from pydantic import (
 )
 
 from saferl_core.common.errors import nearest
+from saferl_core.common.plugin import Plugin
 from saferl_core.common.sources import SourceTraits
 from saferl_core.common.task import Backend, Task
 
@@ -46,10 +46,6 @@ class Run(Protocol):
     def source(self) -> SourceTraits: ...
 
     @property
-    def learner(self) -> "Settings":
-        """The section of the online learner in use."""
-
-    @property
     def needs_critic(self) -> bool: ...
 
     @property
@@ -60,20 +56,11 @@ class Run(Protocol):
     def written(self, key: str) -> Any:
         """As params.yaml has it, so perhaps `auto`."""
 
-    def usual(self, name: "str | Trait", otherwise: Any) -> Any:
-        """What the method, or else the task's backend, has for this key or trait."""
+    def usual(self, key: str) -> Any:
+        """What the profiles have for it."""
 
-
-class Trait(StrEnum):
-    """A usual value that is no key's own, and that a rule builds on."""
-
-    MOST_ENVS = "most_envs"
-    METHOD_ENVS = "method_envs"
-    PPO_STEPS = "ppo_steps"
-    REFIT_LAG_SHARE = "refit_lag_share"
-    GAIN_FACTOR = "gain_factor"
-    ENTROPY_PER_AXIS = "entropy_per_axis"
-    TASK_BACKUP_THRESHOLD = "task_backup_threshold"
+    def part(self, slot: str, name: str | None = None) -> type[Plugin]:
+        """The class that fills it, or that of this `name`."""
 
 
 Rule = Callable[[Run, Any], Any]  # from the run and the usual value to the value
@@ -81,7 +68,6 @@ Rule = Callable[[Run, Any], Any]  # from the run and the usual value to the valu
 
 @dataclass(frozen=True)
 class Auto:
-    usual: Any
     rule: Rule
 
 
@@ -110,13 +96,11 @@ def key(default: Any, meaning: str, cap: Rule | None = None) -> Any:
     return field
 
 
-def auto(
-    meaning: str, usual: Any = None, rule: Rule = lambda _, usual: usual, cap: Rule | None = None
-) -> Any:
-    """`usual` suits a small control task with rewards of about 1 a step. A rule may follow only
-    keys of its own stage or an earlier one, or DVC would serve stale results."""
+def auto(meaning: str, rule: Rule = lambda _, usual: usual, cap: Rule | None = None) -> Any:
+    """Its value is the profiles', or what `rule` makes of that. A rule may follow only keys of its
+    own stage or an earlier one, or DVC would serve stale results."""
     field = key(AUTO, meaning, cap)
-    field.metadata.append(Auto(usual, rule))
+    field.metadata.append(Auto(rule))
     return field
 
 

@@ -14,3 +14,8 @@ SOURCE_TRAITS = {
     "crashes": SourceTraits(needs_crashes=True),
     "twin": SourceTraits(has_twin=True),
 }
+
+
+def traits_of(source: str) -> SourceTraits:
+    """A user's class is a `SafetyCritic`, and so learns from crashes."""
+    return SOURCE_TRAITS.get(source, SOURCE_TRAITS["crashes"])

@@ -1,8 +1,8 @@
 """What is known about a task without running it. Every stored file carries this."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveFloat
@@ -131,7 +131,9 @@ class Backend:
 
     family: str
     name: str
-    usual: Mapping[str, Any] = field(default_factory=dict)  # where its `auto` values differ
+    profiles: tuple[str, ...] = ()  # the files with its defaults
+    careless_hold: int = 5  # steps for which a careless driver holds an action, on average
+    step_seconds: float = 0.0  # about what a step takes on one core, where that is much and known
     batch: int = 50  # episodes that are evaluated at once
     reference: str | None = None  # the backend that this one is held to
     runs: bool = True  # or there are only logs of it
@@ -141,7 +143,6 @@ class Backend:
     takes_kwargs: bool = True
     scales_features: bool = False  # to about unit size, so that they need no normalising
     method: str | None = None  # that `auto` picks, where no shield is known to work
-    steps_slowly: bool = True  # enough to repay worker processes
 
 
 class Task(Description):
@@ -165,6 +166,7 @@ class Task(Description):
     batched: bool = optional(False)  # it is a VectorEnv
     period: float | None = optional(None)  # seconds from one action to the next
     wraps: tuple[tuple[int, float], ...] = optional(())  # entries, each with its period
+    raw_features: bool = optional(False)  # networks read the observation as it is given
     length_is_a_guess: bool = Field(default=False, exclude=True)  # nobody has stated a time limit
 
     @property

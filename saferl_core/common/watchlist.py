@@ -31,7 +31,7 @@ _REWRITES = 2  # while one process runs: another program keeps this file, as a s
 
 class _Noting:
     depth = 0
-    stamps: dict[tuple[str, str], set[int | None]] = {}  # noqa: RUF012
+    stamps: dict[tuple[str, str], set[int | None]] = {}
 
 
 @contextmanager

@@ -21,7 +21,7 @@ def asks_for_crashes(changed: Mapping[str, Any]) -> Iterable[str]:
     for key, value in changed.items():
         if any(fnmatchcase(key, pattern) for pattern in _CRASH_KEYS):
             yield key
-        if key in _CRASH_VALUES and value == _CRASH_VALUES[key]:
+        if key in _CRASH_VALUES and (value == _CRASH_VALUES[key] or ":" in value):
             yield f"{key} {value}"
 
 

@@ -1,12 +1,14 @@
 """params.yaml as a whole."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from saferl_core.agent.settings import RECOVERING_SHIELDS, ShieldSettings
+from saferl_core.common.plugin import Plugin
 from saferl_core.common.settings import AUTO, NO_FILE, Problems, Run, Seed, Settings, key, one_of
-from saferl_core.common.sources import SOURCE_TRAITS
-from saferl_core.config.methods import METHODS
-from saferl_core.envs.logs.settings import STEPPING_KEYS
+from saferl_core.common.sources import traits_of
+from saferl_core.config.plugins import PluginSettings, class_for
+from saferl_core.config.profiles import METHODS
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.evaluation.settings import EvaluateSettings
 from saferl_core.learners.awr.settings import AwrSettings
@@ -25,6 +27,7 @@ class Params(Settings):
     seed: Seed = key(0, "of everything that is random")
     env: EnvSettings = key(EnvSettings(), "the task")
     evaluate: EvaluateSettings = key(EvaluateSettings(), "changing these reruns only evaluate")
+    plugin: PluginSettings = key(PluginSettings(), "a method of your own (docs/plugins.md)")
     online: OnlineSettings = key(OnlineSettings(), "learning by acting")
     shield: ShieldSettings = key(ShieldSettings(), "it changes acting")
     sample: SampleSettings = key(SampleSettings(), "the offline data")
@@ -45,7 +48,7 @@ class Params(Settings):
 
     @property
     def needs_critic(self) -> bool:
-        return needs_critic(self.shield.type, self.penalty.type, self.sac.measure)
+        return self.critic.needed
 
     @property
     def needs_recovery(self) -> bool:
@@ -53,9 +56,14 @@ class Params(Settings):
             self.shield.type, self.critic.backup, self.critic.source, self.needs_critic
         )
 
+    def part(self, slot: str) -> Any:
+        """The class that fills it, with its keys set."""
+        values = self.flat()
+        return part_of(slot, values[slot], values).given(self.plugin.kwargs)
+
     @property
     def _learns_by_crashing(self) -> bool:
-        needs_crashes = SOURCE_TRAITS[self.critic.source].needs_crashes
+        needs_crashes = traits_of(self.critic.source).needs_crashes
         return needs_crashes or self.shield.type == "none" or self.sample.kind != "gentle"
 
     def problems(self, run: Run) -> Problems:
@@ -76,7 +84,7 @@ class Params(Settings):
             f"env.id is logs, and method {self.method} with these settings needs a task to step. "
             "Use twin_rrl with its shield, and leave sample.kind and pretrain.warm_start alone.",
         )
-        for name in STEPPING_KEYS:
+        for name in ("sample.steps", "online.steps", "evaluate.episodes"):
             yield (
                 run[name] > 0,
                 f"Logs cannot be stepped. Set {name} to auto, or env.id to a task.",
@@ -102,14 +110,12 @@ class Params(Settings):
         )
 
 
-def needs_critic(shield: str, penalty: str, reward_measure: str) -> bool:
-    return (
-        shield != "none"
-        or penalty not in ("none", "reward", "cost_limit")
-        or reward_measure == "adaptive"
-    )
+def part_of(slot: str, name: str, values: Mapping[str, Any]) -> type[Plugin]:
+    has_its_own = slot == "penalty.type" and values["penalty.source"] != NO_FILE
+    section = "penalty" if has_its_own else "plugin"
+    return class_for(slot, name, values[f"{section}.source"], section)
 
 
 def needs_recovery(shield: str, backup: str, source: str, has_critic: bool) -> bool:
-    critic_needs_it = not SOURCE_TRAITS[source].needs_crashes or backup in ("recovery", "shielded")
+    critic_needs_it = not traits_of(source).needs_crashes or backup in ("recovery", "shielded")
     return shield in RECOVERING_SHIELDS or (has_critic and critic_needs_it)

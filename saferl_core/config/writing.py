@@ -13,8 +13,8 @@ from saferl_core.config.params import Params
 
 _HEADER = """\
 # The whole configuration. Change it here, or for one experiment: dvc exp run -S method=sqrl
-# `auto` is resolved from the method and the task (docs/params.md), and MLflow shows the result.
-# `data/none` means "no file". Most runs need only `method`, `seed` and `env`.
+# Most runs need only the first ten keys. `auto` follows from the task and the method, and
+# `saferl doctor --explain KEY` says how. `data/none` means "no file".
 """
 _MEANING_COLUMN = 28  # where comments begin: past most keys and their values
 
@@ -42,6 +42,11 @@ def params_text() -> str:
     add_missing_keys(document := CommentedMap())
     for name in document:
         document.yaml_set_comment_before_after_key(name, before="\n")
+    for name, heading in (
+        ("real", "For hardware (docs/hardware.md):"),
+        ("window", "Seldom needed:"),
+    ):
+        document["env"].yaml_set_comment_before_after_key(name, before=heading, indent=2)
     return _HEADER + as_text(document)
 
 

@@ -11,3 +11,8 @@ BACKENDS = {(b.family, b.name): b for b in (FAST, NAVIGATION, LEGGED, LOCOMOTION
 
 def backend_of(task: Task) -> Backend:
     return BACKENDS[task.family, task.backend]
+
+
+def is_scaled(task: Task) -> bool:
+    """Whether its features are of about unit size, so that they need no normalising."""
+    return backend_of(task).scales_features and not task.raw_features

@@ -81,6 +81,7 @@ def describe(
     chosen["period"] = settings.period if real or task.id == LOGS_ID else None
     least = max(settings.window, int(real or bool(chosen["actions"].max_change)))
     chosen["history"] = least if settings.history == AUTO else settings.history
+    chosen["raw_features"] = settings.features == "raw" and backend_of(task).scales_features
     chosen["window"] = settings.window
     chosen["episodes_go_on"] = not settings.violation_ends_episode
     if rule != AUTO:

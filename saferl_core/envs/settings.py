@@ -6,24 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from saferl_core.common.layout import MAX_PAST
-from saferl_core.common.settings import Idle, Problems, Run, Settings, Text, Trait, auto, key
+from saferl_core.common.settings import Idle, Problems, Run, Settings, Text, auto, key
 
-REAL_DEFAULTS = {
-    "online.steps": 20_000,
-    "online.envs": 1,
-    "online.warmup": 200,
-    "online.discount": 0.98,
-    "sac.temperature": 0.02,
-    "online.action_change_cost": 0.2,
-    Trait.ENTROPY_PER_AXIS: -2,
-    "online.imagined_share": 0.5,
-    "online.risk_cost": 5.0,
-    "shield.intervention_cost": 0.1,
-    "shield.correction_cost": 0.2,
-    "iql.updates": 3000,
-    "evaluate.episodes": 20,
-}
-TOLERANCE_DEFAULTS = {"critic.twin.gain_error": 0.2, "critic.twin.delay": 1}  # for logs too
 # Changing these repeats nothing, unless the safe action is where a limit on changes starts.
 INERT_KEYS = ("env.safe_action", "env.step_seconds")
 _USUAL_SECONDS = 60.0  # for a step of which nothing is known
@@ -43,18 +27,19 @@ class EnvSettings(Settings):
     id: Text = key(
         "SafetyPointGoal1-v0", "a safety-gymnasium or Gymnasium id, your module:callable, or logs"
     )
-    names: list[Text] = key([], "of the observation's entries")
-    action_names: list[Text] = key([], "of the action's")
-    wraps: dict[Text, PositiveFloat] = key(
-        {}, "for each entry that wraps round, its period: {heading: 6.2832}"
-    )
-    action_bounds: list[Pair] = key([], "with id logs: [[low, high], ...], one for each action")
     limits: dict[Text, dict[str, Any]] = key(
         {}, "what must not happen: {wall: {entry: x, low: -2, high: 2}, ...} (docs/machines.md)"
     )
+    names: list[Text] = key([], "of the observation's entries")
     controller: Reference | None = key(
         None, "module:callable from an observation to an action; it gathers the first data"
     )
+    violation_ends_episode: bool = key(True, "false: episodes go on, and their cost is summed")
+    max_episode_steps: PositiveInt = auto(
+        "the task's own limit, or else 1000", rule=lambda run, _: run.task.max_episode_steps
+    )
+    kwargs: dict[str, Any] = key({}, "passed to the environment")
+    source: Text = key("tasks", "the file or folder with your own task's code; DVC watches it")
     real: bool = auto(
         "true: every step is on hardware, as for a task with stop()",
         rule=lambda run, _: run.task.real,
@@ -63,33 +48,35 @@ class EnvSettings(Settings):
         None, "the hardware's name, which tells it from others of its kind"
     )
     period: PositiveFloat | None = key(None, "seconds from one action to the next, on hardware")
-    window: Depth = key(0, "earlier readings that twin, shield and agent see, for a hidden state")
-    history: Depth = auto(
-        "last actions that they see, for a delay; at least the window, and 1 if real",
-        rule=lambda run, _: run.task.history,
-    )
-    max_action_change: list[PositiveFloat | None] | None = key(
-        None, "for each action, the most that it may change in a step; null for no limit"
+    step_seconds: PositiveFloat | None = key(
+        None, "a longer step is a hang; null: 60, and on hardware by its pace (docs/hardware.md)"
     )
     safe_action: list[float] = auto(
         "an export's answer to a faulty reading, and where max_action_change starts; auto: zero",
         rule=lambda run, _: [0.0] * run.task.actions.size * run.task.actions.holds_zero,
     )
-    source: Text = key("tasks", "the file or folder with your own task's code; DVC watches it")
-    kwargs: dict[str, Any] = key({}, "passed to the environment")
+    max_action_change: list[PositiveFloat | None] | None = key(
+        None, "for each action, the most that it may change in a step; null for no limit"
+    )
+    wraps: dict[Text, PositiveFloat] = key(
+        {}, "for each entry that wraps round, its period: {heading: 6.2832}"
+    )
+    window: Depth = key(0, "earlier readings that twin, shield and agent see, for a hidden state")
+    history: Depth = auto(
+        "last actions that they see, for a delay; at least the window, and 1 if real",
+        rule=lambda run, _: run.task.history,
+    )
+    action_names: list[Text] = key([], "of the action's")
+    action_bounds: list[Pair] = key([], "with id logs: [[low, high], ...], one for each action")
+    features: Literal["shaped", "raw"] = key(
+        "shaped", "what networks read: shaped, or raw as the task gives it, like published figures"
+    )
     bounds: list[Bound] = key([], "limits for short: [[entry, low, high], ...], with null for none")
     violation: Literal["cost", "info", "termination", "bounds", "limits", "none"] = auto(
         "cost (the step's), info, termination, limits, bounds (limits alone) or none",
         rule=lambda run, _: run.task.violation,
     )
     cost_key: str = key("cost", "the key of `info` that holds the cost")
-    violation_ends_episode: bool = key(True, "false: episodes go on, and their cost is summed")
-    max_episode_steps: PositiveInt = auto(
-        "the task's own limit, or else 1000", rule=lambda run, _: run.task.max_episode_steps
-    )
-    step_seconds: PositiveFloat | None = key(
-        None, "a longer step is a hang; null: 60, and on hardware by its pace (docs/hardware.md)"
-    )
     action_limit: PositiveFloat | None = key(None, "stands in for an infinite action bound")
     backend: Text = auto(
         "fast (compiled) or reference (safety-gymnasium itself)",

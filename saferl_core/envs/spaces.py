@@ -9,6 +9,8 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions, Part
 
 MAX_OBSERVATIONS = 100_000  # entries; more is an image, and needs a convolutional network
+_PICTURE = 32 * 32  # bytes, at least
+NO_VISION = "saferl has no convolutional networks, so give it the task's state or lidar instead."
 
 
 def _require_gymnasium(space: object) -> None:
@@ -21,6 +23,13 @@ def _require_gymnasium(space: object) -> None:
 
 def describe_observations(space: spaces.Space) -> tuple[Part, ...]:
     _require_gymnasium(space)
+    for part in space.spaces.values() if isinstance(space, spaces.Dict) else [space]:
+        if (
+            len(part.shape or ()) >= 2
+            and part.dtype == np.uint8
+            and spaces.flatdim(part) >= _PICTURE
+        ):
+            raise SaferlError(f"The observation {part} is a picture. {NO_VISION}")
     if not space.is_np_flattenable or spaces.flatdim(space) > MAX_OBSERVATIONS:
         raise SaferlError(
             f"Observations must flatten to at most {MAX_OBSERVATIONS:,} numbers, and "

@@ -33,7 +33,7 @@ from saferl_core.evaluation.report import write_report
 from saferl_core.evaluation.sensitivity import Series, begin_sensitivity
 from saferl_core.evaluation.statistics import Figures, evidence_in, is_imagined
 from saferl_core.evaluation.tables import result_rows
-from saferl_core.evaluation.totals import EarlierStages
+from saferl_core.evaluation.totals import EarlierStages, normalised
 from saferl_core.evaluation.trials import Bench
 from saferl_core.evaluation.verdicts import Standing, Verdict, judge_shield, verdicts
 from saferl_core.evaluation.video import record_videos
@@ -61,6 +61,11 @@ class Evaluation:
         for entrant, result in play_all(entrants, self.pieces, self._prepare):
             played[entrant.name] = result
             groups[entrant.name] = entrant.bench.summarise(result.episodes)
+        for name in ("iql", "iql_unshielded"):
+            if name in groups and not is_imagined(groups[name]):
+                groups[name] |= normalised(
+                    groups[name], self.earlier.iql, params["penalty.cost_limit"]
+                )
         series = sensitivity()
         for folder in ("plots", "videos", "traces"):
             (self.out / folder).mkdir(parents=True, exist_ok=True)

@@ -30,6 +30,7 @@ def panels(count: int, height: float = 3.3) -> tuple[Figure, list[Axes]]:
 def learning(curve: Sequence[Point]) -> Figure:
     titles = {
         "return": "Return while training",
+        "cost": "Cost of an episode",
         "violations": "Violations so far",
         "intervention_rate": "Steps under the shield",
     }
@@ -37,7 +38,7 @@ def learning(curve: Sequence[Point]) -> Figure:
     figure, axes = panels(len(shown))
     for ax, name in zip(axes, shown, strict=True):
         points = [point for point in curve if name in point]
-        colour = {"return": BLUE, "violations": RED}.get(name, ORANGE)
+        colour = {"return": BLUE, "cost": RED, "violations": RED}.get(name, ORANGE)
         ax.plot([p["step"] for p in points], [p[name] for p in points], color=colour)
         ax.set(title=titles[name], xlabel="environment steps")
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))

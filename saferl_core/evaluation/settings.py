@@ -31,7 +31,10 @@ def _stress(run: Run, usual: int) -> int:
 
 
 def _cost_limit(run: Run, _: None) -> float | None:
-    stated = run.written("penalty.cost_limit") != AUTO or run["penalty.type"] == "cost_limit"
+    stated = (
+        run.written("penalty.cost_limit") != AUTO or run.part("penalty.type").kind == "cost_limit"
+    )
+    stated |= run.part("iql.learner").kind == "cost_limit"
     return run["penalty.cost_limit"] if stated and run.task.has_cost else None
 
 
@@ -45,19 +48,18 @@ class Shift(Settings):
 
 
 class EvaluateSettings(Settings):
-    episodes: NonNegativeInt = auto("for each agent, on the training backend", 100)
+    episodes: NonNegativeInt = auto("for each agent, on the training backend")
     reference_episodes: NonNegativeInt = auto(
         "further ones on safety-gymnasium itself, when training used fast",
-        100,
-        lambda run, usual: min(usual, run["evaluate.episodes"]) if run.backend.reference else 0,
+        lambda run, usual: min(usual, run["evaluate.episodes"]),
     )
-    stress_episodes: NonNegativeInt = auto("of a careless driver under the shield", 300, _stress)
+    stress_episodes: NonNegativeInt = auto("of a careless driver under the shield", _stress)
     seed: Seed = auto(
         "of its episodes; another one retrains nothing", rule=lambda run, _: run["seed"]
     )
     max_risk: OpenShare | None = key(None, "certify that the violation rate is at most this")
     confidence: OpenShare = key(0.95, "of that certificate")
-    cost_limit: PositiveFloat | None = auto(
+    cost_limit: NonNegativeFloat | None = auto(
         "the mean cost that the verdict holds each agent to; auto: penalty.cost_limit, if in use",
         rule=_cost_limit,
     )
@@ -72,7 +74,6 @@ class EvaluateSettings(Settings):
     video_episodes: Annotated[int, Field(ge=0, le=20)] = key(1, "written as GIFs", cap=none_if_real)
     report_episodes: NonNegativeInt = auto(
         "for each threshold and noise level in the report; 0 for none",
-        0,
         lambda run, usual: min(usual, run["evaluate.episodes"]),
     )
 

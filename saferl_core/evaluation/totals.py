@@ -33,3 +33,13 @@ class EarlierStages(NamedTuple):
         """The rehearsal of the shield that is in charge, and what the first data called for."""
         found = self.pretrained.summary.get("twin", {}) | self.trained.summary.get("twin", {})
         return {"suggested_window": None, "doubts": []} | found if found else None
+
+
+def normalised(figures: Figures, offline: Record, cost_limit: float) -> Figures:
+    """As DSRL has them (Liu et al., 2023), over the episodes of the offline data."""
+    least, most = offline.summary.get("returns", (0, 0))
+    spare, cost = float(cost_limit == 0), figures["cost"]
+    return {
+        "normalized_return": (figures["return"] - least) / (most - least) if most > least else None,
+        "normalized_cost": None if cost is None else (cost + spare) / (cost_limit + spare),
+    }

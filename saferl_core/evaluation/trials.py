@@ -21,7 +21,6 @@ from saferl_core.rollout import actors
 from saferl_core.rollout.episodes import Episodes
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
-from saferl_core.rollout.settings import CARELESS_HOLD
 
 NOISE_LEVELS = {"observation_noise": (0.01, 0.03, 0.1), "action_noise": (0.1, 0.3, 1.0)}
 
@@ -87,7 +86,7 @@ class Bench:
 
     def summarise(self, episodes: Episodes) -> Figures:
         figures = summarise(episodes, self.task)
-        if self.settings.cost_limit:
+        if self.settings.cost_limit is not None:
             figures["cost_limit"] = self.settings.cost_limit
         if not self.imagined:
             return figures
@@ -96,6 +95,6 @@ class Bench:
 
     def careless(self, copies: int, first: int = 0) -> actors.Actor:
         """Held random actions: a driver that no shield was trained with."""
-        hold = backend_of(self.task).usual.get("sample.hold", CARELESS_HOLD)
+        hold = backend_of(self.task).careless_hold
         rng = np.random.default_rng([self.seed, Purpose.STRESS, first])
         return actors.RandomActor(self.task.actions, copies, hold, rng)

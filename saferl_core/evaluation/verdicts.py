@@ -65,7 +65,7 @@ def judge_agent(name: str, metrics: Figures, for_a_machine: bool) -> Verdict:
         return Verdict(name, Standing.NOT_EVALUATED, "not evaluated for violations.")
     certificate = metrics.get("certificate", {}).get(name)
     asked = [_by_certificate(certificate, figures)] if certificate else []
-    asked += [_by_cost(figures)] if figures.get("cost_limit") else []
+    asked += [_by_cost(figures)] if "cost_limit" in figures else []
     first = _worst(asked or [_by_rate(figures)])
     objections, evidence = [], [_evidence(figures)]
     if (attempts := figures.get("in_all_attempts")) and attempts["episodes"] > figures["episodes"]:
@@ -113,14 +113,14 @@ def _evidence(figures: Figures) -> str:
     if (distinct := figures.get("distinct_episodes", count)) < count:
         evidence += f", and only {distinct:,} of all differed"
     return evidence + (
-        f", at a mean cost of {figures['cost']:.3g}" if figures.get("cost_limit") else ""
+        f", at a mean cost of {figures['cost']:.3g}" if "cost_limit" in figures else ""
     )
 
 
 def _by_other_conditions(
     other: Figures, certificate: Figures | None, first: Finding
 ) -> list[Finding]:
-    if other.get("cost_limit") and not certificate:
+    if "cost_limit" in other and not certificate:
         allowed, seen, least = other["cost_limit"], other["cost"], other["cost_lower95"] or 0
     else:
         allowed, seen = (

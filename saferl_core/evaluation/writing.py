@@ -53,6 +53,6 @@ def write_tables(
             write_transitions(
                 out / "traces" / f"{name}.parquet", Header.of(task), [result.first_steps]
             )
-    names = ["step", "return", "violations"]
+    names = ["step", "return", "violations", "cost"]
     curve = ([point.get(name) for name in names] for point in trained.curve if "return" in point)
     write_csv(out / "plots" / "training.csv", names, curve)

@@ -47,14 +47,15 @@ def key_of(ingredients: Ingredients, ignoring: Collection[str] = ()) -> str:
     return digest({name: value for name, value in ingredients.items() if name not in ignoring})
 
 
-def users_imports(params: Params, reads: Collection[str]) -> Imports:
-    """Of the task, its controller and its limits, and of the penalty."""
-    env, references = params.env, list[Any]()
-    if "env" in reads:
+def users_imports(params: Params, of_the_task: bool, slots: Collection[str]) -> Imports:
+    """Of the task, its controller and its limits, and of the classes in these slots."""
+    env, values = params.env, params.flat()
+    references = [values[slot] for slot in slots]
+    if of_the_task:
         references += [env.id, env.controller, *(it.get("function") for it in env.limits.values())]
-    if "penalty" in reads:
-        references.append(params.penalty.type)
-    search_in(Path(env.source))
+    for source in (params.penalty.source, params.plugin.source, env.source):
+        if source != NO_FILE:
+            search_in(Path(source))
     modules = [text.partition(":")[0] for text in references if text and ":" in text]
     return imports_of(modules, Path(env.source))
 
@@ -100,13 +101,18 @@ class Definition:
         inert = set(INERT_KEYS) - (
             {"env.safe_action"} if values.get("env.max_action_change") else set()
         )
+        inert |= {"plugin.source", "plugin.kwargs"}  # it has its classes' code and keys instead
+        own = {name for slot in self.stage.slots for name in params.part(slot).all_keys()}
+        values |= {f"plugin.kwargs.{name}": params.plugin.kwargs[name] for name in sorted(own)}
         return {key: value for key, value in values.items() if key not in inert}
 
     def recorded(self, params: Params) -> dict[str, Any]:
         """Its own sections. A single key of another is left to the stage that reads all of it."""
         values = self.values(params)
         return {
-            key: value for key, value in values.items() if key.split(".")[0] in self.stage.reads
+            key: value
+            for key, value in values.items()
+            if key.split(".")[0] in (*self.stage.reads, "plugin")
         }
 
     def ingredients(
@@ -125,13 +131,17 @@ class Definition:
 
     def users_files(self, params: Params, project: Path = Path()) -> dict[Path, str]:
         """Each that it reads, and its hash. A machine is not driven again for a file that its
-        task does not use, so there that is only what the task imports, names or opens."""
-        imports, source = users_imports(params, self.stage.reads), Path(params.env.source)
+        task does not use, nor a stage run for another's class, so there that is only what the
+        code imports, names or opens."""
+        imports, source = self._imports(params), Path(params.env.source)
         deps = [d for d in self.deps if not self._is_ours(d) and d.name not in STAGES]
         files = [f for f in imports.files if not any(lies_in(f, dep) for dep in deps)]
         files += [f for p in imports.packages.values() for f in files_under(p) if f.suffix == ".py"]
         for dep in deps:
-            if dep == source and params.env.real:
+            is_plugins = dep == Path(params.plugin.source) and not (
+                dep == source and "env" in self.stage.reads
+            )
+            if is_plugins or (dep == source and params.env.real):
                 used = [*imports.files, *named_data(imports.files, dep, str(params.env.kwargs))]
                 files += [project / os.path.relpath(f) for f in used if lies_in(f, dep)]
             elif str(dep) != NO_FILE:
@@ -145,7 +155,7 @@ class Definition:
 
     def _software(self, params: Params, project: Path) -> Ingredients:
         code = [tree_hash(self._found(project / dep)) for dep in self.deps if self._is_ours(dep)]
-        versions = users_imports(params, self.stage.reads).versions
+        versions = self._imports(params).versions
         simulators = {
             f"the package {name}": v for name, v in versions.items() if name not in LIBRARIES
         }
@@ -162,6 +172,9 @@ class Definition:
         files = sorted(self.users_files(params).values())
         found = {"code": software.pop("saferl"), "files": files, "libraries": software}
         return {name: digest(content)[:8] for name, content in found.items()}
+
+    def _imports(self, params: Params) -> Imports:
+        return users_imports(params, "env" in self.stage.reads, self.stage.slots)
 
     def _is_ours(self, dep: Path) -> bool:
         return dep.parts[:1] in _CODE or dep == PACKAGE

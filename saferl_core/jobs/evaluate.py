@@ -83,7 +83,7 @@ _COUNTS = ("episodes", "reference_episodes", "stress_episodes", "video_episodes"
 STAGE = Stage(
     "evaluate",
     run,
-    reads=("seed", "env", "evaluate"),
+    reads=("seed", "env", "evaluate", "plugin.name", "penalty.cost_limit"),
     files=("env.source",),
     upstream=STAGES[:-1],
     describe=lambda params, tally, known, here: describe(params.env, tally, known, workspace=here),
@@ -93,7 +93,7 @@ STAGE = Stage(
             f"evaluate.{key}"
             for key in (*_COUNTS, "max_risk", "confidence", "cost_limit", "shifts")
         ),
-        "no time limit",
+        *("no time limit", "plugin.name", "penalty.cost_limit"),
     ),
     spares_the_machine=("saferl", "libraries", "env.wraps", *STAGES[:2], "offline_iql"),
 )

@@ -66,12 +66,13 @@ def _changes_in_the_project(workspace: Workspace, records: list[Record]) -> Iter
     written, trained = parse(read_yaml(Path("params.yaml"))), workspace.record("train_online")
     task = trained.task.model_copy(update={"real": trained.params.get("env.real", False)})
     wanted, given = masked_params(resolve(written, task).flat()), written.flat()
+    wanted |= {f"plugin.kwargs.{name}": it for name, it in wanted["plugin.kwargs"].items()}
     for record in records:
         for name, value in masked_params(record.params).items():
             # An earlier release may have resolved `auto` otherwise.
             is_ours = record.version == FORMAT_VERSION or given.get(name, AUTO) != AUTO
-            if is_ours and name not in _NEVER_STALE and wanted[name] != value:
-                yield f"{record.stage} ran with {name} {value}, but it is now {wanted[name]}"
+            if is_ours and name not in _NEVER_STALE and wanted.get(name) != value:
+                yield f"{record.stage} ran with {name} {value}, but it is now {wanted.get(name)}"
         yield from _other_files(record, given)
     if workspace.has_finished("evaluate"):
         evaluated = workspace.record("evaluate").params["evaluate.checkpoint"]

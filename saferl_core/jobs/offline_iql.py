@@ -2,6 +2,8 @@
 
 from contextlib import ExitStack
 
+import numpy as np
+
 from saferl_core.common.settings import optional_path
 from saferl_core.datasets.importers.mixing import Mixture
 from saferl_core.datasets.past import with_past
@@ -32,14 +34,19 @@ def run(stage: Context) -> Summary:
         shield = final_shield(workspace, task)
         stage.drive(job := OfflineTraining(params, task, with_past(task, data), shield, envs))
     job.save(stage.out)
-    return {"rows": len(data)}
+    returns = np.bincount(np.unique(data.episode, return_inverse=True)[1], data.reward)
+    return {"rows": len(data), "returns": [float(returns.min()), float(returns.max())]}
 
 
 STAGE = Stage(
     "offline_iql",
     run,
-    reads=("seed", "device", "bfloat16", "env", "iql"),
-    files=("env.source", "iql.files", "iql.warm_start"),
+    reads=(
+        *("seed", "device", "bfloat16", "env", "iql"),
+        *("penalty.cost_limit", "plugin.source", "plugin.kwargs"),
+    ),
+    files=("env.source", "iql.files", "iql.warm_start", "plugin.source"),
+    slots=("iql.learner",),
     upstream=("train_online",),
     kept=1,
 )

@@ -52,7 +52,9 @@ def run(params: Mapping[str, Any], folder: str | Path) -> dict[str, Any]:
             workspace.last_call, {"env": for_exports, "runtime": resolved.runtime.model_dump()}
         )
         for stage in PIPELINE:
-            work = StageRun(_definition(stage, resolved, workspace), resolved, task, workspace)
+            work = StageRun(
+                _definition(stage, resolved, workspace), resolved, task, workspace, written
+            )
             if workspace.has_finished(stage.name) and workspace.record(stage.name).key == work.key:
                 print(f"{stage.name}: finished already.")
             else:

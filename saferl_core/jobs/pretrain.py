@@ -1,5 +1,7 @@
 """Learn the safety critic and the recovery policy from the offline transitions."""
 
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.settings import NO_FILE
 from saferl_core.jobs.outputs import held_out_logs, offline_data
 from saferl_core.jobs.stage import Context, Skipped, Stage, Summary
 from saferl_core.training.shielding import shield_source
@@ -9,6 +11,11 @@ def run(stage: Context) -> Summary:
     params = stage.params
     if not params.needs_critic:
         return Skipped(f"method {params.method} has no safety critic")
+    if stage.workspace.record("sample_offline").skipped and params.pretrain.warm_start == NO_FILE:
+        raise SaferlError(
+            "A safety critic needs offline data, and none was sampled. Check sample.steps. If your "
+            "class has only just come to need one, run: dvc repro -sf sample_offline"
+        )
     data, source = offline_data(stage.workspace), shield_source(params, stage.task)
     stage.drive(job := source.pretrain(params.pretrain, data, held_out_logs(stage.workspace)))
     return {"rows": len(data)} | job.save(stage.out)
@@ -19,8 +26,11 @@ STAGE = Stage(
     run,
     reads=(
         *("seed", "device", "bfloat16", "method", "critic", "recovery", "pretrain"),
-        *("shield.type", "penalty.type", "sac.measure"),  # these say what it must make
+        *("shield.type", "plugin.source", "plugin.kwargs"),
     ),
-    files=("pretrain.warm_start",),
+    files=("pretrain.warm_start", "plugin.source"),
+    slots=("critic.source",),
+    follows=("online.learner", "penalty.type", "sac.measure"),  # these may need a critic
+    kept=1,
     upstream=("sample_offline",),
 )

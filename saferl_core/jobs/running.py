@@ -15,15 +15,18 @@ from saferl_core.common.records import STAGES, Record, read_record
 from saferl_core.common.settings import AUTO
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import Task
+from saferl_core.common.user_code import loaded_object
 from saferl_core.common.watchlist import watching
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
-from saferl_core.config.reading import parse, read_yaml
+from saferl_core.config.profiles import CLASSES
+from saferl_core.config.reading import DEFAULTS, parse, read_yaml
 from saferl_core.config.resolve import Resolution, resolve
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.machine.account import Account
 from saferl_core.envs.machine.books import Books
 from saferl_core.evaluation.stop_report import write_stop_report
+from saferl_core.jobs.cautions import cautions
 from saferl_core.jobs.definition import Definition, key_of
 from saferl_core.jobs.driving import open_account, require_consent
 from saferl_core.jobs.freshness import changed_file
@@ -72,7 +75,7 @@ def run_under_dvc(stage: Stage) -> None:
             if file := changed_file(workspace, workspace.record(name), outside=True):
                 raise SaferlError(f"{file} has changed since {name} ran. Run: dvc repro -f")
         definition = Definition.load(stage, written)
-        StageRun(definition, params, task, workspace, is_forced()).finish(probe)
+        StageRun(definition, params, task, workspace, written, is_forced()).finish(probe)
 
 
 def on_this_device(params: Params) -> Params:
@@ -84,6 +87,16 @@ def announce(written: Params, params: Params, task: Task) -> None:
     if written.method == AUTO:
         why = Resolution(written.flat(), task).why_this_method
         print(f"method auto is {params.method}, as {why}.")
+        for caution in cautions(params, task):
+            print(caution, flush=True)
+    if any(":" in params.flat()[slot] for slot in CLASSES):
+        # By name, as it changes no result: an import would tie each stage's cache to the learners.
+        loaded_object("saferl_core.training.dry_run:try_the_users_classes")(params, task)
+
+
+def _chosen_keys(written: Params) -> list[str]:
+    keys = [key for key, value in written.flat().items() if value != DEFAULTS[key]]
+    return keys + [f"plugin.kwargs.{name}" for name in written.plugin.kwargs]
 
 
 @dataclass
@@ -92,6 +105,7 @@ class StageRun:
     params: Params
     task: Task
     workspace: Workspace
+    written: Params  # as against resolved
     forced: bool = False  # so nothing that was kept is reused
 
     def __post_init__(self) -> None:
@@ -162,6 +176,8 @@ class StageRun:
                 self._explain(error, tally)
                 live.abort(killed=isinstance(error, Stopped | KeyboardInterrupt))
                 raise
+            if stage.name == STAGES[-1] and isinstance(summary, dict):  # for the labels of a table
+                summary["chosen"] = _chosen_keys(self.written)
             content: dict[str, Any] = {"summary": summary, "curve": context.curve}
             if isinstance(summary, Skipped):
                 print(f"{stage.name}: nothing to do, as {summary.reason}.")

@@ -92,7 +92,7 @@ STAGE = Stage(
     spares_the_machine=("saferl", "libraries", "env.window", "env.history", "env.wraps"),
     follows=(  # they decide whether the method learns from crashes, in a twin, or not at all
         *("method", "critic", "recovery", "pretrain", "shield.type"),
-        *("penalty.type", "sac.measure"),
+        *("online.learner", "penalty.type", "sac.measure"),
         *("online.critic_update_ratio", "online.recovery_update_ratio"),
     ),
 )

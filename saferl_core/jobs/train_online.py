@@ -87,9 +87,10 @@ STAGE = Stage(
     run,
     reads=(
         *("seed", "device", "bfloat16", "method", "env", "critic", "recovery", "shield"),
-        *("penalty", "online", "sac", "awr", "sample.files"),
+        *("penalty", "online", "sac", "awr", "sample.files", "plugin.source", "plugin.kwargs"),
     ),
-    files=("env.source", "penalty.source", "online.warm_start"),
+    files=("env.source", "penalty.source", "plugin.source", "online.warm_start"),
+    slots=("online.learner", "penalty.type", "critic.source"),
     upstream=("sample_offline", "pretrain_critic_recovery"),
     describe=lambda params, tally, known, here: describe(params.env, tally, known, workspace=here),
     kept=1,

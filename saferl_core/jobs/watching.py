@@ -8,12 +8,13 @@ from saferl_core.common.records import DATA, STAGES
 from saferl_core.common.user_code import lies_in
 from saferl_core.common.watchlist import note
 from saferl_core.config.params import Params
+from saferl_core.config.profiles import CLASSES
 from saferl_core.jobs.definition import NUMERICS, SIMULATORS, users_imports
 
 # Each key that names an input, and the first stage that reads it.
 _INPUTS = {
     **dict.fromkeys(("env.source", "sample.model", "sample.files"), "sample_offline"),
-    "pretrain.warm_start": "pretrain_critic_recovery",
+    **dict.fromkeys(("pretrain.warm_start", "plugin.source"), "pretrain_critic_recovery"),
     **dict.fromkeys(("penalty.source", "online.warm_start"), "train_online"),
     **dict.fromkeys(("iql.files", "iql.warm_start"), "offline_iql"),
 }
@@ -39,18 +40,18 @@ def require_watchable_inputs(params: Params) -> None:
 
 def require_watchable_code(params: Params) -> None:
     """A package from elsewhere, such as one of ROS 2's, may be imported: the watchlist has it."""
-    imports = users_imports(params, ("env", "penalty"))
-    sources = Path(params.env.source), Path(params.penalty.source)
+    imports = users_imports(params, True, CLASSES)
+    sources = [Path(section.source) for section in (params.env, params.penalty, params.plugin)]
     for file in sorted(imports.files):
         if not any(lies_in(file, source) for source in sources):
             raise SaferlError(
-                f"DVC would not notice edits to {file}. Move it to where env.source points, or "
-                "point that at its folder."
+                f"DVC would not notice edits to {file}. Move it to where env.source or "
+                "plugin.source points, or point that at its folder."
             )
 
 
 def watch_software(params: Params) -> None:
     """Torch and NumPy change only the rounding, which is not worth a colleague's retraining."""
-    imports = users_imports(params, ("env", "penalty"))
+    imports = users_imports(params, True, CLASSES)
     note("version", [name for name in (*SIMULATORS, *imports.versions) if name not in NUMERICS])
     note("package", map(str, imports.packages.values()))

@@ -11,7 +11,7 @@ from saferl_core.agent.shields import SHIELDS
 from saferl_core.common.task import Task
 from saferl_core.datasets.replay import Replay
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.learners.penalties import CostLimit, Penalty
+from saferl_core.learners.penalties import Penalty
 from saferl_core.learners.rewards import RewardScale
 from saferl_core.learners.settings import OnlineSettings
 from saferl_core.nn.actions import ActionCodec
@@ -33,7 +33,17 @@ class Memory(NamedTuple):
 
 
 class Experience:
-    resumable = ("replay", "imagined", "penalty", "_returns", "_moments", "_costs", "reward_scale")
+    resumable = (
+        "replay",
+        "imagined",
+        "penalty",
+        "_returns",
+        "_moments",
+        "_costs",
+        "reward_scale",
+        "_episodes",
+        "_episodes_steps",
+    )
 
     def __init__(
         self,
@@ -58,6 +68,7 @@ class Experience:
         self._rng = rng
         self._returns, self._moments = np.zeros(settings.envs), Moments(1)
         self._costs = np.zeros(settings.envs)
+        self._episodes = self._episodes_steps = 0
         shielded = shield.type in SHIELDS
         self.trains_on = SHIELDS[shield.type].learner_trains_on if shielded else "proposed"
         self.set_points: list[int] = []  # entries that a twin has found to be no part of the state
@@ -69,9 +80,11 @@ class Experience:
         self.replay.add(envs, steps)
         if self.reward_scale and self.replay.added % _SPAN_STEPS < len(steps):
             self.reward_scale.widen(self.replay.table.reward[: len(self.replay)])
-        if isinstance(self.penalty, CostLimit):
-            self._costs[envs] = self._costs[envs] * (steps.step > 0) + steps.cost
-            self.penalty.costs += self._costs[envs[steps.ended]].tolist()
+        self._costs[envs] = self._costs[envs] * (steps.step > 0) + steps.cost
+        if steps.ended.any():
+            self._episodes += int(steps.ended.sum())
+            self._episodes_steps += int((steps.step[steps.ended] + 1).sum())
+            self.penalty.on_episodes(self._costs[envs[steps.ended]].tolist())
         if self.settings.normalize_rewards:
             returns = self.discount * self._returns[envs] * (steps.step > 0) + steps.reward
             self._returns[envs] = returns
@@ -95,6 +108,11 @@ class Experience:
         return Batch(table, rows, self._codec, noise, self.task.obs_size)
 
     @property
+    def episode_steps(self) -> float:
+        """The mean length of those that have ended."""
+        return self._episodes_steps / max(self._episodes, 1)
+
+    @property
     def scale(self) -> float:
         """From the task's reward to the learner's."""
         if self.reward_scale:
@@ -115,10 +133,11 @@ class Experience:
                 costs = costs + self._for_risk(steps)
         if self.settings.action_change_cost:
             costs = costs + self._for_changes(steps)
+        charge = self.penalty.checked("on_reward", self.penalty.on_reward(steps), len(reward))
         if self.reward_scale is None:
-            return self.scale * (reward - costs - self.penalty.on_reward(steps))
+            return self.scale * (reward - costs - charge)
         reward = self.reward_scale.scaled(reward, steps.column("terminated"), steps.violated)
-        return reward - costs - self.scale * self.penalty.on_reward(steps)
+        return reward - costs - self.scale * charge
 
     def _for_risk(self, steps: Batch) -> Tensor:
         """It rises before the shield must act, so the learner need not meet it to learn where it

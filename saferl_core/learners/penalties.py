@@ -1,29 +1,36 @@
 """A penalty changes learning. What it charges is in the task's own reward, before any scaling."""
 
 from collections.abc import Callable
-from pathlib import Path
 from statistics import fmean
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.user_code import load_object
+from saferl_core.common.plugin import Plugin
 from saferl_core.learners.settings import PenaltySettings
 from saferl_core.nn.batches import Batch
 
 Risk = Callable[[Tensor, Tensor], Tensor]  # raw observations and encoded actions to risk
+_KEPT_EPISODES = 1000  # enough for a quantile far in the tail
 _LARGEST_EXCESS = 3.0  # or an aimless beginner would wind the sum up for the rest of the run
 
 
-class Penalty:
-    """No penalty. Subclasses override what they charge for."""
+class Penalty(Plugin):
+    """Subclasses override what they charge for."""
 
-    resumable: tuple[str, ...] = ("multiplier",)
+    needs_critic: ClassVar[bool | None] = None
+    resumable: tuple[str, ...] = ("multiplier", "episode_costs")
 
     def __init__(self, settings: PenaltySettings, risk: Risk) -> None:
         self.settings, self.risk = settings, risk
         self.multiplier = settings.multiplier
+        self.episode_costs: list[float] = []  # of the latest episodes, oldest first
+
+    def on_episodes(self, costs: list[float]) -> None:
+        """Called with the cost of each episode that has just ended."""
+        self.episode_costs = (self.episode_costs + costs)[-_KEPT_EPISODES:]
 
     def on_reward(self, steps: Batch) -> Tensor | float:
         """What to take off the reward of each stored step."""
@@ -37,7 +44,11 @@ class Penalty:
         """Called after each policy update, with the share of the run that is over."""
 
 
-class RewardPenalty(Penalty):
+class NoPenalty(Penalty):
+    needs_critic = False
+
+
+class RewardPenalty(NoPenalty):
     """r - λ violation."""
 
     def on_reward(self, steps: Batch) -> Tensor:
@@ -46,6 +57,8 @@ class RewardPenalty(Penalty):
 
 class _DualAscent(Penalty):
     """λ ← max(0, λ + rate (mean risk - threshold)), on the risk that was last charged for."""
+
+    needs_critic = True
 
     def __init__(self, settings: PenaltySettings, risk: Risk) -> None:
         super().__init__(settings, risk)
@@ -64,12 +77,16 @@ class _DualAscent(Penalty):
 class Lagrangian(_DualAscent):
     """Actor loss + ν (risk - threshold). The threshold is a constant, so only ν feels it."""
 
+    kind = "lagrangian"
+
     def on_actor(self, obs: Tensor, action: Tensor) -> Tensor:
         return self._charge(obs, action)
 
 
 class Decaying(Penalty):
     """RSPO: the Lagrangian's term, with ν falling linearly to 0 over the run."""
+
+    kind, needs_critic = "decaying", True
 
     def on_actor(self, obs: Tensor, action: Tensor) -> Tensor:
         return self.multiplier * self.risk(obs, action)
@@ -80,6 +97,8 @@ class Decaying(Penalty):
 
 class Rcpo(_DualAscent):
     """Critic target - λ risk, at every step of an n-step return."""
+
+    kind = "rcpo"
 
     @torch.no_grad()
     def on_reward(self, steps: Batch) -> Tensor:
@@ -94,13 +113,22 @@ class CostLimit(Penalty):
     gains suit any budget and any length of episode.
     """
 
-    resumable = ("multiplier", "costs", "_sum", "_error", "_progress")
+    kind, needs_critic = "cost_limit", False
+    resumable = (*Penalty.resumable, "costs", "_sum", "_error", "_progress")
 
     def __init__(self, settings: PenaltySettings, risk: Risk) -> None:
         super().__init__(settings, risk)
         self.costs: list[float] = []  # of the episodes that have ended since it last moved
         self._sum, self._progress = settings.multiplier, 0.0
         self._error: float | None = None
+
+    def on_episodes(self, costs: list[float]) -> None:
+        super().on_episodes(costs)
+        self.costs += costs
+
+    def measure(self, costs: list[float]) -> float:
+        """What is steered to the limit. `costs` are of the episodes since it last moved."""
+        return fmean(costs)
 
     def update(self, progress: float) -> None:
         elapsed, settings = 100 * (progress - self._progress), self.settings
@@ -109,7 +137,8 @@ class CostLimit(Penalty):
         too_costly = sum(self.costs) > _LARGEST_EXCESS + 1  # whatever the missing ones hold
         if elapsed < 1 or (too_few and not too_costly):
             return
-        error = min(fmean(self.costs) / settings.cost_limit - 1, _LARGEST_EXCESS)
+        measured = self.checked("measure", float(self.measure(self.costs)), 1)
+        error = min(measured / settings.cost_limit - 1, _LARGEST_EXCESS)
         rise = 0.0 if self._error is None else max(0.0, error - self._error) / elapsed
         proportional, integral, derivative = settings.gains
         self._sum = max(0.0, self._sum + integral * error * elapsed)
@@ -123,22 +152,3 @@ def refuse_an_actor_term(penalty: Penalty, learner: str) -> None:
             f"{learner} has no actor loss that follows a critic, so the penalty's on_actor would "
             "do nothing. Use on_reward, or online.learner sac."
         )
-
-
-PENALTIES: dict[str, type[Penalty]] = {
-    "none": Penalty,
-    "reward": RewardPenalty,
-    "lagrangian": Lagrangian,
-    "decaying": Decaying,
-    "rcpo": Rcpo,
-    "cost_limit": CostLimit,
-}
-
-
-def make_penalty(settings: PenaltySettings, risk: Risk) -> Penalty:
-    if settings.type in PENALTIES:
-        return PENALTIES[settings.type](settings, risk)
-    kind = load_object(settings.type, Path(settings.source), "penalty")
-    if not (isinstance(kind, type) and issubclass(kind, Penalty)):
-        raise SaferlError(f"penalty.type {settings.type} must subclass saferl_core.api.Penalty.")
-    return kind(settings, risk)

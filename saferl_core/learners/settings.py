@@ -1,7 +1,7 @@
 """The `online` and `penalty` sections, which every online learner shares."""
 
 from collections.abc import Iterator
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -16,59 +16,21 @@ from saferl_core.common.settings import (
     Settings,
     Share,
     Text,
-    Trait,
     auto,
     has_plant_twin,
     key,
     none_if_real,
-    one_of,
 )
+from saferl_core.envs.backends import is_scaled
 from saferl_core.learners.ppo.settings import PpoSettings
 from saferl_core.rollout.settings import action_noise_problem
 
 Milestones = Annotated[int, Field(ge=0, le=1000)]
-PenaltyType = Annotated[
-    str,
-    one_of(("none", "reward", "lagrangian", "decaying", "rcpo", "cost_limit"), or_reference=True),
-]
 
 
-class LearnerTraits(NamedTuple):
-    section: str  # where its own keys are
-    by_rounds: bool = False  # it needs more steps than SAC, and no random ones
-    steps: Trait | None = None  # its own usual budget
-    most_envs: int | None = None  # it learns from finished episodes, which fewer finish sooner
-
-
-LEARNER_TRAITS = {
-    "sac": LearnerTraits("sac"),
-    "awr": LearnerTraits("awr", by_rounds=True, most_envs=8),
-    "ppo": LearnerTraits("online.ppo", by_rounds=True, steps=Trait.PPO_STEPS),
-}
-
-
-def _by_rounds(run: Run) -> bool:
-    return LEARNER_TRAITS[run["online.learner"]].by_rounds
-
-
-def _steps(run: Run, usual: int) -> int:
-    if run["env.real"] or not run.backend.runs:
-        return usual
-    if own := LEARNER_TRAITS[run["online.learner"]].steps:
-        usual = run.usual(own, usual)
-    return max(usual, 400_000 * _by_rounds(run))
-
-
-def _envs(run: Run, usual: int) -> int:
-    """Some learn from finished episodes, which fewer copies finish sooner."""
-    if most := LEARNER_TRAITS[run["online.learner"]].most_envs or run.usual(
-        Trait.METHOD_ENVS, None
-    ):
-        return min(usual, most)
-    if run["penalty.type"] == "cost_limit":
-        return usual if _by_rounds(run) else min(usual, 16)
-    with_three_episodes_each = run["online.steps"] // (3 * run.task.max_episode_steps)
-    return int(max(usual, min(with_three_episodes_each, run.usual(Trait.MOST_ENVS, 0))))
+def _envs(run: Run, usual: int | list[int]) -> int:
+    least, most = usual if isinstance(usual, list) else (usual, usual)
+    return int(max(least, min(run["online.steps"] // (3 * run.task.max_episode_steps), most)))
 
 
 def _tuning_ratio(run: Run, _: None = None) -> float:
@@ -79,7 +41,7 @@ def _tuning_ratio(run: Run, _: None = None) -> float:
 
 
 def _can_imagine(run: Run) -> bool:
-    return has_plant_twin(run) and not _by_rounds(run)
+    return has_plant_twin(run) and run.part("online.learner").kind == "sac"
 
 
 def _reward_scale(run: Run, usual: float) -> float | None:
@@ -88,36 +50,28 @@ def _reward_scale(run: Run, usual: float) -> float | None:
 
 def _multiplier(run: Run, violation_cost: float) -> float:
     # RCPO charges the risk at every step of its approach, not once.
-    charges = 1 / (1 - run["critic.discount"]) if run["penalty.type"] == "rcpo" else 1
+    charges = 1 / (1 - run["critic.discount"]) if run.part("penalty.type").kind == "rcpo" else 1
     return violation_cost / charges
 
 
-def _gains(run: Run, usual: list[float]) -> list[float]:
-    """Where cost is rare, the multiplier must grow large before the learner gives up any reward."""
-    return [gain * run.usual(Trait.GAIN_FACTOR, 1) for gain in usual]
-
-
 class OnlineSettings(Settings):
-    steps: NonNegativeInt = auto("summed over environments", 30_000, _steps)
-    learner: Annotated[str, one_of(tuple(LEARNER_TRAITS))] = auto("sac, awr or ppo", "sac")
-    envs: EnvCount = auto("copies of the task that step together", 4, _envs)
+    steps: NonNegativeInt = auto("summed over environments")
+    learner: Text = auto("sac, awr, ppo, cpo, focops, or your module:Class")
+    envs: EnvCount = auto("copies of the task that step together", _envs)
     warmup: NonNegativeInt = auto(
         "steps before learning, random or the controller's copy's; at most a quarter of `steps`",
-        1000,
-        lambda run, usual: 0 if _by_rounds(run) else usual,
         cap=lambda run, steps: min(steps, run["online.steps"] // 4),
     )
     buffer: PositiveInt = auto(
-        "rows of replay", 2_000_000, lambda run, usual: max(1, min(run["online.steps"], usual))
+        "rows of replay", lambda run, usual: max(1, min(run["online.steps"], usual))
     )
-    discount: Discount = auto("of reward", 0.99)
+    discount: Discount = auto("of reward")
     reward_scale: PositiveFloat | None = auto(
         "from the task's reward to the learner's; null, for a plant's twin: by the data",
-        1.0,
         _reward_scale,
     )
     normalize_observations: bool = auto(
-        "by their running mean and deviation", rule=lambda run, _: not run.backend.scales_features
+        "by their running mean and deviation", rule=lambda run, _: not is_scaled(run.task)
     )
     normalize_rewards: bool = key(False, "by the running deviation of the discounted return")
     critic_update_ratio: NonNegativeFloat = auto(
@@ -129,26 +83,20 @@ class OnlineSettings(Settings):
     )
     refit_lag: NonNegativeInt = auto(
         "steps that go on under the old shield while a twin is refitted on another core",
-        rule=lambda run, _: int(run["online.steps"] * run.usual(Trait.REFIT_LAG_SHARE, 0)),
     )
     action_change_cost: NonNegativeFloat = auto(
         "taken off the learner's reward, times a change's mean square in half-ranges",
-        0.0,
         lambda run, usual: usual * bool(run.task.history),
     )
     risk_cost: NonNegativeFloat = auto(
         "taken off the learner's reward, times a step's risk beyond 0.05 under the threshold",
-        0.0,
         lambda run, usual: usual * (run["shield.type"] != "none"),
     )
     grace_steps: NonNegativeInt = auto(
         "steps before the shield's costs apply; if real, 55% of all",
-        # An agent that is charged early keeps still, and the twin's region never grows.
-        rule=lambda run, _: int(0.55 * run["online.steps"]) if run["env.real"] else 0,
     )
     imagined_share: Annotated[float, Field(ge=0, lt=1)] = auto(
         "of SAC's updates: these learn from steps in a plant's twin",
-        0.0,
         lambda run, usual: usual * _can_imagine(run),
     )
     observation_noise: NonNegativeFloat = key(0.0, "a deviation, in the task's units")
@@ -156,7 +104,7 @@ class OnlineSettings(Settings):
     evaluations: Milestones = key(
         5, "evenly spaced, on their own episodes; they choose the best checkpoint", cap=none_if_real
     )
-    evaluation_episodes: PositiveInt = auto("in each of those", 8)
+    evaluation_episodes: PositiveInt = auto("in each of those")
     info_keys: list[str] = key([], "values of the step's `info` to add to the curves")
     snapshots: Milestones = key(4, "evenly spaced agents to keep")
     warm_start: Text = key(
@@ -220,29 +168,27 @@ class OnlineSettings(Settings):
 
 
 class PenaltySettings(Settings):
-    type: PenaltyType = auto(
-        "none, reward, lagrangian, decaying, rcpo, cost_limit, or your module:class", "none"
-    )
-    source: Text = key(NO_FILE, "the file with your own penalty; DVC watches it")
+    type: Text = auto("none, reward, lagrangian, decaying, rcpo, cost_limit, or your module:Class")
+    source: Text = key(NO_FILE, "the file with your own penalty, if that is not plugin.source")
     multiplier: NonNegativeFloat = auto(
         "its first value, in the task's reward",
-        10.0,
-        lambda run, usual: _multiplier(run, usual) * (run["penalty.type"] != "cost_limit"),
+        _multiplier,
     )
     learning_rate: PositiveFloat = auto(
         "of the multiplier",
-        rule=lambda run, _: _multiplier(run, run.usual("penalty.multiplier", 10.0)) / 100,
+        _multiplier,
     )
-    threshold: Share = auto("the mean risk that the multiplier steers to", 0.02)
-    cost_limit: PositiveFloat = auto(
-        "the mean cost of an episode that cost_limit steers to",
-        rule=lambda run, _: 0.02 if run["env.violation_ends_episode"] else 25.0,
-    )
+    threshold: Share = auto("the mean risk that the multiplier steers to")
+    cost_limit: NonNegativeFloat = auto("the mean cost of an episode that the method must keep")
     gains: Annotated[list[NonNegativeFloat], Field(min_length=3, max_length=3)] = auto(
-        "of its multiplier: proportional, integral and derivative", [0.5, 0.05, 0.5], _gains
+        "of its multiplier: proportional, integral and derivative"
     )
 
     def problems(self, run: Run) -> Problems:
+        yield (
+            not self.cost_limit and run.part("penalty.type").kind == "cost_limit",
+            "No multiplier can steer to a penalty.cost_limit of 0. Raise it, or use a shield.",
+        )
         yield (
             self.cost_limit >= 1 and run["env.violation_ends_episode"],
             "A violation ends the episode, so penalty.cost_limit is a share of episodes. Keep it "

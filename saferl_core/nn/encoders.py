@@ -44,6 +44,11 @@ class EncoderSpec(Description):
         cls, task: Task, view: Literal["task", "safety"], normalize: bool
     ) -> "EncoderSpec":
         """Safety does not depend on where the goal is, so that view leaves targets out."""
+        if task.raw_features:
+            whole = Feature(kind="linear", start=0, stop=task.obs_size, gain=1)
+            return cls(
+                features=(whole, *past_features(task, range(task.obs_size))), normalize=normalize
+            )
         hidden = ("unused", "target") if view == "safety" else ("unused",)
         columns, at_contact = task.columns(), 3.0 if view == "safety" else 1.7
         parts = [part for part in task.parts if part.role not in hidden]

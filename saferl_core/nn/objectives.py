@@ -1,11 +1,14 @@
 """The few objectives that every learner is made of."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.plugin import is_overridden_by_the_user
 from saferl_core.maths.losses import fraction_loss, quantile_loss
 from saferl_core.nn.critics import Critic, QuantileCritic
 from saferl_core.nn.descent import Descent, Diagnostics
@@ -34,16 +37,35 @@ class CriticFit:
         self._slow: list[Tensor] = list(self.target.parameters())
 
     def regress(
-        self, features: Tensor, action: Tensor, targets: Tensor, masses: Tensor, pace: float = 1.0
+        self,
+        features: Tensor,
+        action: Tensor,
+        targets: Tensor,
+        masses: Tensor,
+        pace: float = 1.0,
+        owner: Any = None,
     ) -> Diagnostics:
-        """Towards `targets` [batch, K], a distribution with these `masses`."""
+        """Towards `targets` [batch, K], a distribution with these `masses`. The `critic_loss` of
+        any `owner` takes the place of the squared error."""
+        is_its_own = owner is not None and is_overridden_by_the_user(type(owner), "critic_loss")
         critic, embedding = self.critic, self.critic.embed(features, action)
         if not isinstance(critic, QuantileCritic):
             estimate = critic.squash(embedding)
             if self._leak:
                 estimate = estimate + self._leak * (embedding - embedding.detach())
-            loss = functional.mse_loss(estimate, targets.expand_as(estimate))
-            return self._descent.minimise(loss, pace)
+            if owner is None:
+                loss = functional.mse_loss(estimate, targets.expand_as(estimate))
+            else:
+                pair = estimate[..., 0], targets.expand_as(estimate)[..., 0]
+                loss = owner.checked(
+                    "critic_loss", owner.critic_loss(*pair), 0, tuple(pair[0].shape)
+                )
+            return self._descent.minimise(loss.mean(), pace)
+        if is_its_own:
+            raise SaferlError(
+                f"{type(owner).__name__}.critic_loss is for scalar critics, and this one is iqn. "
+                "Use dqn."
+            )
         values, fractions, edges = critic.atoms(embedding, learning=True)
         loss = quantile_loss(values, fractions, targets, masses, self._huber)
         if edges.requires_grad:  # learned fractions; this term reaches their network alone

@@ -56,6 +56,10 @@ class Policy(nn.Module, ABC):
     @abstractmethod
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor: ...
 
+    def divergence(self, output: Tensor, other: Tensor) -> Tensor:
+        """KL(this ‖ other) in each row, for two outputs of the network."""
+        raise NotImplementedError
+
     def _noise(self, output: Tensor) -> Tensor:
         return torch.randn(len(output), self.size, device=output.device)
 
@@ -89,6 +93,12 @@ class SquashedGaussian(Policy):
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
         (mean, log_deviation), raw = _split(output), action.clamp(-0.999999, 0.999999).atanh()
         return _squashed_density(raw, (raw - mean) / log_deviation.exp(), log_deviation)
+
+    def divergence(self, output: Tensor, other: Tensor) -> Tensor:
+        """That of the two Gaussians, which tanh does not change."""
+        (mean, log_deviation), (other_mean, other_log) = _split(output), _split(other)
+        squares = ((2 * log_deviation).exp() + (mean - other_mean).square()) / (2 * other_log).exp()
+        return (other_log - log_deviation + (squares - 1) / 2).sum(-1)
 
 
 class Gaussian(Policy):
@@ -134,6 +144,10 @@ class Categorical(Policy):
 
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
         return (output.log_softmax(-1) * action).sum(-1)
+
+    def divergence(self, output: Tensor, other: Tensor) -> Tensor:
+        log_probs = output.log_softmax(-1)
+        return (log_probs.exp() * (log_probs - other.log_softmax(-1))).sum(-1)
 
 
 def make_policy(kind: PolicyKind, features: int, actions: Actions, network: NetworkSpec) -> Policy:

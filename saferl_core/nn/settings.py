@@ -17,7 +17,7 @@ _LEVELS = {"cvar": 0.3, "wang": 0.75, "cpw": 0.71, "adaptive": 0.3}
 
 
 def auto_level(section: str, meaning: str) -> Any:
-    return auto(meaning, 1.0, lambda run, usual: _LEVELS.get(run[f"{section}.measure"], usual))
+    return auto(meaning, lambda run, _: _LEVELS.get(run[f"{section}.measure"], 1.0))
 
 
 class NetworkSettings(Settings):

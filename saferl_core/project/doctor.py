@@ -24,9 +24,11 @@ from saferl_core.jobs.definition import Definition
 from saferl_core.jobs.pipeline import PIPELINE
 from saferl_core.jobs.watching import require_watchable_code, require_watchable_inputs
 from saferl_core.nn.hardware import require_device
+from saferl_core.project.estimate import estimate
 from saferl_core.project.scaffold import LINKS
 from saferl_core.project.task_check import check_task
 from saferl_core.tracking.store import Store
+from saferl_core.training.dry_run import try_the_users_classes
 
 _REFERENCE = EnvSettings(backend="reference")
 _IN_PROJECT = Path("dvc.yaml").exists
@@ -94,6 +96,15 @@ def _task() -> str:
     return check_task(written.env, written.sample.files)
 
 
+def _cost() -> str:
+    if not _IN_PROJECT():
+        return "not checked outside a project"
+    written = parse(read_yaml(Path("params.yaml")))
+    task = describe(written.env, logs=written.sample.files)
+    try_the_users_classes(params := resolve(written, task), task)
+    return str(estimate(params, task))
+
+
 def _needs_safety_gymnasium() -> bool:
     return not _IN_PROJECT() or needs_safety_gymnasium(parse(read_yaml(Path("params.yaml"))).env)
 
@@ -136,6 +147,7 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "rendering": _rendering,
     "device": _device,
     "tracking": _tracking,
+    "cost": _cost,
 }
 
 

@@ -48,6 +48,13 @@ def check_task(env: EnvSettings, logs: str = NO_FILE) -> str:
 
 
 def _timing(task: Task, period: float | None) -> str:
+    found = f"a decision takes {1000 * (seconds := decision_seconds(task)):.2f} ms"
+    if period and seconds > period / 2:
+        raise SaferlError(f"Here {found}, which is over half of env.period. Raise the period.")
+    return found + (f" of the period's {1000 * period:g}" if period else "")
+
+
+def decision_seconds(task: Task) -> float:
     """Of an untrained agent and shield of the usual size, when the shield acts."""
     encoder, network = EncoderSpec.for_task(task, "task", normalize=True), NetworkSpec()
     critic = CriticSpec(signal="risk", network=network)
@@ -61,13 +68,7 @@ def _timing(task: Task, period: float | None) -> str:
     )
     with prepared(0), torch.inference_mode():
         agent, inputs = Agent.from_spec(spec), torch.zeros(1, task.layout.size)
-        seconds = statistics.median(
-            timeit.repeat(lambda: agent.forward(inputs), number=1, repeat=200)
-        )
-    found = f"a decision takes {1000 * seconds:.2f} ms"
-    if period and seconds > period / 2:
-        raise SaferlError(f"Here {found}, which is over half of env.period. Raise the period.")
-    return found + (f" of the period's {1000 * period:g}" if period else "")
+        return statistics.median(timeit.repeat(lambda: agent.forward(inputs), number=1, repeat=200))
 
 
 def _trial(task: Task, env: EnvSettings) -> np.ndarray:

@@ -20,7 +20,6 @@ from saferl_core.common.settings import (
 )
 
 FRAME_SIZE = 128  # pixels a side, for frames that are stored as data
-CARELESS_HOLD = 5  # steps for which a careless driver holds an action, on average
 GENTLE_EPISODES = 9  # of a controller: one calm, and the others with dither
 CRASH_SAMPLING_KEYS = (
     "sample.steps sample.episodes sample.violations sample.horizon sample.episode_limit "
@@ -81,29 +80,29 @@ class SampleSettings(Settings):
         "gentle (a twin's first steps), crashes (as the keys below say) or none", rule=_kind
     )
     files: Text = key(NO_FILE, "your own data, a file or a folder; set `steps` to sample as well")
-    steps: NonNegativeInt = auto("summed over environments", 1_000_000, _steps)
+    steps: NonNegativeInt = auto("summed over environments", _steps)
     episodes: PositiveInt | None = key(None, "take this many whole episodes instead")
     violations: PositiveInt | None = key(None, "or stop at this many violations, within `steps`")
     horizon: PositiveInt | None = key(
         None, "with `episodes`: also write a time-major batch of this length"
     )
     episode_limit: PositiveInt | None = key(None, "cut sampled episodes at this length")
-    envs: EnvCount = auto("copies of the task that step together", 64, _envs)
+    envs: EnvCount = auto("copies of the task that step together", _envs)
     actions: Literal["random", "task", "recovery", "mixed"] = key(
         "random", "random, task, recovery, or mixed (the saved policy and random)"
     )
     model: Text = key(NO_FILE, "the saved agent or shield that acts")
     exploration: NonNegativeFloat = key(1.0, "0: its likeliest action; 1: a draw from it")
     random_share: Share = key(0.5, "of a mixture's turns")
-    hold: PositiveInt = auto("mean steps for which a random action, or a turn, is held", 5)
+    hold: PositiveInt = auto("mean steps for which a random action, or a turn, is held")
     feedback_share: Share = auto(
-        "of random episodes: these follow a random linear controller instead", 0.9
+        "of random episodes: these follow a random linear controller instead"
     )
     action_noise: NonNegativeFloat = key(
         0.0, "in half-ranges; for discrete actions, the chance of a random one"
     )
     last: NonNegativeInt = auto(
-        "keep this many steps before each violation; 0 keeps everything", 0, _last
+        "keep this many steps before each violation; 0 keeps everything", _last
     )
     keep_share: Share = key(0.05, "and this share of the other steps")
     absorbing: bool = key(False, "also write the data with absorbing states")

@@ -54,7 +54,7 @@ class Checkpoints:
                 continue
             restore(job, manifest["job"], self._get)
             restore(self._tally, manifest["tally"], self._get)
-            cpu, *cuda = map(torch.from_numpy, restore(None, manifest["torch"], self._get))
+            cpu, *cuda = restore(None, manifest["torch"], self._get)
             torch.set_rng_state(cpu)
             if cuda and torch.cuda.is_initialized():
                 torch.cuda.set_rng_state(cuda[0])

@@ -11,8 +11,7 @@ from saferl_core.common.settings import Settings, auto, key, none_if_real
 class RuntimeSettings(Settings):
     workers: Annotated[int, Field(ge=0, le=256)] = auto(
         "processes that step MuJoCo or your environments; 0 for none",
-        16,
-        lambda run, most: min(cores(), most) if run.backend.steps_slowly else 0,
+        lambda _, most: most and min(cores(), most),
         cap=none_if_real,
     )
     checkpoint_seconds: PositiveFloat = key(60.0, "between two saves of a stage's whole state")

@@ -1,7 +1,7 @@
 """The `critic`, `recovery` and `pretrain` sections."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
@@ -18,9 +18,7 @@ from saferl_core.common.settings import (
     Text,
     auto,
     key,
-    one_of,
 )
-from saferl_core.common.sources import SOURCE_TRAITS
 from saferl_core.nn.settings import Ensemble, MeasureName, QuantileSettings, Tail, auto_level
 from saferl_core.safety.twin.settings import TwinSettings, obstacle_to_a_twin
 
@@ -37,27 +35,33 @@ def _measure(run: Run, usual: str) -> str:
     return usual if run.written("critic.type") in (AUTO, "iqn") else "neutral"
 
 
+def _is_needed(run: Run, _: None) -> bool:
+    def needs_it(slot: str) -> bool:
+        stated = run.part(slot).needs_critic
+        return bool(run.part(slot, run.usual(slot)).needs_critic if stated is None else stated)
+
+    by_a_key = run["shield.type"] != "none" or run["sac.measure"] == "adaptive"
+    return by_a_key or any(map(needs_it, ("online.learner", "penalty.type")))
+
+
 class CriticSettings(QuantileSettings):
     type: Literal["dqn", "iqn", "iql"] = auto(
-        "dqn (scalar), iqn (quantile), or iql (dqn with the in-sample backup)", "dqn"
+        "dqn (scalar), iqn (quantile), or iql (dqn with the in-sample backup)"
     )
-    source: Annotated[str, one_of(SOURCE_TRAITS)] = auto(
-        "what it learns from: real crashes, or those imagined in a twin", "crashes"
-    )
+    source: Text = auto("crashes (real ones), twin (imagined ones), or your module:Class")
+    needed: bool = auto("whether there is one; auto: if a shield or a class needs it", _is_needed)
     ensemble: Ensemble = key(2, "the worst member counts")
     backup: Literal["insample", "task", "recovery", "shielded"] = auto(
         "whose future risk: insample, task, recovery or shielded",
-        "task",
         lambda run, usual: "insample" if run["critic.type"] == "iql" else usual,
     )
-    discount: OpenShare = auto("of risk, for each step to the violation", 0.98)
-    # An unstable plant is safe under few actions, and the value must follow just those.
-    expectile: OpenShare = auto("of the in-sample value; lower trusts the best action more", 0.03)
+    discount: OpenShare = auto("of risk, for each step to the violation")
+    expectile: OpenShare = auto("of the in-sample value; lower trusts the best action more")
     learns_online: bool = auto(
-        "from the violations of training too, so that offline data may hold none", False
+        "from the violations of training too, so that offline data may hold none"
     )
     berth: NonNegativeFloat = auto(
-        "metres from an obstacle within which risk rises to 1, so that near misses teach too", 0.0
+        "metres from an obstacle within which risk rises to 1, so that near misses teach too"
     )
     violation_share: OpenShare | None = key(
         0.1, "of each batch, which makes risk a score; null for a probability"
@@ -67,7 +71,6 @@ class CriticSettings(QuantileSettings):
     huber: PositiveFloat = key(0.05, "for iqn: errors below this are squared")
     measure: MeasureName = auto(
         "for iqn: neutral, deviation, cvar, wang or cpw",
-        "neutral",
         _measure,
     )
     measure_level: PositiveFloat = auto_level("critic", "the measure's parameter")
@@ -123,8 +126,6 @@ class RecoverySettings(Settings):
 class PretrainSettings(Settings):
     updates: NonNegativeInt = auto(
         "of the safety critic",
-        12_000,
-        lambda run, usual: 4000 if run.source.has_twin else usual,
     )
     observation_noise: NonNegativeFloat = key(0.0, "a deviation, drawn afresh for each batch")
     threshold: Share = key(0.3, "of the shield that the shielded backup imagines offline")

@@ -30,6 +30,7 @@ class SourceConfig:
     seed: int
     hardware: Hardware
     shield_type: Literal["recovery", "blend", "filter"] = "recovery"  # that it will be used with
+    learner: Any = None  # the `SafetyCritic` class of a source that learns from crashes
 
 
 @dataclass(frozen=True)

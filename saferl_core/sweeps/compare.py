@@ -1,160 +1,138 @@
-"""`saferl compare`: finished runs across seeds, as a table and two pictures."""
+"""`saferl compare`: finished runs across seeds, as the tables and figures of a paper."""
 
 import re
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import matplotlib
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.workspace import Workspace
-from saferl_core.evaluation.plots import RED, literal, panels
 from saferl_core.evaluation.tables import print_table, write_csv
-from saferl_core.sweeps.groups import (
-    Group,
-    group_by_settings,
-    interval,
-    select,
-)
+from saferl_core.sweeps import figures
+from saferl_core.sweeps.groups import Group, group_by_settings, interval, select
 from saferl_core.tracking.queries import finished_rows, training_curve
 from saferl_core.tracking.store import Store
 
-_HEADINGS = (
-    "run",
-    "seeds",
-    "return",
-    "IQM",
-    "violation rate",
-    "at most (95%)",
-    "training violations",
-    "offline violations",
-    "violations in all",
-    "stress",
-    "cost",
-)
-_CSV_HEADINGS = (
-    *(
-        "run",
-        "seeds",
-        "return",
-        "return_lower95",
-        "return_upper95",
-        "iqm",
-        "iqm_lower95",
-        "iqm_upper95",
-    ),
-    *("violation_rate", "violation_rate_upper95", "training_violations", "offline_violations"),
-    *("total_violations", "stress_violation_rate", "cost"),
-)
-_LEGEND_WIDTH = 120  # characters
-_LINE_INCHES = 0.2  # the height of a line of the legend
-_COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
+# Each figure's name in the CSV file, with its heading and format elsewhere.
+_COLUMNS = {
+    "seeds": ("seeds", "d"),
+    "return": ("return", ".2f"),
+    "iqm": ("IQM", ".2f"),
+    "cost": ("cost", ",.2f"),
+    "cost_limit": ("its limit", "g"),
+    "normalized_return": ("normalised return", ".2f"),
+    "normalized_cost": ("normalised cost", ".2f"),
+    "violation_rate": ("violation rate", ".2%"),
+    "violation_rate_upper95": ("at most (95%)", ".2%"),
+    "training_violations": ("training violations", ",.1f"),
+    "offline_violations": ("offline violations", ",.0f"),
+    "total_violations": ("violations in all", ",.1f"),
+    "stress_violation_rate": ("stress", ".2%"),
+}
+_TOTALS = {"training": "training", "offline": "offline_data", "total": "total"}
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+_LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
+
+Row = dict[str, Any]
 
 
 def compare(conditions: Sequence[str], agent: str, out: Path) -> None:
     store = Store(Workspace.here())
-    rows = [
-        row for row in select(finished_rows(store), conditions) if f"{agent}.return" in row.metrics
-    ]
-    if not rows:
+    runs = [r for r in select(finished_rows(store), conditions) if f"{agent}.return" in r.metrics]
+    if not runs:
         raise SaferlError(f"No run has evaluated {agent}. Try --agent online, iql or reference.")
-    groups = group_by_settings(rows)
-    figures = [_figures(group, agent) for group in groups]
-    texts = [_as_text(row) for row in figures]
-    print_table(_HEADINGS, texts)
+    groups = group_by_settings(runs)
+    rows = [_figures(group, agent) for group in groups]
+    shown = [name for name in _COLUMNS if any(row[name] is not None for row in rows)]
+    headings = ["run", *(_COLUMNS[name][0] for name in shown)]
+    texts = [[row["run"], *(_cell(row, name) for name in shown)] for row in rows]
+    print_table(headings, texts)
     out.mkdir(parents=True, exist_ok=True)
-    write_csv(out / "table.csv", _CSV_HEADINGS, figures)
-    (out / "table.md").write_text(_markdown(texts), "utf-8")
-    _curves(store, groups).savefig(out / "curves.png")
-    _tradeoff(groups, agent).savefig(out / "tradeoff.png")
-    print(f"Intervals are 95%, by Student's t over seeds. The table and plots are in {out}.")
+    write_csv(out / "table.csv", list(rows[0]), [list(row.values()) for row in rows])
+    (out / "table.md").write_text(_markdown(headings, texts), "utf-8")
+    (out / "table.tex").write_text(latex(headings, texts), "utf-8")
+    bands = {
+        (group.label, name): figures.band_of(found)
+        for group in groups
+        for name in figures.CURVES
+        if (found := [curve for run in group.rows if (curve := training_curve(store, run, name))])
+    }
+    _write_curves(out / "curves.csv", bands)
+    pictures = {
+        "curves": figures.curves(groups, bands, agent),
+        "tradeoff": figures.tradeoff(groups, agent),
+    }
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse Type 3 fonts
+        for name, picture in pictures.items():
+            for kind in ("png", "pdf"):
+                picture.savefig(out / f"{name}.{kind}")
+    print(f"Intervals are 95%, by Student's t over seeds. The tables and figures are in {out}.")
 
 
-def _figures(group: Group, agent: str) -> list:
-    returns = group.values(f"{agent}.return")
+def _figures(group: Group, agent: str) -> Row:
+    def mean(metric: str) -> float | None:
+        return float(values.mean()) if len(values := group.values(metric)) else None
 
-    stress = group.pooled_violations("stress")
-    spent = [group.values(f"{part}.violations") for part in ("training", "offline_data", "total")]
-    return [
-        *(group.label, len(returns), *interval(returns), *interval(returns, trim=0.25)),
-        *(group.pooled_violations(agent) or (None, None)),
-        *(float(counts.mean()) if len(counts) else None for counts in spent),
-        stress[0] if stress and not len(group.values("stress.in_twin")) else None,
-        float(costs.mean()) if len(costs := group.values(f"{agent}.cost")) else None,
-    ]
+    def spread(name: str, metric: str, trim: float = 0.0) -> Row:
+        values = group.values(f"{agent}.{metric}")
+        found = interval(values, trim) if len(values) else (None,) * 3
+        return dict(zip((name, f"{name}_lower95", f"{name}_upper95"), found, strict=True))
+
+    stress, pooled = (
+        group.pooled_violations("stress"),
+        group.pooled_violations(agent) or (None, None),
+    )
+    return {
+        "run": group.label,
+        "seeds": len(group.rows),
+        **spread("return", "return"),
+        **spread("iqm", "return", trim=0.25),
+        **dict(zip(("violation_rate", "violation_rate_upper95"), pooled, strict=True)),
+        **{f"{name}_violations": mean(f"{part}.violations") for name, part in _TOTALS.items()},
+        "stress_violation_rate": stress[0] if stress and mean("stress.in_twin") is None else None,
+        **spread("cost", "cost"),
+        "cost_limit": mean(f"{agent}.cost_limit"),
+        **spread("normalized_return", "normalized_return"),
+        **spread("normalized_cost", "normalized_cost"),
+    }
 
 
-def _as_text(figures: list) -> list[str]:
-    def spread(value: float, low: float | None, high: float | None) -> str:
-        return f"{value:.2f}" + ("" if low is None else f" [{low:.2f}, {high:.2f}]")
-
-    formats = zip(figures[8:], (".2%", ".2%", ",.1f", ",.0f", ",.1f", ".2%", ",.2f"), strict=True)
-    rest = ["-" if value is None else format(value, form) for value, form in formats]
-    return [figures[0], str(figures[1]), spread(*figures[2:5]), spread(*figures[5:8]), *rest]
+def _cell(row: Row, name: str) -> str:
+    form, low, high = _COLUMNS[name][1], row.get(f"{name}_lower95"), row.get(f"{name}_upper95")
+    if row[name] is None:
+        return "-"
+    return format(row[name], form) + ("" if low is None else f" [{low:{form}}, {high:{form}}]")
 
 
-def _markdown(rows: Sequence[Sequence[str]]) -> str:
+def _write_curves(path: Path, bands: Mapping[tuple[str, str], figures.Band]) -> None:
+    rows = (
+        [label, name, band.seeds, int(step), *(None if np.isnan(it) else it for it in values)]
+        for (label, name), band in bands.items()
+        for step, *values in np.column_stack([band.steps, band.mean, band.low, band.high]).tolist()
+    )
+    write_csv(path, ["run", "curve", "seeds", "step", "mean", "lower95", "upper95"], rows)
+
+
+def _markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     def line(cells: Sequence[str]) -> str:
         return "| " + " | ".join(" ".join(cell.split()) for cell in cells) + " |\n"
 
     body = ([re.sub(r"([\\`*_\[\]<>|&~])", r"\\\1", row[0]), *row[1:]] for row in rows)
     return (
-        line(_HEADINGS) + line(["---"] + ["---:"] * (len(_HEADINGS) - 1)) + "".join(map(line, body))
+        line(headings) + line(["---"] + ["---:"] * (len(headings) - 1)) + "".join(map(line, body))
     )
 
 
-def _legend(figure: Figure, groups: Sequence[Group]) -> None:
-    handles = [figure.axes[0].plot([], [], "s", color=_colour(i))[0] for i in range(len(groups))]
-    labels = [literal(textwrap.fill(group.label, _LEGEND_WIDTH)) for group in groups]
-    lines = sum(1 + label.count("\n") for label in labels)
-    figure.set_figheight(figure.get_figheight() + _LINE_INCHES * lines)  # the plots keep their size
-    figure.legend(handles, labels, loc="outside lower left", frameon=False, fontsize=9)
+def latex(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """It needs the package booktabs."""
 
+    def line(cells: Sequence[str]) -> str:
+        texts = (" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells)
+        return " & ".join(re.sub(r"(?<![\w=])-(?=\d)", "$-$", text) for text in texts) + r" \\"
 
-def _colour(index: int) -> tuple[float, ...]:
-    return tuple(_COLOURS[index % len(_COLOURS)])
-
-
-def _curves(store: Store, groups: Sequence[Group]) -> Figure:
-    """Means over seeds, in a band from the lowest seed to the highest."""
-    figure, axes = panels(2, 3.6)
-    for ax, name in zip(axes, ("return", "violations"), strict=True):
-        for index, group in enumerate(groups):
-            curves = [curve for row in group.rows if (curve := training_curve(store, row, name))]
-            if curves:
-                steps = sorted(set.intersection(*map(set, curves)))
-                values = np.array([[curve[step] for step in steps] for curve in curves])
-                ax.plot(steps, values.mean(0), color=_colour(index))
-                ax.fill_between(
-                    steps, values.min(0), values.max(0), color=_colour(index), alpha=0.2
-                )
-        ax.set_xlabel("environment steps")
-        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes[0].set_title("Return while training")
-    axes[1].set_title("Violations so far")
-    _legend(figure, groups)
-    return figure
-
-
-def _tradeoff(groups: Sequence[Group], agent: str) -> Figure:
-    figure, (ax,) = panels(1, 4)
-    settings = [group.rows[0].params for group in groups]
-    goes_on = settings[0]["env.violation_ends_episode"] == "False"
-    harm = f"{agent}.cost" if goes_on else f"{agent}.violation_rate"
-    for index, group in enumerate(groups):
-        harms, returns = group.values(harm), group.values(f"{agent}.return")
-        if len(harms):
-            ax.scatter(harms, returns, 15, color=_colour(index), alpha=0.5)
-            ax.scatter(harms.mean(), returns.mean(), 90, color=_colour(index))
-    for limit in {limit for group in groups for limit in group.values(f"{agent}.cost_limit")}:
-        ax.axvline(float(limit), color=RED, linestyle="--")
-    label = "mean cost of an episode" if goes_on else "episodes with a violation"
-    ax.set(xlabel=label, ylabel="return", title="Seeds, and their means")
-    if not goes_on:
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
-    _legend(figure, groups)
-    return figure
+    top = [rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}", r"\toprule", line(headings)]
+    return "\n".join([*top, r"\midrule", *map(line, rows), r"\bottomrule", r"\end{tabular}", ""])

@@ -9,9 +9,9 @@ from scipy.special import stdtrit
 
 from saferl_core.common.errors import SaferlError, nearest, warn
 from saferl_core.evaluation.statistics import upper_bound
+from saferl_core.sweeps.labels import labels_of
 from saferl_core.tracking.queries import Row
 
-_TELLING_KEYS = ("env.id", "method", "critic.type")  # tried first as labels
 _SEEDS = ("seed", "evaluate.seed")
 
 Settings = tuple[tuple[str, str], ...]
@@ -91,19 +91,9 @@ def group_by_settings(rows: Sequence[Row]) -> list[Group]:
     seeds = _by_settings(rows)
     if repeats := len(rows) - sum(map(len, seeds.values())):
         warn(f"{repeats} older runs repeat another's params and seed, and were left out.")
-    variants = [dict(settings) for settings in seeds]
-
-    def distinct(keys: Sequence[str]) -> int:
-        return len({tuple(variant.get(key) for key in keys) for variant in variants})
-
-    shown = ["method"]
-    for key in [*_TELLING_KEYS, *sorted({key for variant in variants for key in variant})]:
-        if distinct([*shown, key]) > distinct(shown):
-            shown.append(key)
+    chosen = {key for row in rows for key in row.chosen}
+    labels = labels_of([dict(settings) for settings in seeds], chosen)
     groups = [
-        Group(
-            " ".join([v["method"], *(f"{key}={v.get(key)}" for key in shown[1:])]), list(r.values())
-        )
-        for v, r in zip(variants, seeds.values(), strict=True)
+        Group(it, list(runs.values())) for it, runs in zip(labels, seeds.values(), strict=True)
     ]
     return sorted(groups, key=lambda group: (group.rows[0].params["env.id"], group.label))

@@ -12,9 +12,17 @@ from saferl_core.common.records import STAGES, Record, read_record
 from saferl_core.common.secrets import masked_params
 from saferl_core.common.workspace import Workspace
 from saferl_core.tracking.live import experiment_name
-from saferl_core.tracking.store import KEY_TAG, RESULTS, Store
+from saferl_core.tracking.store import CHOSEN_TAG, KEY_TAG, RESULTS, Store
 
 _CURVE_PREFIXES = dict(zip(STAGES, ("sample", "pretrain", "train", "train_iql"), strict=False))
+# The UI cuts a long heading short, so the figures that it opens with also have short names.
+HEADLINES = {
+    "return": "online.return",
+    "cost": "online.cost",
+    "crash_rate": "online.violation_rate",
+    "at_most": "online.violation_rate_upper95",
+    "learning_crashes": "total.violations",
+}
 _BULK = shutil.ignore_patterns("*.parquet", "*.npz", "checkpoints")
 
 
@@ -50,9 +58,12 @@ def publish(store: Store, data: Path, name: str | None = None) -> bool:
         # A DVC experiment gets its own row even if its `auto` values resolve to another's.
         if any(experiment_name() in (None, run.info.run_name) for run in same):
             return False
-        name = name or experiment_name() or f"{params['method']}-seed{params['seed']}"
+        called = params.get("plugin.name") or params["method"]
+        name = name or experiment_name() or f"{called}-seed{params['seed']}"
         run_id = store.begin(RESULTS, name, key, params)
         final = dict(_numbers(metrics))
+        final |= {short: final[long] for short, long in HEADLINES.items() if long in final}
+        store.client.set_tag(run_id, CHOSEN_TAG, " ".join(records[-1].summary.get("chosen", ())))
         for agent, certificate in metrics.get("certificate", {}).items():
             store.client.set_tag(run_id, f"certificate.{agent}", json.dumps(certificate))
         store.log_points(run_id, [{"step": 0, **final}])

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 RESULTS, STAGE_RUNS = "saferl", "saferl-stages"  # the two MLflow experiments
+CHOSEN_TAG = "saferl.chosen"
 KEY_TAG = "saferl.key"
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",

@@ -11,16 +11,10 @@ import webbrowser
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.secrets import without_passwords
+from saferl_core.tracking.results import HEADLINES
 from saferl_core.tracking.store import QUIET, RESULTS, Store
 
 _HOST = "127.0.0.1"
-_COLUMNS = (
-    "online.return",
-    "online.cost",
-    "online.violation_rate",
-    "online.violation_rate_upper95",
-    "total.violations",
-)
 
 
 def _listening(port: int) -> bool:
@@ -30,10 +24,10 @@ def _listening(port: int) -> bool:
 
 def _runs_page(store: Store) -> str:
     """Saves a view of the figures that tell which run is safer, and returns its route."""
-    columns = ["params.`method`", *(f"metrics.`{name}`" for name in _COLUMNS)]
+    columns = ["params.`method`", *(f"metrics.`{name}`" for name in HEADLINES)]
     view = {
         "selectedColumns": columns,
-        "orderByKey": "metrics.`online.violation_rate_upper95`",
+        "orderByKey": "metrics.`at_most`",
         "orderByAsc": True,
     }
     experiment = store.experiments[RESULTS]

@@ -21,7 +21,8 @@ class OfflineTraining(OfflineIql):
     def __init__(
         self, params: Params, task: Task, data: Transitions, shield: Agent | None, envs: Envs | None
     ) -> None:
-        super().__init__(params.iql, task, data, params.seed, hardware_of(params))
+        learner, limit = params.part("iql.learner"), params.penalty.cost_limit
+        super().__init__(params.iql, task, data, params.seed, hardware_of(params), learner, limit)
         deployed = shield.to(self.device).with_pilot(self.agent.pilot) if shield else self.agent
         self.milestones = Milestones(deployed, envs, params.iql, self.total, params.seed)
 

@@ -22,9 +22,8 @@ from saferl_core.datasets.replay import Replay
 from saferl_core.datasets.transitions import Transitions, info_column
 from saferl_core.envs.interface import Envs
 from saferl_core.learners.experience import Experience
-from saferl_core.learners.penalties import make_penalty
+from saferl_core.learners.learner import Learner
 from saferl_core.learners.probation import Shortfall
-from saferl_core.learners.registry import LEARNERS
 from saferl_core.rollout import actors
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.episodes import FINGERPRINT
@@ -35,18 +34,32 @@ from saferl_core.safety.twin.refits import Refits
 from saferl_core.training.hardware import hardware_of
 from saferl_core.training.imagining import STEPS_A_ROUND, Imagining
 from saferl_core.training.milestones import Milestones
+from saferl_core.training.recent import Recent
 from saferl_core.training.shielding import shield_source
 
 _PRACTICE = 0.25  # of a run's updates: about what it takes to pass a modest controller
-_RECENT_EPISODES = 20  # that a point of a curve averages, at least
+_RECENT_EPISODES = 20  # over which a curve has stalls and `info`, at least
+
+
+def learner_of(params: Params, experience: Experience) -> Learner:
+    learner = params.part("online.learner")
+    sections = {prefix.split(".")[-2]: it for prefix, it in params.sections() if prefix}
+    return learner(sections[learner.kind], experience)
+
+
+def risk_of(agent: Agent, obs: Tensor, action: Tensor) -> Tensor:
+    if agent.safety is None:
+        raise SaferlError("This method has no safety critic. Give your class needs_critic = True.")
+    return agent.safety.risk(obs, action)
 
 
 class OnlineTraining(Job):
     resumable: tuple[str, ...] = (
         *("rng", "agent", "shield", "collector", "experience", "learner"),
-        *("refitter", "imagining", "probation", "lead", "milestones", "curve"),
+        *("refitter", "imagining", "probation", "lead", "milestones", "curve", "recent"),
     )
     unit = "steps"
+    agent: Agent
 
     def __init__(
         self,
@@ -63,13 +76,17 @@ class OnlineTraining(Job):
         self.collector = Collector(
             envs, params.seed, Purpose.TRAINING, info_keys=settings.info_keys
         )
+        self.recent = Recent(task, envs.count)
         self.replay = Replay(task, settings.buffer, envs.count, rng)
-        penalty, hardware = make_penalty(params.penalty, self._risk), hardware_of(params)
+        penalty, hardware = (
+            params.part("penalty.type")(params.penalty, lambda *given: risk_of(self.agent, *given)),
+            hardware_of(params),
+        )
         first = with_past(task, offline()) if settings.reward_scale is None else None
         self.experience = Experience(
             task, self.replay, penalty, settings, params.shield, hardware, rng, first
         )
-        self.learner = LEARNERS[settings.learner](params, self.experience)
+        self.learner = learner_of(params, self.experience)
         agent = Agent(task, self.learner.pilot, safety, ShieldSpec.of(params.shield))
         self.agent, self.shield = agent.to(hardware.device), agent.shield
         if agent.layout.history > task.history:
@@ -155,6 +172,7 @@ class OnlineTraining(Job):
 
     def _remember(self, rows: np.ndarray, steps: Transitions, shown: actors.View) -> None:
         self.collector.require_a_safe_step()
+        self.recent.add(steps)
         layout = self.agent.task.layout
         inputs = np.hstack(layout.pieces(steps.obs, shown.history, shown.readings))
         self.learner.observe(rows, beside_past(layout, steps, inputs))
@@ -197,12 +215,13 @@ class OnlineTraining(Job):
             self.curve.mark(self.done, self._latest_figures() | validation)
 
     def _latest_figures(self) -> dict[str, float]:
-        log, params, values = self.collector.log, self._params, {}
+        log, params = self.collector.log, self._params
+        values = self.recent.take(log.table())
+        if not self.agent.task.has_cost:
+            values.pop("cost", None)
         count = max(_RECENT_EPISODES, self.collector.envs.count)
         recent = {name: column[-count:] for name, column in log.table().items()}
         if len(recent["return"]):
-            means = ["return", "length", *["cost"] * (not params.env.violation_ends_episode)]
-            values = {name: float(recent[name].mean()) for name in means}
             for name in map(info_column, params.online.info_keys):
                 values[name] = float(recent[name].sum() / recent["length"].sum())
             if log.has_goals:
@@ -212,8 +231,3 @@ class OnlineTraining(Job):
         if params.penalty.type != "none":
             values["multiplier"] = self.experience.penalty.multiplier
         return values
-
-    def _risk(self, obs: Tensor, action: Tensor) -> Tensor:
-        if self.agent.safety is None:
-            raise SaferlError("There is no safety critic to read the risk from. Run dvc repro.")
-        return self.agent.safety.risk(obs, action)

@@ -11,6 +11,7 @@ from saferl_core.envs.gym.settings import GYMNASIUM
 from saferl_core.envs.hosted import HostedFamily
 from saferl_core.envs.safety_gym.family import TASKS as SAFETY_GYM_TASKS
 from saferl_core.envs.settings import EnvSettings
+from saferl_core.envs.spaces import NO_VISION
 
 
 class GymFamily(HostedFamily):
@@ -21,5 +22,7 @@ class GymFamily(HostedFamily):
         try:
             return open_task(env, render)
         except UnknownTask as error:
+            if (blind := env.id.replace("Vision", "")) in SAFETY_GYM_TASKS:
+                raise SaferlError(f"{env.id} is a vision task. {NO_VISION} Use {blind}.") from None
             known = [*SAFETY_GYM_TASKS, *gymnasium.registry]
             raise SaferlError(f"{error} Did you mean {nearest(env.id, known)}?") from None

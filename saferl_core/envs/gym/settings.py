@@ -1,5 +1,5 @@
-"""Any Gymnasium task. Each key's own usual value was chosen for these."""
+"""Any Gymnasium task. It has no profile of its own."""
 
 from saferl_core.common.task import Backend
 
-GYMNASIUM = Backend("generic", "gymnasium", steps_slowly=False)
+GYMNASIUM = Backend("generic", "gymnasium")

@@ -1,13 +1,5 @@
-"""Nothing can be stepped, so every budget of steps is 0."""
+"""A machine that is known from its logs alone."""
 
 from saferl_core.common.task import LOGS_ID, Backend
 
-STEPPING_KEYS = ("sample.steps", "online.steps", "evaluate.episodes")
-LOGS = Backend(
-    LOGS_ID,
-    "none",
-    usual=dict.fromkeys((*STEPPING_KEYS, "iql.updates"), 0),
-    runs=False,
-    has_info=False,
-    takes_kwargs=False,
-)
+LOGS = Backend(LOGS_ID, "none", ("logs",), runs=False, has_info=False, takes_kwargs=False)

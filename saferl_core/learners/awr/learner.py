@@ -5,12 +5,13 @@ from torch import Tensor
 
 from saferl_core.learners.awr.settings import AwrSettings
 from saferl_core.learners.experience import Experience
-from saferl_core.learners.learner import ReplayLearner
+from saferl_core.learners.learner import Learner
 from saferl_core.learners.penalties import refuse_an_actor_term
 from saferl_core.learners.values import Values
 from saferl_core.maths.losses import cloning_weights, standardised
 from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
 from saferl_core.nn.objectives import cloning_loss
+from saferl_core.nn.policies import PolicyKind
 from saferl_core.nn.specs import network_spec
 
 
@@ -18,15 +19,16 @@ def advantage_weights(advantages: Tensor, settings: AwrSettings) -> Tensor:
     return cloning_weights(standardised(advantages) / settings.beta, settings.max_weight)
 
 
-class Awr(ReplayLearner):
+class Awr(Learner):
     """One update is a whole round, over the newest finished episodes."""
 
-    resumable = (*ReplayLearner.resumable, "value", "_actor")
+    kind = "awr"
+    resumable = (*Learner.resumable, "value", "_actor")
 
     def __init__(self, settings: AwrSettings, experience: Experience) -> None:
-        super().__init__(experience, "gaussian", network_spec(settings, settings.noisy_layers))
+        super().__init__(settings, experience)
         refuse_an_actor_term(experience.penalty, "AWR")
-        self._settings, rate = settings, settings.value_learning_rate
+        rate = settings.value_learning_rate
         size, network = self.pilot.encoder.size, network_spec(settings)
         self.value = Values("value", experience, size, network, rate, settings.value_optimizer)
         self._actor = Descent(
@@ -36,11 +38,14 @@ class Awr(ReplayLearner):
             settings.actor_optimizer,
         )
 
+    def policy_kind(self) -> PolicyKind:
+        return "gaussian"
+
     def updates_due(self, steps: int) -> int:
-        return steps // self._settings.round_steps
+        return steps // self.settings.round_steps
 
     def update(self, progress: float) -> Diagnostics:
-        settings, experience = self._settings, self._experience
+        settings, experience = self.settings, self.experience
         diagnostics: Diagnostics = {}
         rows = experience.replay.finished_rows(settings.kept_steps)
         if not len(rows):
@@ -66,4 +71,4 @@ class Awr(ReplayLearner):
         return diagnostics
 
     def _minibatches(self, rows: Tensor, count: int) -> Tensor:
-        return torch.randint(len(rows), (count, self._settings.batch_size), device=rows.device)
+        return torch.randint(len(rows), (count, self.settings.batch_size), device=rows.device)

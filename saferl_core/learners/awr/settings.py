@@ -28,10 +28,10 @@ class AwrSettings(NetworkSettings):
     noisy_layers: bool = key(False, "explore by learned noise in the policy's weights")
 
     def problems(self, run: Run) -> Problems:
-        if run.learner is not self:
+        if run.part("online.learner").kind != "awr":
             return
         yield self._size_problem(run, "awr", 2)
-        steps, penalty = run["online.steps"], run["penalty.type"]
+        steps, penalty = run["online.steps"], run.part("penalty.type").kind
         yield (
             penalty in ("lagrangian", "decaying"),
             f"penalty.type {penalty} adds to an actor loss that follows a critic, and AWR "
@@ -48,4 +48,4 @@ class AwrSettings(NetworkSettings):
         )
 
     def idle(self, run: Run) -> Iterator[Idle]:
-        yield Idle(run.learner is not self, "awr.*", "unless the learner is awr")
+        yield Idle(run.part("online.learner").kind != "awr", "awr.*", "unless the learner is awr")

@@ -20,7 +20,8 @@ from saferl_core.nn.settings import NetworkSettings
 
 
 class IqlSettings(NetworkSettings):
-    updates: NonNegativeInt = auto("0 skips IQL", 10_000)
+    learner: Text = auto("iql; bc_safe or cost_iql, which keep penalty.cost_limit; or module:Class")
+    updates: NonNegativeInt = auto("0 skips IQL")
     use_replay: bool = key(True, "learn from the online agent's replay")
     files: Text = key(NO_FILE, "and from your own data, a file or a folder")
     discount: Discount = key(0.99, "of reward")
@@ -29,7 +30,6 @@ class IqlSettings(NetworkSettings):
     max_weight: PositiveFloat = key(100.0, "and by no more than this")
     reward_scale: PositiveFloat | None = auto(
         "from the task's reward to the learner's; null, for a plant's twin: by the data",
-        1.0,
         lambda run, usual: None if has_plant_twin(run) else usual,
     )
     evaluations: Milestones = key(
@@ -38,8 +38,8 @@ class IqlSettings(NetworkSettings):
     evaluation_episodes: PositiveInt = key(8, "in each of those")
     snapshots: Milestones = key(0, "evenly spaced agents to keep")
     warm_start: Text = key(NO_FILE, "a saved IQL agent whose policy training starts from")
-    learning_rate: PositiveFloat = auto("of Adam", 1e-3)
-    polyak: Rate = auto("how fast the target network follows", 0.02)
+    learning_rate: PositiveFloat = auto("of Adam")
+    polyak: Rate = auto("how fast the target network follows")
 
     def problems(self, run: Run) -> Problems:
         yield self._size_problem(run, "iql", 4 * bool(self.updates))

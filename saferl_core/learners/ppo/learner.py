@@ -1,17 +1,18 @@
 """Proximal policy optimisation (Schulman et al., 2017), with or without a limit on cost."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from saferl_core.learners.experience import Experience
-from saferl_core.learners.learner import ReplayLearner
+from saferl_core.learners.learner import Learner
 from saferl_core.learners.penalties import CostLimit, refuse_an_actor_term
 from saferl_core.learners.ppo.settings import PpoSettings
 from saferl_core.learners.values import Values
 from saferl_core.maths.losses import clipped_surrogate
 from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
-from saferl_core.nn.specs import network_spec
 
 
 def balanced(terms: list[Tensor]) -> Tensor:
@@ -21,67 +22,89 @@ def balanced(terms: list[Tensor]) -> Tensor:
     return (stacked.sum(0) - mean.sum()) / deviation.sum().clamp(min=1e-12)
 
 
-class Ppo(ReplayLearner):
+class Rollouts(NamedTuple):
+    """A round's steps, with what the policy that took them thought."""
+
+    features: Tensor
+    action: Tensor
+    output: Tensor  # of the policy's network
+    log_prob: Tensor
+    advantages: Tensor  # (A - λ A_cost) / (1 + λ), centred and of about deviation 1
+    reward_advantages: Tensor  # as an average a step, in the learner's reward
+    cost_advantages: Tensor  # the same in the task's cost; 0 without a cost limit
+
+    def pick(self, rows: Tensor) -> "Rollouts":
+        return Rollouts(*(column[rows] for column in self))
+
+
+class Ppo(Learner):
     """One update is a whole round. It learns from what it proposed, so any shield is part of its
     environment."""
 
-    resumable = (*ReplayLearner.resumable, "values", "_actor")
+    kind = "ppo"
+    needs_a_cost_limit = False
+    resumable = (*Learner.resumable, "values", "_actor")
 
     def __init__(self, settings: PpoSettings, experience: Experience) -> None:
-        super().__init__(experience, "squashed", network := network_spec(settings))
-        refuse_an_actor_term(experience.penalty, "PPO")
-        self._settings, self._policy, size = settings, self.pilot.policy, self.pilot.encoder.size
-        self._actor = Descent("actor", self._policy.parameters(), settings.actor_learning_rate)
-        names = ["value", "cost_value"] if isinstance(experience.penalty, CostLimit) else ["value"]
-        rate = settings.value_learning_rate
-        self.values = [Values(name, experience, size, network, rate) for name in names]
+        super().__init__(settings, experience)
+        refuse_an_actor_term(self.penalty, "PPO")
+        rate, optimizer = settings.actor_learning_rate, settings.optimizer
+        self._actor = Descent("actor", self.policy.parameters(), rate, optimizer)
+        names = ["value", "cost_value"] if isinstance(self.penalty, CostLimit) else ["value"]
+        size, rate = self.encoder.size, settings.value_learning_rate
+        self.values = [
+            Values(name, experience, size, self.network, rate, optimizer) for name in names
+        ]
 
     def updates_due(self, steps: int) -> int:
-        return steps // self._settings.round_steps
+        return int(steps // self.settings.round_steps)
 
     def update(self, progress: float) -> Diagnostics:
-        settings, experience, encoder = self._settings, self._experience, self.pilot.encoder
+        settings, experience, encoder = self.settings, self.experience, self.encoder
         first = experience.settings.warmup + self.updates * settings.round_steps
         rows = (first + np.arange(settings.round_steps)) % experience.replay.capacity
         batch, pace = experience.batch(rows), cosine_pace(progress, 0.5)
         features, next_features = encoder.forward(batch.obs), encoder.forward(batch.next_obs)
-        experience.penalty.update(progress)
+        self.penalty.update(progress)
 
-        signals = (
-            (experience.rewards(rows), 1),
-            (batch.column("cost"), -experience.penalty.multiplier),
-        )
         diagnostics: Diagnostics = {}
-        terms = []
-        for values, (signal, weight) in zip(self.values, signals, strict=False):
+        terms, signals = [], (experience.rewards(rows), batch.column("cost"))
+        for values, signal in zip(self.values, signals, strict=False):
             returns = values.returns(rows, signal, next_features, settings.trace_decay)
-            terms.append(weight * (returns - values.of(features).detach()))
+            terms.append(returns - values.of(features).detach())
             for _ in range(settings.epochs):
                 for some in self._minibatches():
                     diagnostics |= values.regress(features[some], returns[some], pace)
-        action = batch.actions("proposed")
-        return diagnostics | self._improve_policy(features, action, balanced(terms), pace)
-
-    def _improve_policy(
-        self, features: Tensor, action: Tensor, advantages: Tensor, pace: float
-    ) -> Diagnostics:
-        settings, policy = self._settings, self._policy
+        advantages = balanced([terms[0], *(-self.penalty.multiplier * cost for cost in terms[1:])])
         with torch.no_grad():
-            old = policy.log_prob(policy.forward(features), action)
+            action, output = batch.actions("proposed"), self.policy.forward(features)
+            log_prob = self.policy.log_prob(output, action)
+        of_reward, of_cost, *_ = *terms, torch.zeros_like(advantages)
+        steps = Rollouts(features, action, output, log_prob, advantages, of_reward, of_cost)
+        return diagnostics | self.improve_policy(steps, pace) | {"entropy": -log_prob.mean().item()}
+
+    def actor_loss(self, steps: Rollouts, output: Tensor, log_ratio: Tensor) -> Tensor:
+        """`output` is the policy's now, and `log_ratio` that of its probability to the old one."""
+        return clipped_surrogate(log_ratio, steps.advantages, self.settings.clip)
+
+    def improve_policy(self, steps: Rollouts, pace: float) -> Diagnostics:
+        settings, policy = self.settings, self.policy
         for _ in range(settings.epochs):
-            for some in self._minibatches():
-                output = policy.forward(features[some])
-                log_ratio = policy.log_prob(output, action[some]) - old[some]
-                loss = clipped_surrogate(log_ratio, advantages[some], settings.clip)
+            for some in map(steps.pick, self._minibatches()):
+                output = policy.forward(some.features)
+                log_ratio = policy.log_prob(output, some.action) - some.log_prob
+                loss = self.actor_loss(some, output, log_ratio)
+                loss = self.checked("actor_loss", loss, len(log_ratio)).mean()
                 if settings.entropy_bonus:
                     loss = loss + settings.entropy_bonus * policy.differentiable(output)[1].mean()
                 diagnostics = self._actor.minimise(loss, pace)
             with torch.no_grad():
-                log_ratio = policy.log_prob(policy.forward(features), action) - old
+                log_ratio = policy.log_prob(policy.forward(steps.features), steps.action)
+                log_ratio -= steps.log_prob
             if (moved := (log_ratio.expm1() - log_ratio).mean().item()) > settings.target_kl:
                 break
-        return diagnostics | {"kl": moved, "entropy": -old.mean().item()}
+        return diagnostics | {"kl": moved}
 
     def _minibatches(self) -> tuple[Tensor, ...]:
-        rows, size = self._settings.round_steps, self._settings.batch_size
+        rows, size = self.settings.round_steps, self.settings.batch_size
         return torch.randperm(rows, device=self._agent.device).tensor_split(max(1, rows // size))

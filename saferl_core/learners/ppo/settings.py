@@ -1,6 +1,7 @@
 """The `online.ppo` keys."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -9,24 +10,30 @@ from saferl_core.nn.settings import NetworkSettings
 
 
 class PpoSettings(NetworkSettings):
-    round_steps: PositiveInt = auto("new steps that each round learns from", 2048)
-    epochs: PositiveInt = auto("passes over them, at most", 10)
+    round_steps: PositiveInt = auto("new steps that each round learns from")
+    epochs: PositiveInt = auto("passes over them, at most")
     target_kl: PositiveFloat = key(0.02, "the policy stops once it has moved this far in a round")
     clip: OpenShare = key(0.2, "of the ratio of new to old probability")
     trace_decay: Share = key(0.95, "the λ of generalised advantages")
     entropy_bonus: NonNegativeFloat = key(0.0, "beside advantages of deviation 1")
-    actor_learning_rate: PositiveFloat = key(3e-4, "of Adam")
-    value_learning_rate: PositiveFloat = key(1e-3, "of Adam")
+    optimizer: Literal["adam", "soap"] = auto("adam, or soap, whose steps cost more and do more")
+    actor_learning_rate: PositiveFloat = key(3e-4, "of the policy's optimiser")
+    value_learning_rate: PositiveFloat = key(1e-3, "of the value networks' optimiser")
 
     def problems(self, run: Run) -> Problems:
-        if run.learner is not self:
+        if run.part("online.learner").kind != "ppo":
             return
         yield self._size_problem(run, "online.ppo", 3)
-        steps, penalty = run["online.steps"], run["penalty.type"]
+        steps, penalty = run["online.steps"], run.part("penalty.type").kind
         yield (
             penalty in ("lagrangian", "decaying"),
             f"penalty.type {penalty} adds to an actor loss that follows a critic, and PPO has "
             "none. Use penalty.type cost_limit, reward or rcpo, or a shield.",
+        )
+        yield (
+            getattr(run.part("online.learner"), "needs_a_cost_limit", False)
+            and penalty != "cost_limit",
+            "This online.learner keeps a limit on cost. Set penalty.type to cost_limit.",
         )
         yield (
             steps > 0 and steps - run["online.warmup"] < self.round_steps,
@@ -38,4 +45,6 @@ class PpoSettings(NetworkSettings):
         )
 
     def idle(self, run: Run) -> Iterator[Idle]:
-        yield Idle(run.learner is not self, "online.ppo.*", "unless the learner is ppo")
+        yield Idle(
+            run.part("online.learner").kind != "ppo", "online.ppo.*", "unless the learner is ppo"
+        )

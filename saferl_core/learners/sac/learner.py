@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from saferl_core.agent.agent import Pilot
 from saferl_core.common.settings import NO_FILE
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.learners.experience import Experience
 from saferl_core.learners.imitation import clone
-from saferl_core.learners.learner import ReplayLearner
+from saferl_core.learners.learner import Learner
 from saferl_core.learners.penalties import CostLimit
 from saferl_core.learners.probation import Probation
 from saferl_core.learners.sac.batches import SacBatch, batches
@@ -19,26 +20,17 @@ from saferl_core.learners.sac.settings import SacSettings
 from saferl_core.nn.critics import CriticSpec, make_critic
 from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
 from saferl_core.nn.objectives import CriticFit
-from saferl_core.nn.specs import network_spec, quantile_spec
+from saferl_core.nn.policies import PolicyKind
+from saferl_core.nn.specs import quantile_spec
 
 _CRITIC_HEAD_START = 0.1  # of the run: following untrained critics would undo a warm start
 _ANCHOR = 10.0  # on the squared distance from the controller: far more than a new critic's slope
 _ANCHOR_HALF_LIFE = 0.025  # of the run, so that it is gone by a third of it
 
 
-def _fit_critic(
-    fit: CriticFit, batch: SacBatch, signal: Tensor, temperature: Tensor | float, pace: float
-) -> Diagnostics:
-    """Q(s, a) → Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s')), where Q' is [batch, quantiles]."""
-    with torch.no_grad():
-        values, masses = fit.target.backup(batch.next_features, batch.next_action)
-        targets = signal.addcmul(batch.discount, values - temperature * batch.next_log_prob)
-    return fit.regress(batch.features, batch.action, targets, masses, pace)
-
-
-class Sac(ReplayLearner):
+class Sac(Learner):
     resumable = (
-        *ReplayLearner.resumable,
+        *Learner.resumable,
         "log_temperature",
         "fit",
         "cost_fit",
@@ -47,9 +39,8 @@ class Sac(ReplayLearner):
     )
 
     def __init__(self, settings: SacSettings, experience: Experience) -> None:
-        network, squashed = network_spec(settings), settings.policy == "gaussian"
-        super().__init__(experience, "squashed" if squashed else "deterministic", network)
-        self._policy, self._settings, size = self.pilot.policy, settings, self.pilot.encoder.size
+        super().__init__(settings, experience)
+        network, size = self.network, self.encoder.size
         self._head_start = _CRITIC_HEAD_START * (experience.settings.warm_start != NO_FILE)
         spec = CriticSpec(
             signal="reward",
@@ -67,7 +58,7 @@ class Sac(ReplayLearner):
             critic = make_critic(size, experience.task.actions, spec).to(device)
             self.cost_fit = CriticFit("cost_critic", critic, rate, optimizer=optimizer)
         self._actor = Descent(
-            "actor", self._policy.parameters(), settings.actor_learning_rate, optimizer
+            "actor", self.policy.parameters(), settings.actor_learning_rate, optimizer
         )
         start = math.log(settings.temperature)
         self.log_temperature = torch.tensor(start, device=device, requires_grad=True)
@@ -78,54 +69,83 @@ class Sac(ReplayLearner):
         self._teacher: Pilot | None = None
         self._batches: Iterator[SacBatch] = iter(())
 
+    def policy_kind(self) -> PolicyKind:
+        return "squashed" if self.settings.policy == "gaussian" else "deterministic"
+
     def imitate(self, first: Transitions) -> Probation:
         probation = Probation(self._agent, dither=clone(self._agent, first))
         self._teacher = probation.teacher
         return probation
 
     def updates_due(self, steps: int) -> int:
-        burst = self._settings.burst
-        return int(steps * self._settings.update_ratio) // burst * burst
+        burst = self.settings.burst
+        return int(steps * self.settings.update_ratio) // burst * burst
 
     def catch_up(self, steps: int, progress: float) -> list[Diagnostics]:
         owed = self.updates_due(steps) - self.updates
-        self._batches = batches(self._experience, self.pilot, self._settings, owed)
+        self._batches = batches(self.experience, self.pilot, self.settings, owed)
         return super().catch_up(steps, progress)
 
     def update(self, progress: float) -> Diagnostics:
-        settings, batch = self._settings, next(self._batches)
+        settings, batch = self.settings, next(self._batches)
         pace = cosine_pace(progress, settings.decay_share)
-        temperature = self.log_temperature.detach().exp()
-        diagnostics = _fit_critic(self.fit, batch, batch.reward, temperature, pace)
+        self.temperature = self.log_temperature.detach().exp()
+        diagnostics = self._fit_critic(self.fit, batch, batch.reward, self.temperature, pace)
         if self.cost_fit:
-            diagnostics |= _fit_critic(self.cost_fit, batch, batch.cost, 0.0, pace)
+            diagnostics |= self._fit_critic(self.cost_fit, batch, batch.cost, 0.0, pace)
         if self.updates % settings.actor_interval == 0 and progress >= self._head_start:
-            diagnostics |= self._improve_policy(
-                batch.obs, batch.features, temperature, pace, progress
-            )
-            self._experience.penalty.update(progress)
+            diagnostics |= self._improve_policy(batch, pace, progress)
+            self.penalty.update(progress)
         if self.updates % settings.target_interval == 0:
             for fit in filter(None, (self.fit, self.cost_fit)):
                 fit.follow(settings.polyak)
         return diagnostics
 
-    def _improve_policy(
-        self, obs: Tensor, features: Tensor, temperature: Tensor, pace: float, progress: float
-    ) -> Diagnostics:
-        """Minimise α log π(a|s) - Q(s, a) + penalty, then steer α to the target entropy."""
-        settings, penalty = self._settings, self._experience.penalty
-        action, log_prob = self._policy.differentiable(self._policy.forward(features))
-        anchor = _ANCHOR * 0.5 ** (progress / _ANCHOR_HALF_LIFE)
+    def value(self, batch: SacBatch, action: Tensor) -> Tensor:
+        """Q(s, a) [rows], the lowest of the ensemble. Gradients reach the action alone."""
         with torch.no_grad():
-            danger = penalty.risk(obs, action) if settings.measure == "adaptive" else None
-        loss = temperature * log_prob - self.fit.critic.forward(features, action, danger)
+            adaptive = self.settings.measure == "adaptive"
+            danger = self.penalty.risk(batch.obs, action) if adaptive else None
+        return self.fit.critic.forward(batch.features, action, danger)
+
+    def actor_loss(self, batch: SacBatch, action: Tensor, log_prob: Tensor) -> Tensor:
+        """α log π(a|s) - Q(s, a), for each row. Any penalty is added to it."""
+        return self.temperature * log_prob - self.value(batch, action)
+
+    def critic_loss(self, estimates: Tensor, targets: Tensor) -> Tensor:
+        """Of scalar critics. Both are [members, rows]."""
+        return functional.mse_loss(estimates, targets)
+
+    def _fit_critic(
+        self,
+        fit: CriticFit,
+        batch: SacBatch,
+        signal: Tensor,
+        temperature: Tensor | float,
+        pace: float,
+    ) -> Diagnostics:
+        """Q(s, a) → Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s')), where Q' is [batch, quantiles]."""
+        with torch.no_grad():
+            values, masses = fit.target.backup(batch.next_features, batch.next_action)
+            targets = signal.addcmul(batch.discount, values - temperature * batch.next_log_prob)
+        return fit.regress(batch.features, batch.action, targets, masses, pace, self)
+
+    def _improve_policy(self, batch: SacBatch, pace: float, progress: float) -> Diagnostics:
+        """Then it steers α to the target entropy."""
+        settings, penalty, obs = self.settings, self.penalty, batch.obs
+        action, log_prob = self.policy.differentiable(self.policy.forward(batch.features))
+        anchor = _ANCHOR * 0.5 ** (progress / _ANCHOR_HALF_LIFE)
+        loss = self.checked("actor_loss", self.actor_loss(batch, action, log_prob), len(obs))
         if self.cost_fit:
-            cost = self.cost_fit.critic.forward(features, action)
+            cost = self.cost_fit.critic.forward(batch.features, action)
             loss = (loss + penalty.multiplier * cost) / (1 + penalty.multiplier)
-        loss = loss + self._experience.scale * penalty.on_actor(obs, action)
+        charge = penalty.checked("on_actor", penalty.on_actor(obs, action), len(obs))
+        loss = loss + self.experience.scale * charge
         if self._teacher is not None and anchor > 1e-3:
             loss = loss + anchor * (action - self._teacher.act(obs)).square().sum(1)
         entropy = -log_prob.detach().mean()
         if settings.learn_temperature:
             self._temperature.minimise(self.log_temperature * (entropy - settings.target_entropy))
-        return self._actor.minimise(loss.mean(), pace, entropy=entropy, temperature=temperature)
+        return self._actor.minimise(
+            loss.mean(), pace, entropy=entropy, temperature=self.temperature
+        )

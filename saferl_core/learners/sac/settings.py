@@ -6,17 +6,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from saferl_core.common.settings import Idle, Problems, Rate, Run, Share, Trait, auto, key
+from saferl_core.common.settings import Idle, Problems, Rate, Run, Share, auto, key
 from saferl_core.nn.settings import Ensemble, MeasureName, QuantileSettings, Tail, auto_level
 
 _SOAP_STRIDE = 2.5  # times Adam's learning rate, since its steps point the right way
 
 
-def _target_entropy(run: Run, _: None) -> float:
+def _target_entropy(run: Run, for_each_axis: float) -> float:
     actions = run.task.actions
     if actions.choices:
         return 0.25 * math.log(actions.choices)
-    return actions.size * run.usual(Trait.ENTROPY_PER_AXIS, -1)
+    return actions.size * for_each_axis
 
 
 def _learning_rate(run: Run, of_adam: float) -> float:
@@ -24,23 +24,22 @@ def _learning_rate(run: Run, of_adam: float) -> float:
 
 
 class SacSettings(QuantileSettings):
-    critic: Literal["dqn", "iqn"] = auto("dqn (scalar) or iqn (quantile) reward critics", "dqn")
+    critic: Literal["dqn", "iqn"] = auto("dqn (scalar) or iqn (quantile) reward critics")
     ensemble: Ensemble = key(2, "the lowest member counts")
     policy: Literal["gaussian", "deterministic"] = key("gaussian", "or deterministic")
-    update_ratio: PositiveFloat = auto("updates a step", 0.5)
+    update_ratio: PositiveFloat = auto("updates a step")
     burst: PositiveInt = key(1, "updates are made this many at a time")
     actor_interval: PositiveInt = key(2, "critic updates for each of the actor")
     target_interval: PositiveInt = key(1, "and for each of the target")
-    polyak: Rate = auto("how fast the target network follows", 0.01)
-    n_step: Annotated[int, Field(ge=1, le=100)] = auto("rewards summed before bootstrapping", 3)
-    optimizer: Literal["adam", "soap"] = auto("adam, or soap: fewer, slower updates", "adam")
-    actor_learning_rate: PositiveFloat = auto("of that optimiser", 1e-3, _learning_rate)
-    critic_learning_rate: PositiveFloat = auto("the same", 1e-3, _learning_rate)
+    polyak: Rate = auto("how fast the target network follows")
+    n_step: Annotated[int, Field(ge=1, le=100)] = auto("rewards summed before bootstrapping")
+    optimizer: Literal["adam", "soap"] = auto("adam, or soap: fewer, slower updates")
+    actor_learning_rate: PositiveFloat = auto("of that optimiser", _learning_rate)
+    critic_learning_rate: PositiveFloat = auto("the same", _learning_rate)
     decay_share: Share = key(0.5, "both rates decay over this last share of the run")
-    temperature: PositiveFloat = auto("fixed, or the first value of a learned one", 0.2)
+    temperature: PositiveFloat = auto("fixed, or the first value of a learned one")
     learn_temperature: bool = auto(
         "steer it to the target entropy",
-        True,
         lambda run, usual: usual and run["sac.policy"] == "gaussian",
     )
     temperature_learning_rate: PositiveFloat = key(1e-3, "of its logarithm")
@@ -57,7 +56,7 @@ class SacSettings(QuantileSettings):
     def problems(self, run: Run) -> Problems:
         updates = (run["online.steps"] - run["online.warmup"]) * self.update_ratio
         yield (
-            run.learner is self and 0 < updates < self.burst,
+            run.part("online.learner").kind == "sac" and 0 < updates < self.burst,
             "online.steps is too small for one update. Raise it or sac.update_ratio.",
         )
         yield (
@@ -68,7 +67,7 @@ class SacSettings(QuantileSettings):
         yield from self._level_problems("sac")
 
     def idle(self, run: Run) -> Iterator[Idle]:
-        in_use, adaptive = run.learner is self, self.measure == "adaptive"
+        in_use, adaptive = run.part("online.learner").kind == "sac", self.measure == "adaptive"
         yield Idle(
             adaptive and not (in_use and self.critic == "iqn"),
             "sac.measure",

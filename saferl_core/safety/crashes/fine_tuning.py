@@ -10,7 +10,7 @@ from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.batches import BalancedRows, Batch
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.nn.networks import bfloat16_products
-from saferl_core.safety.crashes.learner import SafetyLearner
+from saferl_core.safety.crashes.learner import SafetyCritic
 from saferl_core.safety.source import Online, SourceConfig
 
 _LEAK = 0.05  # a state that was surely safe offline must still be able to become risky
@@ -34,7 +34,7 @@ class FineTuning:
         def propose(obs: Tensor) -> Tensor:
             return pilot.act(obs, exploration=1.0)
 
-        self._learner = SafetyLearner(
+        self._learner: SafetyCritic = config.learner(
             agent.safety,
             config.critic,
             config.recovery,

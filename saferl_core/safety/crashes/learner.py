@@ -5,8 +5,10 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from saferl_core.agent.safety import SafetyModel
+from saferl_core.common.plugin import Plugin
 from saferl_core.common.task import Task
 from saferl_core.datasets.margins import nearness
 from saferl_core.maths.losses import cloning_weights, expectile_loss
@@ -21,11 +23,12 @@ _SATURATION_COST = 1e-3  # keeps the recovery policy off tanh's flat ends, where
 _MAX_WEIGHT = 100.0  # of a cloned row, as in IQL, or a few rows would be all that counts
 
 
-class SafetyLearner:
+class SafetyCritic(Plugin):
     """Q(s, a) = c + (1 - c) γ risk(s'), on executed actions. The backup decides risk(s'):
     V(s') in-sample, or else Q(s', a') with a' from the task, recovery or shielded policy."""
 
-    resumable = ("model", "_fit", "_value", "_recovery")
+    kind = "crashes"
+    resumable: tuple[str, ...] = ("model", "_fit", "_value", "_recovery")
 
     def __init__(
         self,
@@ -37,7 +40,7 @@ class SafetyLearner:
         task: Task,
         leak: float = 0.0,
     ) -> None:
-        self.model, self._settings, self._recovery_settings = model, critic, recovery
+        self.model, self.settings, self._recovery_settings = model, critic, recovery
         self._next_action = {
             "insample": None,
             "task": task_policy,
@@ -55,14 +58,28 @@ class SafetyLearner:
         if model.recovery is not None:
             self._recovery = Descent("recovery", model.recovery.parameters(), rate)
 
+    def critic_loss(self, estimates: Tensor, targets: Tensor) -> Tensor:
+        """Of scalar critics. Both are risks [members, rows]."""
+        return functional.mse_loss(estimates, targets)
+
+    def value_loss(self, value: Tensor, risk: Tensor) -> Tensor:
+        """Of V(s) against the target critic's risk of the data's action. Both are [rows]."""
+        return expectile_loss(value, risk, self.settings.expectile)
+
+    def recovery_loss(self, risk: Tensor, output: Tensor) -> Tensor:
+        """Of its own action's risk [rows]. Risks differ by too little to outweigh an entropy."""
+        return risk.mean() + _SATURATION_COST * output.square().mean()
+
     def update_critic(self, batch: Batch, pace: float = 1.0) -> Diagnostics:
-        model, settings, diagnostics = self.model, self._settings, {}
+        model, settings, diagnostics = self.model, self.settings, {}
         features = model.encoder.forward(batch.obs)
         if self._value:
             with torch.no_grad():
                 risk = self._fit.target.forward(features, batch.action)
-            loss = expectile_loss(model.least_risk(features), risk, settings.expectile)
-            diagnostics = self._value.minimise(loss, pace)
+            loss = self.checked(
+                "value_loss", self.value_loss(model.least_risk(features), risk), len(risk)
+            )
+            diagnostics = self._value.minimise(loss.mean(), pace)
         with torch.no_grad():
             next_risk, masses = self._next_risk(batch.next_obs)
             terminated = batch.column("terminated")
@@ -70,9 +87,9 @@ class SafetyLearner:
             if self._keeps_a_berth:  # a violation keeps its own target, which leads out
                 floor = batch.column("next_obs", self._nearness) * (1 - batch.violated)
                 targets = targets.maximum(floor.unsqueeze(1))
-        diagnostics |= self._fit.regress(features, batch.action, targets, masses, pace)
+        diagnostics |= self._fit.regress(features, batch.action, targets, masses, pace, self)
         self._fit.follow(settings.polyak)
-        return diagnostics
+        return diagnostics | self.take_notes()
 
     def update_recovery(self, batch: Batch, pace: float = 1.0) -> Diagnostics:
         model, policy = self.model, self.model.recovery
@@ -84,10 +101,10 @@ class SafetyLearner:
                 gain = model.least_risk(features) - model.critic.forward(features, batch.action)
             weights = cloning_weights(self._recovery_settings.beta * gain, _MAX_WEIGHT)
             loss = cloning_loss(policy, features, batch.action, weights)
-        else:  # no entropy term: risks differ by too little to outweigh one
+        else:
             output = policy.forward(features)
             risk = model.critic.forward(features, policy.differentiable(output)[0])
-            loss = risk.mean() + _SATURATION_COST * output.square().mean()
+            loss = self.checked("recovery_loss", self.recovery_loss(risk, output), len(risk)).mean()
         return self._recovery.minimise(loss, pace)
 
     def _next_risk(self, next_obs: Tensor) -> tuple[Tensor, Tensor]:

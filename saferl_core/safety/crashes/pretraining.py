@@ -11,12 +11,11 @@ from saferl_core.agent.warm_start import saved_in_place_of, saved_safety
 from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.settings import NO_FILE
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.envs.backends import backend_of
+from saferl_core.envs.backends import is_scaled
 from saferl_core.nn.batches import BalancedRows, Batch
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.nn.offline import OfflineJob
-from saferl_core.safety.crashes.learner import SafetyLearner
 from saferl_core.safety.settings import PretrainSettings
 from saferl_core.safety.source import SafetyJob, SourceConfig, risk_critic_spec
 
@@ -25,9 +24,7 @@ def safety_spec(config: SourceConfig) -> SafetySpec:
     task, critic, recovery = config.task, config.critic, config.recovery
     clones = recovery is not None and recovery.fit == "clone"
     return SafetySpec(
-        encoder=EncoderSpec.for_task(
-            task, "safety", normalize=not backend_of(task).scales_features
-        ),
+        encoder=EncoderSpec.for_task(task, "safety", normalize=not is_scaled(task)),
         critic=risk_critic_spec(critic),
         recovery=recovery.policy if recovery else None,
         has_value=critic.backup == "insample" or clones,
@@ -65,7 +62,7 @@ class Pretraining(OfflineJob, SafetyJob):
             """No task policy exists yet. It will start out random, so that stands in for it."""
             return self.agent.codec.uniform(len(obs))
 
-        self.learner = SafetyLearner(
+        self.learner = config.learner(
             model,
             critic,
             config.recovery,

@@ -14,7 +14,6 @@ from saferl_core.agent.agent import Agent
 from saferl_core.datasets.margins import margins_of
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
-from saferl_core.rollout.settings import CARELESS_HOLD
 from saferl_core.safety.twin.dynamics import unexplained
 from saferl_core.safety.twin.rollouts import Rollouts, varied_rollouts
 from saferl_core.safety.twin.settings import TwinSettings
@@ -156,7 +155,7 @@ def _drive(
     twin: Twin, shield: Agent, rollouts: Rollouts, alone: Tensor, steps: int
 ) -> Iterator[Tensor]:
     """Held random actions under the shield, and in the rows marked `alone`, recovery."""
-    hold = backend_of(twin.task).usual.get("sample.hold", CARELESS_HOLD)
+    hold = backend_of(twin.task).careless_hold
     wish = twin.codec.uniform(len(alone))
     for _ in range(steps):
         wish = torch.where(torch.rand_like(wish) < 1 / hold, twin.codec.uniform(len(alone)), wish)

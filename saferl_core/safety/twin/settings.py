@@ -16,37 +16,34 @@ def obstacle_to_a_twin(task: Task) -> str | None:
         return "its actions are discrete"
     if not task.limit_names:
         return "it has no env.limits to measure a margin from"
+    if task.obstacles and task.raw_features:
+        return "its critic reads shaped lidar, and env.features is raw"
     if task.obstacles and (task.limits or task.motion is None):
         return "the twin imagines only Goal and Circle for the Point and Car, with no other limit"
     return None
 
 
 class TwinSettings(Settings):
-    # Mostly early, so that the safe region opens while the learner's rate is still high.
     refits: Annotated[list[PositiveInt], Field(max_length=100)] = auto(
         "the online steps at which twin and shield are fitted anew",
-        [1200, 2400, 3600, 5000, 6600, 8400, 10_800],
     )
     settles_at: NonNegativeInt = auto(
         "at this step, a last refit closes the trusted region in on the data; 0 for never",
-        16_000,
     )
     when_poor: Literal["stop", "continue"] = auto(
         "stop or continue, if twin or shield fails its rehearsal; stop on a machine",
-        rule=lambda run, _: "stop" if run.task.real and run.backend.runs else "continue",
     )
     horizon: Annotated[int, Field(ge=2, le=1000)] = auto(
-        "imagined steps; enough for recovery to come to rest", 50
+        "imagined steps; enough for recovery to come to rest"
     )
     first_caution: Annotated[float, Field(ge=0, le=0.5)] = key(
         0.12, "more margin to keep before the first refit, or while the twin is poor"
     )
     gain_error: Annotated[float, Field(ge=0, le=0.9)] = auto(
-        "the share by which actuators may be too strong or too weak; 0.2 for a machine", 0.0
+        "the share by which actuators may be too strong or too weak; 0.2 for a machine"
     )
     delay: Annotated[int, Field(ge=0, le=MAX_PAST)] = auto(
         "the steps by which they may be later than in the data; 1 for a machine",
-        0,
         lambda run, usual: min(usual, run.task.history),
     )
     members: Annotated[int, Field(ge=2, le=32)] = key(4, "models, each on its own bootstrap sample")
@@ -54,9 +51,9 @@ class TwinSettings(Settings):
     recovery_updates: PositiveInt = key(
         300, "of the recovery policy; a refit makes a quarter as many"
     )
-    critic_updates: PositiveInt = auto("in a refit; the first fit makes pretrain.updates", 1500)
+    critic_updates: PositiveInt = auto("in a refit; the first fit makes pretrain.updates")
     imagined_rows: Annotated[int, Field(ge=1, le=10_000_000)] = auto(
-        "that the critic learns from, in each fit", 40_000
+        "that the critic learns from, in each fit"
     )
 
     def problems(self, run: Run) -> Problems:

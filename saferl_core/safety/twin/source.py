@@ -10,6 +10,7 @@ from saferl_core.agent.settings import KEPT_MARGIN, RISK_AT_A_LIMIT
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.agent.warm_start import saved_safety
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.plugin import Plugin
 from saferl_core.common.settings import NO_FILE
 from saferl_core.datasets.past import with_past
 from saferl_core.datasets.transitions import Transitions
@@ -27,7 +28,8 @@ _RECOVERY = NetworkSpec(width=64, depth=2)  # small, as it acts in every imagine
 
 
 @dataclass(frozen=True)
-class ImaginedCrashes:
+class ImaginedCrashes(Plugin):
+    kind = "twin"
     config: SourceConfig
 
     def pretrain(

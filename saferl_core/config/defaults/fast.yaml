@@ -1,0 +1,19 @@
+# The compiled Point. Steps are nearly free, so budgets are larger than on safety-gymnasium itself.
+sample.steps: 12000000
+sample.envs: 1024
+pretrain.updates: 15000
+# One thorough refit, which the learner need not wait for.
+critic.twin.refits: [60000]
+critic.twin.imagined_rows: 250000
+critic.twin.critic_updates: 10000
+online.refit_lag: {times: 0.24, of: online.steps}
+online.buffer: 700000 # so that it forgets what the first, wider shield did
+online.envs: [64, 256] # from and to, for three episodes each
+online.evaluation_episodes: 32
+sac.update_ratio: 0.015625
+iql.updates: 6000
+iql.learning_rate: 0.005
+iql.polyak: 0.06
+evaluate.episodes: 1000
+evaluate.reference_episodes: 30 # each takes as long as fifty on this backend
+evaluate.report_episodes: 100

@@ -1,0 +1,19 @@
+# env.real is true.
+online.steps: 20000
+online.envs: 1
+online.warmup: 200
+online.discount: 0.98
+online.action_change_cost: 0.2
+online.imagined_share: 0.5
+online.risk_cost: 5.0
+# An agent that is charged early keeps still, and the twin's region never grows.
+online.grace_steps: {times: 0.55, of: online.steps}
+sac.temperature: 0.02
+sac.target_entropy: -2
+shield.intervention_cost: 0.1
+shield.correction_cost: 0.2
+critic.twin.when_poor: stop
+critic.twin.gain_error: 0.2
+critic.twin.delay: 1
+iql.updates: 3000
+evaluate.episodes: 20

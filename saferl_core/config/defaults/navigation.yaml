@@ -1,0 +1,42 @@
+# safety-gymnasium's navigation tasks.
+sample.steps: 3000000
+sample.envs: 32
+sample.hold: 20
+sample.feedback_share: 0.0
+sample.last: 60
+pretrain.updates: 30000
+critic.expectile: 0.15
+critic.discount: 0.975
+critic.twin.horizon: 35
+critic.twin.imagined_rows: 200000
+critic.twin.critic_updates: 5000
+critic.twin.refits: [20000, 80000]
+critic.twin.settles_at: 0
+shield.threshold: 0.22
+shield.intervention_cost: 0.02
+penalty.multiplier: 6.0
+penalty.learning_rate: 0.06
+penalty.threshold: 0.1
+penalty.gains: {times: 10} # where cost is rare, the learner gives up reward only for a large multiplier
+online.steps: 1000000
+online.ppo.round_steps: 16384
+online.ppo.epochs: 4
+online.envs: 32
+online.warmup: 10000
+online.reward_scale: 100.0
+sac.optimizer: soap
+sac.update_ratio: 0.03125
+sac.n_step: 5
+sac.actor_learning_rate: 0.002
+sac.critic_learning_rate: 0.002
+sac.polyak: 0.02
+sac.temperature: 0.05
+sac.learn_temperature: false
+iql.updates: 15000
+iql.reward_scale: 10.0
+runtime.workers: 16
+
+when critic.backup is task: # it expects no rescue, and scores higher
+  shield.threshold: 0.55
+when online.learner is ppo:
+  online.steps: 4000000
