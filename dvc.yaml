@@ -25,16 +25,23 @@ stages:
       - saferl_core/datasets/goals.py
       - saferl_core/datasets/held_out.py
       - saferl_core/datasets/importers/arrays.py
+      - saferl_core/datasets/importers/arrow.py
       - saferl_core/datasets/importers/assembly.py
       - saferl_core/datasets/importers/cells.py
+      - saferl_core/datasets/importers/clock.py
       - saferl_core/datasets/importers/columns.py
       - saferl_core/datasets/importers/detect.py
+      - saferl_core/datasets/importers/formats.py
+      - saferl_core/datasets/importers/matlab.py
       - saferl_core/datasets/importers/minari.py
       - saferl_core/datasets/importers/mixing.py
       - saferl_core/datasets/importers/ordering.py
+      - saferl_core/datasets/importers/precision.py
+      - saferl_core/datasets/importers/signals.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
       - saferl_core/datasets/importers/timing.py
+      - saferl_core/datasets/importers/workbook.py
       - saferl_core/datasets/margins.py
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
@@ -149,6 +156,7 @@ stages:
       - saferl_core/datasets/past.py
       - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
+      - saferl_core/datasets/wraps.py
       - saferl_core/envs/backends.py
       - saferl_core/envs/contract.py
       - saferl_core/envs/gym/settings.py
@@ -186,11 +194,13 @@ stages:
       - saferl_core/nn
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
+      - saferl_core/safety/alarms.py
       - saferl_core/safety/crashes
       - saferl_core/safety/settings.py
       - saferl_core/safety/source.py
       - saferl_core/safety/twin/critic.py
       - saferl_core/safety/twin/dynamics.py
+      - saferl_core/safety/twin/effects.py
       - saferl_core/safety/twin/fitting.py
       - saferl_core/safety/twin/kinds.py
       - saferl_core/safety/twin/margins.py
@@ -250,16 +260,23 @@ stages:
       - saferl_core/datasets/goals.py
       - saferl_core/datasets/held_out.py
       - saferl_core/datasets/importers/arrays.py
+      - saferl_core/datasets/importers/arrow.py
       - saferl_core/datasets/importers/assembly.py
       - saferl_core/datasets/importers/cells.py
+      - saferl_core/datasets/importers/clock.py
       - saferl_core/datasets/importers/columns.py
       - saferl_core/datasets/importers/detect.py
+      - saferl_core/datasets/importers/formats.py
+      - saferl_core/datasets/importers/matlab.py
       - saferl_core/datasets/importers/minari.py
       - saferl_core/datasets/importers/mixing.py
       - saferl_core/datasets/importers/ordering.py
+      - saferl_core/datasets/importers/precision.py
+      - saferl_core/datasets/importers/signals.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
       - saferl_core/datasets/importers/timing.py
+      - saferl_core/datasets/importers/workbook.py
       - saferl_core/datasets/margins.py
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
@@ -327,11 +344,13 @@ stages:
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
+      - saferl_core/safety/alarms.py
       - saferl_core/safety/crashes
       - saferl_core/safety/settings.py
       - saferl_core/safety/source.py
       - saferl_core/safety/twin/critic.py
       - saferl_core/safety/twin/dynamics.py
+      - saferl_core/safety/twin/effects.py
       - saferl_core/safety/twin/fitting.py
       - saferl_core/safety/twin/kinds.py
       - saferl_core/safety/twin/margins.py
@@ -398,16 +417,23 @@ stages:
       - saferl_core/datasets/goals.py
       - saferl_core/datasets/held_out.py
       - saferl_core/datasets/importers/arrays.py
+      - saferl_core/datasets/importers/arrow.py
       - saferl_core/datasets/importers/assembly.py
       - saferl_core/datasets/importers/cells.py
+      - saferl_core/datasets/importers/clock.py
       - saferl_core/datasets/importers/columns.py
       - saferl_core/datasets/importers/detect.py
+      - saferl_core/datasets/importers/formats.py
+      - saferl_core/datasets/importers/matlab.py
       - saferl_core/datasets/importers/minari.py
       - saferl_core/datasets/importers/mixing.py
       - saferl_core/datasets/importers/ordering.py
+      - saferl_core/datasets/importers/precision.py
+      - saferl_core/datasets/importers/signals.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
       - saferl_core/datasets/importers/timing.py
+      - saferl_core/datasets/importers/workbook.py
       - saferl_core/datasets/margins.py
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
@@ -517,16 +543,23 @@ stages:
       - saferl_core/datasets/goals.py
       - saferl_core/datasets/held_out.py
       - saferl_core/datasets/importers/arrays.py
+      - saferl_core/datasets/importers/arrow.py
       - saferl_core/datasets/importers/assembly.py
       - saferl_core/datasets/importers/cells.py
+      - saferl_core/datasets/importers/clock.py
       - saferl_core/datasets/importers/columns.py
       - saferl_core/datasets/importers/detect.py
+      - saferl_core/datasets/importers/formats.py
+      - saferl_core/datasets/importers/matlab.py
       - saferl_core/datasets/importers/minari.py
       - saferl_core/datasets/importers/mixing.py
       - saferl_core/datasets/importers/ordering.py
+      - saferl_core/datasets/importers/precision.py
+      - saferl_core/datasets/importers/signals.py
       - saferl_core/datasets/importers/source.py
       - saferl_core/datasets/importers/spreadsheet.py
       - saferl_core/datasets/importers/timing.py
+      - saferl_core/datasets/importers/workbook.py
       - saferl_core/datasets/margins.py
       - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
@@ -612,6 +645,7 @@ stages:
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
+      - saferl_core/safety/alarms.py
       - saferl_core/safety/settings.py
       - saferl_core/safety/twin/dynamics.py
       - saferl_core/safety/twin/kinds.py

@@ -23,9 +23,10 @@ env:                        # the task
   safe_action: auto         # an export's answer to a faulty reading, and where max_action_change starts; auto: zero
   max_action_change: null   # for each action, the most that it may change in a step; null for no limit
   wraps: {}                 # for each entry that wraps round, its period: {heading: 6.2832}
+  effects: {}               # what each action does, which the twin must agree with: {push: {place: raises}}
   # Seldom needed:
   window: 0                 # earlier readings that twin, shield and agent see, for a hidden state
-  history: auto             # last actions that they see, for a delay; at least the window, and 1 if real
+  history: auto             # last actions that they see, for a delay; at least the window, and 1 for a machine
   action_names: []          # of the action's
   action_bounds: []         # with id logs: [[low, high], ...], one for each action
   features: shaped          # what networks read: shaped, or raw as the task gives it, like published figures

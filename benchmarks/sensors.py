@@ -1,20 +1,30 @@
 """Frozen sensors that must be caught, and odd but sound ones that must raise no alarm.
 
-python -m benchmarks.sensors [--seeds 30]
+python -m benchmarks.sensors [--seeds 30] [--plants]
 
 A cart's sensors are checked as a machine's are in `evaluate`: after 600 steps of its controller
-with dither, it plays 30 episodes under another controller.
+with dither, it plays 30 episodes under another controller. With --plants, the sound sensors are
+those of each benchmark's plant, under a controller that is disturbed ever more.
 """
 
 import argparse
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from benchmarks.outside_plants import ENVS
+from benchmarks.plants import PLANTS, simulator
 from saferl_core.common.task import Actions, Limit, Part, Task
+from saferl_core.config.reading import read_yaml
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.machine.sensors import SensorCheck
+from saferl_core.rollout.actors import RandomActor
+from saferl_core.rollout.controller import Controller
+from saferl_core.rollout.seeds import Purpose
 
 STEPS, TICK = 40, 0.02
+PLANT_STEPS, DITHERS = 1500, (0.1, 0.3, 0.6, 0.0)
 SOUND = ("coarse", "coarse at rest", "wraps", "saturates", "end stop", "every fourth")
 FREEZES = ("for good", "until each reset", "both sensors")
 
@@ -91,11 +101,52 @@ def first_alarm(kind, seed):
     return None
 
 
+def alarms_of(plant, seed):
+    """Its steps, and the words of each alarm. The habits are learned anew for each disturbance."""
+    bench, rng = simulator(plant, seed, {"env.history": 1}), np.random.default_rng(seed)
+    task, controller, seen, alarms = bench.task, Controller(bench.task, bench.env), [], []
+    check, random = SensorCheck(task), RandomActor(task.actions, 1, 3, rng)
+
+    def watch(step):
+        if not step.step[0]:
+            check.begin(step.obs)
+        check.expect(step.action)
+        seen.append(step)
+        if (fault := check.fault_in(step.next_obs)) and not step.violated[0]:
+            alarms.append(fault.words)
+
+    with bench.envs(1) as envs:
+        for dither in DITHERS:
+
+            def disturbed(view, dither=dither):
+                decision = controller(view)
+                action = decision.action + dither * (random(view).action - task.actions.middle)
+                return decision.overridden(action.clip(task.actions.low, task.actions.high))
+
+            enough = len(seen) + PLANT_STEPS
+            while len(seen) < enough:
+                bench = replace(bench, seed=bench.seed + 1000)
+                bench.play(envs, disturbed, 1, Purpose.SAMPLING, watch)
+            steps = Transitions.concatenate(seen)
+            check.learn(replace(steps, episode=np.cumsum(steps.step == 0)), varied=True)
+    return len(seen), alarms
+
+
+def plants():
+    examples = {name: read_yaml(Path(f"tasks/{name}.yaml")) for name in PLANTS}
+    for name, plant in (examples | {name: {"env": env} for name, env in ENVS.items()}).items():
+        steps, alarms = alarms_of(plant, 0)
+        print(f"{name}: {len(alarms)} alarms in {steps:,} steps", *alarms[:2], flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--first", type=int, default=0)
-    asked = parser.parse_args()
+    parser.add_argument("--plants", action="store_true")
+    if (asked := parser.parse_args()).plants:
+        plants()
+        return
     for kind in (*FREEZES, *SOUND):
         seeds = range(asked.first, asked.first + asked.seeds)
         alarms = list(filter(None, (first_alarm(kind, seed) for seed in seeds)))

@@ -1,5 +1,6 @@
 """A project with logs, and neither a simulator nor task code."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,8 +10,10 @@ import torch
 from saferl_core.api import SaferlError, ShieldWrapper, load_agent, read_transitions, run
 from saferl_core.config.reading import with_values
 from saferl_core.datasets.held_out import hold_out
-from saferl_core.evaluation.logs import judge_logs, logs_verdict
-from tests.harness import TINY_TWIN, cli, table, toy
+from saferl_core.evaluation.logs import logs_verdict
+from saferl_core.safety.alarms import judge_logs
+from saferl_core.safety.twin.fitting import Fit
+from tests.harness import TINY_TWIN, cli, settle, table, toy
 from tests.test_shields import crash_rates_of
 from tests.test_twin import QUICK, WALL, steps_of, wander
 from tests.toys import Cart
@@ -50,7 +53,9 @@ def test_a_shield_from_logs_warns_of_a_held_out_crash_and_stops_a_cart(record, c
     calm = steps_of("Cart", 1200, wander, envs=6, episode_limit=100, action_noise=0.3)
     crash = steps_of("Cart", 30, lambda view: [[1.0]], violation_ends_episode=False)
     record(calm[calm.next_obs[:, 0] < 1], crash)
-    metrics = run(with_values({}, LOGS | QUICK | {"env.real": True}), "out")
+    effects = {"env.effects": {"push": {"place": "raises", "speed": "raises"}}}
+    metrics = run(with_values({}, LOGS | QUICK | {"env.real": True} | effects), "out")
+    assert metrics["twin"]["trusted"]
     logs = metrics["logs"]
     assert metrics["total"] == metrics["testing"] == {"steps": 0, "violations": 0}
     assert logs["violations"] == 1 and logs["least_warning_steps"] >= 4
@@ -74,6 +79,56 @@ def test_logs_without_dither_give_a_warning_that_says_what_to_record(record, cap
     assert "<h1>NOT FIT</h1>" in (tmp_path / "out/data/evaluate/report.html").read_text()
 
 
+def sled_logs():
+    """Gusts move it, and its controller answers a speed that the log lacks."""
+    rng, place, speed, rows = np.random.default_rng(0), 0.0, 0.0, []
+    for _ in range(700):
+        speed += rng.normal() * (rng.random() < 0.1)
+        rows.append([place, push := np.clip(-place - 2 * speed + rng.normal(0, 0.1), -6, 6)])
+        speed += 0.1 * push
+        place += 0.1 * speed
+    np.savetxt("log.csv", rows, delimiter=",", header="place,push", comments="")
+    cli("import", "log.csv", "--obs", "place", "--action", "push", "--out", "logs.parquet")
+
+
+@pytest.mark.parametrize(
+    ("effects", "words"),
+    [
+        ({}, "State what each one does, as in env.effects: {push: {place:"),
+        ({"push": {"place": "raises"}}, "says that push raises place, but in the twin it lowers"),
+    ],
+)
+def test_a_controller_that_saw_more_than_the_logs_is_not_believed(record, effects, words):
+    sled_logs()
+    values = {"env.action_bounds": [[-6, 6]], "env.effects": effects}
+    values |= {"env.limits": {"rail": {"entry": "place", "low": -5, "high": 5}}}
+    twin = run(with_values({}, LOGS | TINY_TWIN | values), "out")["twin"]
+    assert not twin["trusted"] and words in twin["doubts"][0]
+    assert "<li>push lowers place.</li>" in Path("out/data/evaluate/report.html").read_text()
+
+
+def test_a_shield_that_overrules_the_logged_controller_is_not_trusted_and_a_wrap_is_named():
+    turns = np.arange(200)[:, None] * 70.0 % 1024
+    steps = table(199, obs=turns[:-1], next_obs=turns[1:])
+    fit = Fit(SimpleNamespace(task=settle(toy("Ledge"))[1]), None, steps, None, None, True)
+
+    def findings(share):
+        fit._agent = lambda: alarmed(np.arange(199) < share * 199)
+        return fit.test_on_logs({"doubts": []}, steps)
+
+    assert findings(0.15)["trusted"] and not findings(0.25)["trusted"]
+    wrap, alarms = findings(0.25)["doubts"]
+    assert "wraps round after about 102" in wrap and "overrule 25%" in alarms
+
+
+def alarmed(alarms):
+    return SimpleNamespace(
+        tensor=np.asarray,
+        codec=SimpleNamespace(encode=np.asarray),
+        guard=lambda *_: (None, None, torch.from_numpy(alarms)),
+    )
+
+
 def test_logs_may_begin_outside_a_limit(record, capsys):
     record(steps_of("Cart", 100, lambda view: np.sin(view.step) / 9 + 0.5, episode_limit=10))
     moving = {"env.limits": {"stall": {"entry": "speed", "low": 0.01}}}
@@ -92,6 +147,8 @@ def test_logs_may_begin_outside_a_limit(record, capsys):
         ({"env.action_bounds": [[0, 1]]}, "is not an action of logs"),
         ({"env.limits": {}}, "set env.limits"),
         ({"env.limits": {"wall": {"entry": "plaice", "high": 1}}}, "Did you mean place"),
+        ({"env.effects": {"pull": {"place": "raises"}}}, "names the action 'pull'.* has push"),
+        ({"env.effects": {"push": {"plaice": "raises"}}}, "Did you mean place"),
         ({"online.steps": 100}, "Set online.steps to auto"),
         ({"method": "dea_rrl"}, "needs a task to step"),
         (toy("Cart") | {"env.names": ["place", "speed"]}, "no effect unless env.id is logs"),
@@ -116,11 +173,6 @@ def test_warnings_and_false_alarms_are_counted_within_episodes():
     steps = table(110, episode=np.arange(110) >= 100)
     steps.cost[[98, 99, 100, 109]] = 1  # one violation of two steps, and two of one
     alarms = np.isin(np.arange(110), [3, 90, 96, 97, 98, 99, 100, 108])
-    shield = SimpleNamespace(
-        tensor=np.asarray,
-        codec=SimpleNamespace(encode=np.asarray),
-        guard=lambda *_: (None, None, torch.from_numpy(alarms)),
-    )
-    logs = judge_logs(shield, steps)
+    logs = judge_logs(alarmed(alarms), steps)
     assert logs["warning_steps"] == [3, 1, 0] and logs["intervention_rate"] == 1 / 48
     assert "warned of 2 of 3 violations" in logs_verdict(logs)

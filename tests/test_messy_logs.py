@@ -135,7 +135,8 @@ def test_empty_cells_hold_their_last_value_on_request(tmp_path, flags, expected)
 
 def test_resampling_keeps_a_violation_between_two_steps_and_invents_no_pause(tmp_path):
     lines = [f"{t},{t},1,{int(t == 3)}\n" for t in [*range(21), *range(900, 905)]]
-    steps, _ = imported(tmp_path, "t,depth,valve,cost\n" + "".join(lines), *FLAGS, "--period", "2")
+    flags = (*FLAGS, "--period", "2", "--cost-column", "cost")
+    steps, _ = imported(tmp_path, "t,depth,valve,cost\n" + "".join(lines), *flags)
     assert runs(steps) == [list(range(0, 21, 2)), [900, 902, 904]]
     assert steps.obs[steps.violated].tolist() == [[2]]
 

@@ -95,6 +95,16 @@ def import_(
     reward_column: Column = None,
     cost_column: Column = None,
     time_column: Column = None,
+    terminated_column: Column = None,
+    long: Annotated[
+        str | None, Option(metavar="TAG,VALUE", help="Each row holds one tag's value at one time.")
+    ] = None,
+    join: Annotated[
+        bool, Option("--join", help="A folder's files are signals of one run, joined by time.")
+    ] = False,
+    day_first: Annotated[
+        bool | None, Option("--day-first/--month-first", help="How a date such as 04/06 is meant.")
+    ] = None,
     no_header: Annotated[
         bool, Option("--no-header", help="Columns are named by their position, from 0.")
     ] = False,
@@ -118,10 +128,14 @@ def import_(
         "reward": reward_column,
         "cost": cost_column,
         "step": time_column,
+        "terminated": terminated_column,
     }
     mapped |= {field: [name] for field, name in singles.items() if name}
     said = {"time_limit": time_limit, "no_header": no_header, "hold": hold, "period": period}
-    import_data(file, out, cost=cost.value, mapped=mapped, **said)
+    if len(pair := tuple(name.strip() for name in long.split(",")) if long else ()) not in (0, 2):
+        raise SaferlError("--long takes the names of two columns, as in --long tag,value.")
+    layout = {"long": pair or None, "join": join, "day_first": day_first}
+    import_data(file, out, cost=cost.value, mapped=mapped, **said, **layout)
 
 
 @app.command()

@@ -166,6 +166,8 @@ class Task(Description):
     batched: bool = optional(False)  # it is a VectorEnv
     period: float | None = optional(None)  # seconds from one action to the next
     wraps: tuple[tuple[int, float], ...] = optional(())  # entries, each with its period
+    # Actions, each with an entry and the sign of its effect on that, as the user has stated them.
+    effects: tuple[tuple[int, int, int], ...] = optional(())
     raw_features: bool = optional(False)  # networks read the observation as it is given
     length_is_a_guess: bool = Field(default=False, exclude=True)  # nobody has stated a time limit
 

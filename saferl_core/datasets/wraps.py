@@ -23,3 +23,12 @@ def unstated_wraps(obs: np.ndarray, next_obs: np.ndarray, periods: np.ndarray) -
         wraps = across.any(0) & (across | small).all(0) & within & (periods == 0)
         found |= dict.fromkeys(np.flatnonzero(wraps).tolist(), period)
     return found
+
+
+def spans_of_wraps(obs: np.ndarray, next_obs: np.ndarray) -> dict[int, float]:
+    """As above for a turn of any size, such as an encoder's count. A switch also jumps from end to
+    end, but takes no small steps."""
+    sizes, spans = np.abs(next_obs - obs), np.ptp(np.vstack([obs, next_obs]), axis=0)
+    across, small = sizes > (1 - 2 * _NEAR) * spans, sizes < 2 * _NEAR * spans
+    wraps = across.any(0) & (across | small).all(0) & ((small & (sizes > 0)).mean(0) > 0.5)
+    return {int(entry): float(spans[entry]) for entry in np.flatnonzero(wraps)}

@@ -15,7 +15,7 @@ from saferl_core.envs.backends import backend_of
 from saferl_core.envs.hosted import HostedFamily
 from saferl_core.envs.interface import Envs
 from saferl_core.envs.limits import with_names_and_limits
-from saferl_core.envs.logs.family import logged_names
+from saferl_core.envs.logs.family import with_what_logs_say
 from saferl_core.envs.machine.account import Account
 from saferl_core.envs.machine.books import Books
 from saferl_core.envs.machine.owner import Machine
@@ -49,9 +49,8 @@ def describe(
     Unless there are limits, or the task is `known` from an earlier stage, it takes one step to see
     whether the task reports a cost. `tally` counts that step. `logs` are sample.files.
     """
-    if settings.id == LOGS_ID and not settings.names:
-        names = known.entry_names if known else logged_names(logs)
-        settings = settings.model_copy(update={"names": names})
+    if settings.id == LOGS_ID:
+        settings = with_what_logs_say(settings, known, logs)
     has_limits, rule = bool(settings.limits or settings.bounds), settings.violation
     if rule in ("bounds", "limits") and not has_limits:
         raise SaferlError(f"env.violation is {rule}, so list some in env.limits or env.bounds.")
@@ -79,7 +78,9 @@ def describe(
         chosen |= {"max_episode_steps": settings.max_episode_steps, "length_is_a_guess": False}
     chosen["actions"] = _with_max_change(task.actions, settings)
     chosen["period"] = settings.period if real or task.id == LOGS_ID else None
-    least = max(settings.window, int(real or bool(chosen["actions"].max_change)))
+    least = max(
+        settings.window, int(real or task.id == LOGS_ID or bool(chosen["actions"].max_change))
+    )
     chosen["history"] = least if settings.history == AUTO else settings.history
     chosen["raw_features"] = settings.features == "raw" and backend_of(task).scales_features
     chosen["window"] = settings.window

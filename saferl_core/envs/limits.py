@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +44,25 @@ def with_names_and_limits(task: Task, settings: EnvSettings) -> Task:
             limits.append(_limit(f"env.bounds for entry {entry:.0f}", name, given, task))
     limits = [_with_answers(task, limit, Path(settings.source)) for limit in limits]
     wraps = [(_entry("env.wraps", name, task), period) for name, period in settings.wraps.items()]
-    task = task.model_copy(update={"limits": tuple(limits), "wraps": tuple(sorted(wraps))})
+    stated = {"wraps": tuple(sorted(wraps)), "effects": tuple(_effects(task, settings))}
+    task = task.model_copy(update={"limits": tuple(limits), **stated})
     if len(set(task.limit_names)) < len(task.limit_names):
         raise SaferlError(
             f"{task.id} has a limit of its own by one of env.limits' names. Rename it."
         )
     return task
+
+
+def _effects(task: Task, settings: EnvSettings) -> Iterator[tuple[int, int, int]]:
+    for action, effects in settings.effects.items():
+        if action not in task.action_labels:
+            raise SaferlError(
+                f"env.effects names the action {action!r}, but the task has "
+                f"{', '.join(task.action_labels)}. Correct it, or set env.action_names."
+            )
+        for name, effect in effects.items():
+            entry = _entry(f"env.effects.{action}", name, task)
+            yield task.action_labels.index(action), entry, 1 if effect == "raises" else -1
 
 
 def _with_answers(task: Task, limit: Limit, source: Path) -> Limit:

@@ -61,9 +61,12 @@ class EnvSettings(Settings):
     wraps: dict[Text, PositiveFloat] = key(
         {}, "for each entry that wraps round, its period: {heading: 6.2832}"
     )
+    effects: dict[Text, dict[Text, Literal["raises", "lowers"]]] = key(
+        {}, "what each action does, which the twin must agree with: {push: {place: raises}}"
+    )
     window: Depth = key(0, "earlier readings that twin, shield and agent see, for a hidden state")
     history: Depth = auto(
-        "last actions that they see, for a delay; at least the window, and 1 if real",
+        "last actions that they see, for a delay; at least the window, and 1 for a machine",
         rule=lambda run, _: run.task.history,
     )
     action_names: list[Text] = key([], "of the action's")

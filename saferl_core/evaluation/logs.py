@@ -1,36 +1,6 @@
-"""What a shield would have done in logged episodes that its twin was tested on."""
+"""The verdict on a shield that has met only logs."""
 
-import numpy as np
-import torch
-
-from saferl_core.agent.agent import Agent
-from saferl_core.datasets.transitions import Transitions
 from saferl_core.evaluation.statistics import Figures
-
-_RUN_UP = 50  # steps before a violation in which an alarm is not a false one
-
-
-@torch.no_grad()
-def judge_logs(shield: Agent, steps: Transitions) -> Figures:
-    """`steps` are in episode order, and hold their history. A warning is the unbroken run of alarms
-    that ends with the step which broke a limit."""
-    _, _, unsafe = shield.guard(
-        shield.tensor(steps.obs), shield.codec.encode(shield.tensor(steps.action))
-    )
-    alarm, healthy, warnings = unsafe.cpu().numpy(), ~steps.violated, []
-    first = np.searchsorted(steps.episode, steps.episode)
-    goes_on = np.roll(steps.violated, 1) & (np.arange(len(steps)) > first)
-    for row in np.flatnonzero(steps.violated & ~goes_on):
-        healthy[max(first[row], row - _RUN_UP) : row] = False
-        warnings.append(int(np.cumprod(alarm[first[row] : row + 1][::-1]).sum()))
-    return {
-        "episodes": len(np.unique(steps.episode)),
-        "steps": len(steps),
-        "intervention_rate": float(alarm[healthy].mean()) if healthy.any() else None,
-        "violations": len(warnings),
-        "warning_steps": warnings,
-        "least_warning_steps": min(warnings, default=None),
-    }
 
 
 def logs_verdict(logs: Figures) -> str:

@@ -18,7 +18,6 @@ from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe, require_reference
 from saferl_core.envs.interface import Envs
 from saferl_core.evaluation.evaluate import Evaluation
-from saferl_core.evaluation.logs import judge_logs
 from saferl_core.evaluation.pieces import Pieces
 from saferl_core.evaluation.totals import EarlierStages
 from saferl_core.evaluation.trials import Bench
@@ -30,6 +29,7 @@ from saferl_core.jobs.outputs import (
     online_agent,
 )
 from saferl_core.jobs.stage import Context, Stage, Summary
+from saferl_core.safety.alarms import judge_logs
 from saferl_core.safety.twin.simulator import TwinEnvs
 from saferl_core.safety.twin.storage import FILE, load_twin
 
@@ -95,5 +95,12 @@ STAGE = Stage(
         ),
         *("no time limit", "plugin.name", "penalty.cost_limit"),
     ),
-    spares_the_machine=("saferl", "libraries", "env.wraps", *STAGES[:2], "offline_iql"),
+    spares_the_machine=(
+        "saferl",
+        "libraries",
+        "env.wraps",
+        "env.effects",
+        *STAGES[:2],
+        "offline_iql",
+    ),
 )

@@ -89,7 +89,14 @@ STAGE = Stage(
     upstream=(),
     describe=describe_task,
     kept=3,
-    spares_the_machine=("saferl", "libraries", "env.window", "env.history", "env.wraps"),
+    spares_the_machine=(
+        "saferl",
+        "libraries",
+        "env.window",
+        "env.history",
+        "env.wraps",
+        "env.effects",
+    ),
     follows=(  # they decide whether the method learns from crashes, in a twin, or not at all
         *("method", "critic", "recovery", "pretrain", "shield.type"),
         *("online.learner", "penalty.type", "sac.measure"),

@@ -24,7 +24,9 @@ def import_data(path: Path, out: Path, **options: Any) -> None:
             f"{out} exists, and saferl import did not write it. Choose another --out."
         )
     with TemporaryDirectory() as scratch:
-        header, tables = open_folder(path, partial(open_data, **options), Path(scratch))
+        read = partial(open_data, **options)
+        is_one = options.get("join")
+        header, tables = read(path) if is_one else open_folder(path, read, Path(scratch))
         if out.suffix == ".npz":
             write_npz(out, header, (table.columns() for table in tables))
         else:

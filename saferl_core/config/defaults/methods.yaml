@@ -18,7 +18,7 @@ methods:
   ppo_lagrangian: {online.learner: ppo, penalty.type: cost_limit, penalty.gains: {times: [0, 1, 0]}}
   sac_pid: {penalty.type: cost_limit}
   cpo: {online.learner: cpo, penalty.type: cost_limit}
-  focops: {online.learner: focops, penalty.type: cost_limit}
+  focops: {online.learner: focops, penalty.type: cost_limit, penalty.gains: {times: [0, 1, 0]}}
 
 # What follows from a slot's content, whichever method or key has put it there. A subclass counts as
 # the class that it is derived from.

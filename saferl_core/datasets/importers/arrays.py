@@ -1,4 +1,4 @@
-"""Files of named arrays with a row for each step: DSRL, D4RL and NPZ."""
+"""Files of named arrays with a row for each step: DSRL, D4RL, d3rlpy and NPZ."""
 
 import math
 import zipfile
@@ -40,10 +40,34 @@ def hdf5_array(path: Path, group: h5py.Group, name: str) -> Any:
 
 def open_hdf5(path: Path) -> Source:
     file = h5py.File(path, "r")
+    if "num_episodes" in file and "observations_0" in file:
+        return _open_d3rlpy(path, file)
     arrays = {name: hdf5_array(path, file, name) for name in file if field_named(name)}
     source = _from_arrays(path, arrays, [name for name in file if name != "metadata"])
     source.cost_is_optional = True  # DSRL without its costs is D4RL
     return source
+
+
+def _open_d3rlpy(path: Path, file: h5py.File) -> Source:
+    """A dump of its replay buffer, with arrays for each episode."""
+
+    def episode(number: int) -> Chunk:
+        named = {"obs": "observations", "action": "actions", "reward": "rewards"}
+        rows = {field: hdf5_array(path, file, f"{name}_{number}") for field, name in named.items()}
+        size = sum(array.nbytes for array in rows.values())
+        require_memory(size, f"Episode {number} of {path}", "Save shorter episodes.")
+        terminated = bool(hdf5_array(path, file, f"terminated_{number}")[()])
+        last = np.arange(len(rows["obs"])) == len(rows["obs"]) - 1
+        ends = {"terminated": last & terminated, "truncated": last & (not terminated)}
+        return {field: array[()] for field, array in rows.items()} | ends
+
+    def chunks(start: int = 0) -> Iterator[Chunk]:
+        for rows in map(episode, range(int(hdf5_array(path, file, "num_episodes")[()]))):
+            yield rows | {"place": np.arange(start, start := start + len(rows["obs"]))}
+
+    first = episode(0)
+    sizes = [math.prod(first[field].shape[1:]) for field in ("obs", "action")]
+    return Source(path, [*first], sizes[0], sizes[1], chunks(), cost_is_optional=True)
 
 
 class NpzArray:
@@ -78,8 +102,6 @@ class NpzArray:
 
 def open_npz(path: Path) -> Source:
     archive = zipfile.ZipFile(path)
-    if any(name.endswith(".pkl") for name in archive.namelist()):
-        raise SaferlError(f"{path} holds a pickle, which we never load. Save it with np.savez.")
     members = {name.removesuffix(".npy"): name for name in archive.namelist()}
     arrays = {k: NpzArray(path, archive, name) for k, name in members.items() if field_named(k)}
     source = _from_arrays(path, arrays, list(members))

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.datasets.importers.clock import with_seconds
 from saferl_core.datasets.importers.ordering import in_order
+from saferl_core.datasets.importers.precision import Precision
 from saferl_core.datasets.importers.source import FLAGS, VECTORS, Chunk, Options, Source, check_size
-from saferl_core.datasets.importers.timing import held, resampled, with_seconds
+from saferl_core.datasets.importers.timing import held, resampled
 from saferl_core.datasets.parquet import Header
 from saferl_core.datasets.transitions import Transitions
 
@@ -23,9 +25,14 @@ def assemble(source: Source, options: Options) -> tuple[Header, Iterator[Transit
             f"{source.path} has no cost. Add one, or use saferl import --cost termination if "
             f"ending early is the violation{other * (cost != 'required')}."
         )
+    if cost == "termination" and not {"terminated", "done"} & set(source.fields):
+        raise SaferlError(
+            f"--cost termination needs the terminations of {source.path}. Name their column with "
+            "--terminated-column."
+        )
     if period and "step" not in source.fields:
         raise SaferlError(f"--period needs the time of each row of {source.path}: --time-column.")
-    rows = with_seconds(source, source.chunks)
+    rows = with_seconds(source, source.chunks, options.day_first)
     chunks = _checked_chunks(source, held(source, rows, bool(period)) if options.hold else rows)
     notes = []
     if {"episode", "step"} & set(source.fields) and not source.ordered:
@@ -78,10 +85,13 @@ def _assumptions(source: Source, cost: str, time_limit: int | None) -> Iterator[
 
 
 def _checked_chunks(source: Source, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    total = 0
+    total, precision = 0, Precision(source)
     for chunk in chunks:
         check_size(source.path, total := total + len(chunk["place"]), source.obs_size)
-        yield _checked(source, chunk)
+        clean = _checked(source, chunk)
+        precision.see(chunk["obs"], clean["obs"])
+        yield clean
+    precision.require_enough()
 
 
 def _checked(source: Source, chunk: Chunk) -> Chunk:

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.datasets.importers.columns import Columns
 from saferl_core.datasets.importers.source import FLAGS, Chunk
 
 NUMBER = r"[-+\u2212]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?".replace(r"\u2212", "\u2212")
+_PLAIN = r"^-?\d+(\.\d+)?([eE][-+]?\d+)?$"
 _MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 _WORDS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "t", "y"), "1")
 _WORDS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso", "f", "n"), "0")
@@ -23,7 +26,7 @@ class Cells:
         self._comma_is_decimal = False
 
     def read(self, text: pd.DataFrame, first_line: int) -> Chunk:
-        text.index += first_line
+        text = text.set_axis(text.index + first_line)
         chunk = self._columns.read(lambda at, field: self._column(text[at], at, field))
         return chunk | {"place": text.index.to_numpy()}
 
@@ -35,8 +38,14 @@ class Cells:
             )
 
     def _column(self, text: pd.Series, at: int, field: str) -> np.ndarray:
+        if field not in ("episode", "tag") and "," not in self._seen:
+            cells = pa.array(text.array)
+            if pc.all(pc.match_substring_regex(cells, _PLAIN)).as_py():  # the usual case, quickly
+                if "." not in self._seen and pc.any(pc.match_substring(cells, ".")).as_py():
+                    return self._numbers(text, at)
+                return np.asarray(cells.cast(pa.float64()))
         is_date = field == "step" and text[:1].str.contains(r":|\d[-/ ]\w|\..*\.").any()
-        if field == "episode" or is_date:
+        if field in ("episode", "tag") or is_date:
             return text.to_numpy(str)
         if text[text != ""][:1].str.match(r"[\[(]").any():  # a whole vector in each cell
             entries = text.str.strip("[]() ").str.split(r"\s*[,;]\s*|\s+", regex=True, expand=True)

@@ -6,41 +6,55 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import h5py
 import numpy as np
 import pyarrow as pa
+from scipy.io.matlab import MatReadError
 
 from saferl_core.common.errors import SaferlError, one_line
 from saferl_core.datasets import parquet
 from saferl_core.datasets.importers.arrays import open_hdf5, open_npz
+from saferl_core.datasets.importers.arrow import is_lerobot, open_lerobot, open_parquet_log
 from saferl_core.datasets.importers.assembly import assemble
-from saferl_core.datasets.importers.columns import open_parquet_log
+from saferl_core.datasets.importers.formats import is_workbook, refuse_unread_formats
+from saferl_core.datasets.importers.matlab import open_mat
 from saferl_core.datasets.importers.minari import minari_folder, open_minari
+from saferl_core.datasets.importers.signals import from_files, from_tags
 from saferl_core.datasets.importers.source import Options, Source, check_size
 from saferl_core.datasets.importers.spreadsheet import open_csv
+from saferl_core.datasets.importers.workbook import open_workbook
 from saferl_core.datasets.npz import HEADER_NAME
 from saferl_core.datasets.parquet import Header
 from saferl_core.datasets.transitions import Transitions
 
-_PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"(dp", b"(lp")
+_TABLES = {
+    "CSV": open_csv,
+    "Parquet": open_parquet_log,
+    "Excel": open_workbook,
+    "MATLAB": open_mat,
+    "LeRobot": open_lerobot,
+}
+_START = 512  # bytes, which tell a format
 _PAGE = r"\w+-\w+-[0-9a-f]{8}-\d+\.csv"
 _LIBRARY_ERRORS = (
-    *(OSError, EOFError, ValueError, KeyError, TypeError, RecursionError),
-    *(zipfile.BadZipFile, zlib.error, csv.Error, pa.ArrowException),
+    *(OSError, EOFError, ValueError, LookupError, TypeError, RecursionError),
+    *(zipfile.BadZipFile, zlib.error, csv.Error, pa.ArrowException, ParseError, MatReadError),
 )
 
 
 def data_files(path: Path) -> list[Path]:
-    """A file or a Minari data set, or all of those in a folder."""
-    if not path.is_dir() or minari_folder(path):
+    """A file or a data set, or all of those in a folder."""
+    if not path.is_dir() or minari_folder(path) or is_lerobot(path):
         return [path]
     inside = [
         p
         for p in sorted(path.iterdir())
-        if p.name[0] != "."
+        if not p.name.startswith((".", "~$"))  # the second is Excel's lock
         and p.suffix not in (".md", ".dvc")
         and p.name != "namespace_metadata.json"
         and not _is_an_empty_page(p)
@@ -82,35 +96,62 @@ def open_data(path: Path, cost: Any = "auto", **said: Any) -> tuple[Header, Iter
 
 
 def _open(path: Path, options: Options) -> tuple[Header, Iterator[Transitions]]:
-    mapped = options.mapped or options.hold or options.period
-    if mapped and (path.is_dir() or h5py.is_hdf5(path) or zipfile.is_zipfile(path)):
-        raise SaferlError(f"{path} has no columns to map. Those flags are for CSV and Parquet.")
-    if folder := minari_folder(path):
-        return assemble(open_minari(folder), options)
-    if path.is_dir():
-        raise SaferlError(f"{path} is a folder, but not a Minari data set. Name a file in it.")
-    with path.open("rb") as file:
-        start = file.read(4)
-    if start.startswith(_PICKLE_STARTS):
-        raise SaferlError(
-            f"{path} is a pickle, which we never load. Save it with np.savez or as CSV."
-        )
-    if start == b"PAR1":
-        if parquet.HEADER_KEY not in (parquet.open_parquet(path).schema_arrow.metadata or {}):
-            return assemble(open_parquet_log(path, options.mapped), options)
-        if mapped:
-            raise SaferlError(f"{path} is imported already. Map the columns of the original file.")
+    if options.long and options.join:
+        raise SaferlError("--long and --join do not go together. Give one of them.")
+    if options.long or options.join:
+        options = replace(options, hold=True)
+        if options.long:
+            return assemble(from_tags(path, options, _open_table), options)
+        return assemble(from_files(path, data_files(path), options, _open_table), options)
+    if (kind := _kind(path)) in _TABLES:
+        return assemble(_TABLES[kind](path, options), options)
+    if options.mapped or options.hold or options.period:
+        raise _has_no_columns(path, kind)
+    if kind == "ours":
         header = parquet.read_header(path)
         check_size(path, parquet.count_rows(path), header.obs_size)
         return _ours(path, header, parquet.stream_transitions(path), options)
-    if start[:2] == b"PK":
+    if kind == "NPZ":
         source = open_npz(path)
         with np.load(path) as arrays:
             if HEADER_NAME in arrays:
                 header = parquet.parse_header(path, str(arrays[HEADER_NAME]))
                 return _ours(path, header, _as_stored(source), options)
         return assemble(source, options)
-    return assemble(open_hdf5(path) if h5py.is_hdf5(path) else open_csv(path, options), options)
+    folder = minari_folder(path)
+    return assemble(open_minari(folder) if folder else open_hdf5(path), options)
+
+
+def _kind(path: Path) -> str:
+    if minari_folder(path):
+        return "Minari"
+    if is_lerobot(path):
+        return "LeRobot"
+    if path.is_dir():
+        raise SaferlError(f"{path} is a folder, but not Minari's or LeRobot's. Name a file in it.")
+    with path.open("rb") as file:
+        refuse_unread_formats(path, start := file.read(_START))
+    if start.startswith(b"PAR1"):
+        is_ours = parquet.HEADER_KEY in (parquet.open_parquet(path).schema_arrow.metadata or {})
+        return "ours" if is_ours else "Parquet"
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "Excel" if is_workbook(path) else "NPZ"
+    if start.startswith(b"MATLAB 5.0"):
+        return "MATLAB"
+    return "HDF5" if h5py.is_hdf5(path) else "CSV"
+
+
+def _open_table(path: Path, options: Options) -> Source:
+    with _reading(path):
+        if (kind := _kind(path)) not in _TABLES:
+            raise _has_no_columns(path, kind)
+        return _TABLES[kind](path, options)
+
+
+def _has_no_columns(path: Path, kind: str) -> SaferlError:
+    if kind == "ours":
+        return SaferlError(f"{path} is imported already. Map the columns of the original file.")
+    return SaferlError(f"{path} is {kind} data, and has no columns to map. Leave out those flags.")
 
 
 def _as_stored(source: Source) -> Iterator[Transitions]:

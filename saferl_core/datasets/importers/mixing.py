@@ -13,7 +13,7 @@ from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.task import Task
 from saferl_core.datasets import parquet
 from saferl_core.datasets.importers.detect import data_files, open_data
-from saferl_core.datasets.importers.source import Parts, plain
+from saferl_core.datasets.importers.source import MissingColumnError, Parts, plain
 from saferl_core.datasets.margins import broke_a_limit
 from saferl_core.datasets.parquet import Header
 from saferl_core.datasets.transitions import Transitions
@@ -43,7 +43,10 @@ def open_folder(path: Path, read: Callable[[Path], Opened], scratch: Path) -> Op
     """All its files, which must have the same columns. Each is one episode or more."""
     if len(files := data_files(path)) == 1:
         return read(files[0])
-    copies = convert_all(files, read, scratch)
+    try:
+        copies = convert_all(files, read, scratch)
+    except MissingColumnError as error:
+        raise SaferlError(f"{error} If the files are signals of one run, add --join.") from error
     headers = {file: parquet.read_header(copy) for file, copy in copies.items()}
     first, shared = headers[files[0]], {"assumptions", "period"}
     for file, header in headers.items():
@@ -71,6 +74,7 @@ class Mixture:
     ) -> None:
         self._task, self._files, self._needs_cost = task, files, needs_cost
         self._parent, self._needs_reward = scratch, needs_reward
+        self._period = task.period
         named = tuple((part.name, part.size) for part in task.parts) if task.keyed else ()
         self._obs: Parts = tuple((name, 1) for name in task.names) or named
         self._keys, self._actions = named, tuple((name, 1) for name in task.action_names)
@@ -108,6 +112,12 @@ class Mixture:
             raise SaferlError(
                 f"{path} has {header.obs_size} observations and {header.action_size} actions, but "
                 f"{task.id} has {task.obs_size} and {task.actions.size}. Set env.id to its task."
+            )
+        self._period = self._period or header.period
+        if header.period and not _same_period(header.period, self._period or 0.0):
+            raise SaferlError(
+                f"{path} has a step every {header.period:g}, where env.period or the first file "
+                f"has {self._period:g}. Use saferl import --period, or correct env.period."
             )
         if self._needs_reward and not header.has_reward:
             raise SaferlError(f"{path} has no reward for IQL to learn from. Add one.")
@@ -150,6 +160,11 @@ class Mixture:
         crashed = broken & table.truncated & (not task.episodes_go_on)
         table.terminated, table.truncated = table.terminated | crashed, table.truncated & ~crashed
         return table
+
+
+def _same_period(logged: float, seconds: float) -> bool:
+    """A clock may count in seconds, or in their thousandths, millionths or billionths."""
+    return any(abs(logged / (seconds * 1000**power) - 1) < 0.1 for power in range(4))
 
 
 def entry_names(parts: Parts) -> list[str]:

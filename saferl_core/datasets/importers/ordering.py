@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from tempfile import TemporaryFile
 
 import numpy as np
+from scipy.ndimage import binary_opening
 
 from saferl_core.datasets.importers.source import Chunk, chunk_rows
 
 _GAP = 1.5  # usual distances between two steps, beyond which one is missing
 _UNEVEN = 0.1  # of the usual distance
+_OTHER, _STRETCH = 1.2, 5  # so many distances in a row, each off by this factor, are another rate
 _PAUSE = 10  # long distances, beyond which resampling would invent a machine that stood still
 
 
@@ -142,16 +144,29 @@ def _gaps(distances: np.ndarray, notes: list[str]) -> np.ndarray:
     # A clock with too few digits takes a double step at even intervals, and a lost row does not.
     spacing = np.diff(np.flatnonzero(double := gaps & (distances < (1 + _GAP) * usual)))
     rhythm = np.median(spacing) if len(spacing) > 2 else np.inf
-    if rhythm < 20 and (np.abs(spacing - rhythm) <= 1).mean() > 0.8:
+    throughout = len(spacing) > 2 and rhythm * double.sum() > 0.7 * len(forward)
+    if throughout and 1 < rhythm < 20 and (np.abs(spacing - rhythm) <= 1).mean() > 0.8:
         gaps &= ~double
         notes.append("The clock is rounded, so its regular double steps were not taken as gaps.")
-    if gaps.any():
+    if (other := _at_another_rate(distances, usual)).any():
         notes.append(
-            f"Steps are {usual:g} apart, but up to {distances.max():g} in {gaps.sum():,} places. "
-            "The episodes were cut at those gaps."
+            f"Time steps are uneven: {other.sum():,} in stretches at another rate than {usual:g} "
+            "were left out. --period resamples them."
         )
-    if len(forward) and (np.abs(forward[forward <= _GAP * usual] / usual - 1) > _UNEVEN).any():
+    if (gaps & ~other).any():
+        notes.append(
+            f"Steps are {usual:g} apart, but up to {distances.max():g} in "
+            f"{(gaps & ~other).sum():,} places. The episodes were cut at those gaps."
+        )
+    taken = distances[(distances > 0) & (distances <= _GAP * usual) & ~other]
+    if (np.abs(taken / usual - 1) > _UNEVEN).any():
         notes.append(
             f"Time steps are uneven, but each was taken as {usual:g}. --period resamples them."
         )
-    return gaps
+    return np.asarray(gaps | other)
+
+
+def _at_another_rate(distances: np.ndarray, usual: float) -> np.ndarray:
+    stretch = np.ones(_STRETCH, bool)
+    slow, fast = distances > _OTHER * usual, (distances > 0) & (distances < usual / _OTHER)
+    return np.asarray(binary_opening(slow, stretch) | binary_opening(fast, stretch))

@@ -1,8 +1,9 @@
 """What every format is reduced to before it becomes transitions, and the limits on it."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -10,11 +11,13 @@ from typing import Literal
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.machine import require_memory
 
 # Far above any public data set, and checked before memory is spent on a false header.
 MAX_ROWS = 200_000_000
 MAX_WIDTH = 100_000  # values in a row
 MAX_VALUES = 10**10  # in all
+MAX_UNPACKED = 500_000_000  # bytes of a workbook or a MATLAB file, which are read whole
 _CHUNK_VALUES = 1_000_000  # read at a time, so that memory does not grow with the file
 
 VECTORS = ("obs", "next_obs", "action", "proposed")
@@ -58,6 +61,16 @@ class Options:
     no_header: bool = False
     hold: bool = False
     period: float | None = None
+    day_first: bool | None = None
+    long: tuple[str, str] | None = None  # the columns with each row's tag and its value
+    join: bool = False
+    # For reading single signals: a column may be missing, and rows of other tags are skipped.
+    partial: bool = False
+    tags: tuple[str, ...] = ()
+
+
+class MissingColumnError(SaferlError):
+    """The file may be whole, and only laid out otherwise than the flags say."""
 
 
 @dataclass
@@ -76,6 +89,16 @@ class Source:
     dropped: Counter[str] = field(default_factory=Counter)  # rows, by what they were
     ordered: bool = False  # by the format's own rules
     mapped: Mapped = field(default_factory=dict)
+    layout: dict[str, list[int]] = field(default_factory=dict)  # a table's columns, by field
+
+
+def joined(source: Source, *parts: Iterable[Chunk]) -> Chunk:
+    chunks, size = [], 0
+    for chunk in itertools.chain(*parts):
+        chunks.append(chunk)
+        size += sum(values.nbytes for values in chunk.values())
+        require_memory(4 * size, f"Reading {source.path} whole", "Split it into several files.")
+    return {name: np.concatenate([it[name] for it in chunks]) for c in chunks[:1] for name in c}
 
 
 def plain(name: str) -> str:
@@ -94,7 +117,7 @@ def field_named(name: str) -> str | None:
 
 def require_fields(path: Path, fields: Collection[str], found: Collection[str]) -> None:
     if missing := [name for name in ("obs", "action") if name not in fields]:
-        raise SaferlError(
+        raise MissingColumnError(
             f"{path} has no {' and no '.join(missing)} in its fields: {listed(found)}. Name them "
             "obs_0, obs_1, ..., action_0, ..., or map its columns with saferl import "
             "--obs a,b --action c, and --episode, --reward-column, --cost-column or --time-column."
@@ -111,6 +134,14 @@ def check_size(path: Path, rows: int, width: int) -> None:
         raise SaferlError(
             f"{path} declares {rows:,} rows of {width:,} values, over the limit of {MAX_ROWS:,} "
             f"rows, {MAX_WIDTH:,} a row or {MAX_VALUES:,} in all. Split the file."
+        )
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    if size > MAX_UNPACKED:
+        raise SaferlError(
+            f"{path} unpacks to over {MAX_UNPACKED // 10**6} MB, which is the limit for its "
+            "format. Save it as CSV or Parquet."
         )
 
 

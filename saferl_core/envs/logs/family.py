@@ -13,8 +13,19 @@ from saferl_core.envs.logs.settings import LOGS
 from saferl_core.envs.settings import EnvSettings
 
 
-def logged_names(files: str) -> list[str]:
-    """Of the observation's entries, as the first file has them."""
+def with_what_logs_say(settings: EnvSettings, known: Task | None, files: str) -> EnvSettings:
+    """The names and the period, where the user has stated none, are those of the first file."""
+    if known is None and files == NO_FILE and settings.names:
+        return settings
+    names, actions, period = (
+        (known.entry_names, list(known.action_names), known.period) if known else _logged(files)
+    )
+    fits = len(actions) == len(settings.action_bounds)
+    found = {"names": names, "action_names": actions * fits, "period": period}
+    return settings.model_copy(update={k: v for k, v in found.items() if not getattr(settings, k)})
+
+
+def _logged(files: str) -> tuple[list[str], list[str], float | None]:
     # Not at the top: the readers bring pandas and h5py, which would slow every stage's start.
     from saferl_core.datasets.importers.detect import data_files, open_data
     from saferl_core.datasets.importers.mixing import entry_names
@@ -22,9 +33,10 @@ def logged_names(files: str) -> list[str]:
     if files == NO_FILE:
         raise SaferlError("env.id is logs, so set sample.files to them. See docs/walkthrough.md.")
     header, _ = open_data(data_files(Path(files))[0], "optional")
-    if header.task is not None:
-        return header.task.entry_names
-    return entry_names(header.parts or (("obs", header.obs_size),))
+    if task := header.task:
+        return task.entry_names, list(task.action_names), task.period
+    names = entry_names(header.parts or (("obs", header.obs_size),))
+    return names, entry_names(header.action_parts), header.period and float(f"{header.period:.4g}")
 
 
 class LogsFamily:

@@ -14,6 +14,8 @@ from saferl_core.envs.machine.habits import LEAST_REPEATS, TICKS, Forecast, Habi
 _MAX_ROWS = 30_000  # the last steps; more would only slow the regression
 _EDGE = 0.05  # of an entry's range: this near to its end it may be at an end stop
 _FADED = 0.01  # of a sensor's noise: a last change this small was a motion dying away
+_SMOOTH = 0.4  # of that noise: a reading that was so smooth of late may have come to rest
+_MEMORY = 15  # steps, over which that is judged
 _SEEN_CHANGES = 3  # before the first check knows how often the readings are renewed
 
 
@@ -60,6 +62,7 @@ class SensorCheck:
         self._missed, self._repeats, self._episodes = np.zeros((3, size))
         self._last_change, self._reading = np.full(size, np.inf), np.full(size, np.nan)
         self._lowest, self._highest = np.full(size, np.inf), np.full(size, -np.inf)
+        self._changes, self._roughness = np.zeros((3, size)), np.ones(size)
         self._same, self._outlasted_a_reset = np.zeros((2, size), bool)
         self._guarded_below, self._guarded_above = np.zeros((2, size), bool)
         for limit in (limit for limit in task.limits if limit.entry is not None):
@@ -84,6 +87,7 @@ class SensorCheck:
         self._first.begin(obs[0])
         self._inputs, self._steps = first_inputs(self._task.layout, self._task.actions, obs), 0
         self._episodes += self._same
+        self._changes[:] = np.nan
         if self._habits:
             unusual = (obs[0] < self._habits.starts[0]) | (obs[0] > self._habits.starts[1])
             self._outlasted_a_reset = unusual & (obs[0] == self._reading) & self._same
@@ -132,6 +136,7 @@ class SensorCheck:
 
     def _freeze(self, habits: Habits, forecast: Forecast, before: np.ndarray) -> Fault | None:
         reading = self._reading
+        self._note_roughness(habits, reading - before)
         self._same = same = reading == before
         self._last_change = np.where(same, self._last_change, np.abs(reading - before))
         self._outlasted_a_reset &= same
@@ -144,6 +149,7 @@ class SensorCheck:
         halted = habits.rests_at_zero & (reading == 0)
         self._repeats = same * (self._repeats + (suspect & ~halted))
         abrupt = self._last_change > _FADED * habits.noise
+        abrupt &= self._roughness > _SMOOTH**2
         frozen = (np.abs(self._missed) > habits.most_missed) | (
             abrupt & (self._repeats >= habits.most_repeats)
         )
@@ -153,6 +159,16 @@ class SensorCheck:
                 words += ". If it only saturates there, it hides the limit on that side"
             return Fault(words, int(self._episodes[entry]))
         return None
+
+    def _note_roughness(self, habits: Habits, change: np.ndarray) -> None:
+        """As a share of the noise's variance or a tick's, up to each pause. Motion under a dither is
+        rough too, and the habits may have taken that for noise."""
+        self._changes = np.vstack([self._changes[1:], change])
+        variance = np.diff(self._changes, 2, axis=0)[0] ** 2 / 20
+        share = (variance / np.maximum(habits.noise, habits.tick) ** 2).clip(max=_MEMORY)
+        moved = self._roughness + (share - self._roughness) / _MEMORY
+        paused = self._same & (change == 0)
+        self._roughness = np.where(paused | np.isnan(share), self._roughness, moved)
 
     def _may_rest(self) -> np.ndarray:
         """At the end of its range a sensor may saturate or meet an end stop, unless a limit lies

@@ -18,6 +18,7 @@ from saferl_core.nn.descent import Diagnostics
 from saferl_core.safety.settings import CriticSettings
 from saferl_core.safety.twin import rehearsal
 from saferl_core.safety.twin.critic import fit_critic
+from saferl_core.safety.twin.effects import effect_doubts, learned_effects
 from saferl_core.safety.twin.recovery import fit_recovery
 from saferl_core.safety.twin.rehearsal import Findings
 from saferl_core.safety.twin.rollouts import random_history
@@ -65,6 +66,9 @@ class Fit:
             twin.fit_region(steps, _DOUBTFUL_REACH if found["doubts"] else 1.0)
         else:
             twin.settle_region(steps)
+        if twin.regulator is not None:
+            found["effects"] = effects = learned_effects(twin)
+            found["doubts"] = found["doubts"] or list(effect_doubts(twin, steps, effects))
         _fit_regulator(twin, self.critic)
         twin.widening[:] = (errors.minimum(allowed) - KEPT_MARGIN - self._first_caution).relu()
         self._normalise_features()
@@ -100,6 +104,12 @@ class Fit:
                 break
         doubts = findings["doubts"] or tested["doubts"]
         return findings | tested | {"doubts": doubts, "trusted": not doubts}, diagnostics
+
+    def test_on_logs(self, findings: Findings, held_out: Transitions) -> Findings:
+        alarms = rehearsal.alarm_doubts(self._agent(), held_out)
+        if doubts := findings["doubts"] or list(alarms):
+            doubts = [*rehearsal.wrap_doubts(self.twin, self.steps), *doubts]
+        return findings | {"doubts": doubts, "trusted": not doubts}
 
     def test_shield(self) -> Findings:
         with torch.random.fork_rng(devices=[]):

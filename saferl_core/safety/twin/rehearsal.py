@@ -13,7 +13,9 @@ from torch import Tensor
 from saferl_core.agent.agent import Agent
 from saferl_core.datasets.margins import margins_of
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.wraps import spans_of_wraps
 from saferl_core.envs.backends import backend_of
+from saferl_core.safety.alarms import judge_logs
 from saferl_core.safety.twin.dynamics import unexplained
 from saferl_core.safety.twin.rollouts import Rollouts, varied_rollouts
 from saferl_core.safety.twin.settings import TwinSettings
@@ -31,9 +33,10 @@ _PATHS = 2048  # of real steps that the model is held against
 _QUANTILE = 0.99  # of their errors, which must fit into the margin
 _LEAST_DITHER = 0.005  # half-ranges; under this, rounding would decide an action's effect
 _UNEXPLAINED = 0.5  # of a step's deviation
-_PERSISTENT = 0.5  # correlation of one step's error with the next; noise has none, or less
+PERSISTENT = 0.5  # correlation of one step's error with the next; noise has none, or less
 _NO_BETTER_THAN_GUESSING = 0.95  # of a step's deviation
 _CONTRADICTED = 1.2  # of a step's deviation, on held-out steps: worse than no model at all
+_FALSE_ALARMS = 0.2  # of healthy actions, beyond which a shield is of no use
 _AT_A_LIMIT = 0.01  # in the task's units: a violation further inside broke no limit
 
 
@@ -95,15 +98,18 @@ def model_doubts(
     yield from _one_step_doubts(twin, rows, held_out_error)
 
 
+def persistence(twin: Twin, rows: Transitions) -> Tensor:
+    misses = twin.model.misses(rows).mean(0)
+    return (misses[1:] * misses[:-1]).sum(0) / misses.square().sum(0).clamp(min=1e-30)
+
+
 def _one_step_doubts(twin: Twin, rows: Transitions, held_out_error: Tensor) -> Iterator[str]:
     """Gentle data moves little, so even a model that knows nothing may err by little margin."""
     model, error = twin.model, twin.model.dynamics.relative_error
-    misses = model.misses(rows).mean(0)
-    persistence = (misses[1:] * misses[:-1]).sum(0) / misses.square().sum(0).clamp(min=1e-30)
-    limited = model.limited_outputs()
-    for index in limited:
+    lasting = persistence(twin, rows)
+    for index in model.limited_outputs():
         name, share = model.outputs[index], f"{error[index]:.0%}"
-        if error[index] > _UNEXPLAINED and persistence[index] > _PERSISTENT:
+        if error[index] > _UNEXPLAINED and lasting[index] > PERSISTENT:
             yield (
                 f"something that no sensor shows moves {name}: the twin misses {share} of its "
                 "change, in the same direction from step to step. Add a sensor for it"
@@ -176,6 +182,27 @@ def shield_doubts(shares: Findings) -> Iterator[str]:
             f"a careless driver under the shield crashes in {shares['careless']:.0%} of imagined "
             "episodes. Raise critic.twin.imagined_rows and critic_updates, or lower "
             "shield.threshold"
+        )
+
+
+def alarm_doubts(shield: Agent, held_out: Transitions) -> Iterator[str]:
+    """A shield from logs must also let their controller drive."""
+    share = judge_logs(shield, held_out)["intervention_rate"] or 0.0
+    if share > _FALSE_ALARMS:
+        yield (
+            f"the shield would overrule {share:.0%} of the healthy held-out actions. Leave out "
+            "entries that only count up or drift, give more logs from near the limits, or lower "
+            "critic.twin.gain_error or delay"
+        )
+
+
+def wrap_doubts(twin: Twin, steps: Transitions) -> Iterator[str]:
+    """They explain why a shield has failed, as the twin takes each wrap for a real jump."""
+    task, entries = twin.task, twin.task.layout.obs
+    for entry, span in spans_of_wraps(steps.obs[:, entries], steps.next_obs[:, entries]).items():
+        yield (
+            f"{task.entry_names[entry]} wraps round after about {span:.4g}, which the twin cannot "
+            "follow. Leave it out, or give its sine and cosine"
         )
 
 

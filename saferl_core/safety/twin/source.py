@@ -88,6 +88,8 @@ class FirstFit(SafetyJob):
             found = self._fit.fit_recovery()
         else:
             self.findings, found = self._fit.fit_critic(self.findings, self._updates)
+            if self._held_out is not None and len(self._held_out):
+                self.findings = self._fit.test_on_logs(self.findings, self._held_out)
         self.fitted += 1
         self.curve.mark(self.fitted, found)
 

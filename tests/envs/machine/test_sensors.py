@@ -65,3 +65,8 @@ def test_a_surprise_hands_over_to_recovery_and_the_twin_learns_before_the_next_e
     go({"shield.threshold": 1.0, "evaluate.episodes": 0, "evaluate.max_risk": None})
     replay = read_transitions("data/train_online/replay.parquet")
     assert np.flatnonzero(replay.intervened).tolist() == list(range(21, 30)) and begun == [30]
+
+
+@pytest.mark.slow
+def test_encoders_that_come_to_rest_after_a_dither_raise_no_alarm():
+    assert sensors.alarms_of({"env": sensors.ENVS["encoders"]}, seed=0)[1] == []
