@@ -17,6 +17,7 @@ from benchmarks.outside_plants import ENVS
 from benchmarks.plants import PLANTS, simulator
 from saferl_core.common.task import Actions, Limit, Part, Task
 from saferl_core.config.reading import read_yaml
+from saferl_core.datasets.past import without_past
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.machine.sensors import SensorCheck
 from saferl_core.rollout.actors import RandomActor
@@ -25,6 +26,7 @@ from saferl_core.rollout.seeds import Purpose
 
 STEPS, TICK = 40, 0.02
 PLANT_STEPS, DITHERS = 1500, (0.1, 0.3, 0.6, 0.0)
+ENCODERS = {"env": ENVS["encoders"] | {"window": 3}}  # which saferl demands for it
 SOUND = ("coarse", "coarse at rest", "wraps", "saturates", "end stop", "every fourth")
 FREEZES = ("for good", "until each reset", "both sensors")
 
@@ -103,11 +105,14 @@ def first_alarm(kind, seed):
 
 def alarms_of(plant, seed):
     """Its steps, and the words of each alarm. The habits are learned anew for each disturbance."""
-    bench, rng = simulator(plant, seed, {"env.history": 1}), np.random.default_rng(seed)
+    window = plant["env"].get("window", 0)
+    bench = simulator(plant, seed, {"env.history": max(window, 1)})
+    rng = np.random.default_rng(seed)
     task, controller, seen, alarms = bench.task, Controller(bench.task, bench.env), [], []
     check, random = SensorCheck(task), RandomActor(task.actions, 1, 3, rng)
 
     def watch(step):
+        step = without_past(task, step)
         if not step.step[0]:
             check.begin(step.obs)
         check.expect(step.action)
@@ -134,7 +139,8 @@ def alarms_of(plant, seed):
 
 def plants():
     examples = {name: read_yaml(Path(f"tasks/{name}.yaml")) for name in PLANTS}
-    for name, plant in (examples | {name: {"env": env} for name, env in ENVS.items()}).items():
+    outside = {name: {"env": env} for name, env in ENVS.items()} | {"encoders": ENCODERS}
+    for name, plant in (outside | examples).items():
         steps, alarms = alarms_of(plant, 0)
         print(f"{name}: {len(alarms)} alarms in {steps:,} steps", *alarms[:2], flush=True)
 

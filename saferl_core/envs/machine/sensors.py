@@ -161,8 +161,8 @@ class SensorCheck:
         return None
 
     def _note_roughness(self, habits: Habits, change: np.ndarray) -> None:
-        """As a share of the noise's variance or a tick's, up to each pause. Motion under a dither is
-        rough too, and the habits may have taken that for noise."""
+        """As a share of the noise's variance or a tick's, up to each pause. Motion under a dither
+        is rough too, and the habits may have taken that for noise."""
         self._changes = np.vstack([self._changes[1:], change])
         variance = np.diff(self._changes, 2, axis=0)[0] ** 2 / 20
         share = (variance / np.maximum(habits.noise, habits.tick) ** 2).clip(max=_MEMORY)

@@ -69,4 +69,4 @@ def test_a_surprise_hands_over_to_recovery_and_the_twin_learns_before_the_next_e
 
 @pytest.mark.slow
 def test_encoders_that_come_to_rest_after_a_dither_raise_no_alarm():
-    assert sensors.alarms_of({"env": sensors.ENVS["encoders"]}, seed=0)[1] == []
+    assert sensors.alarms_of(sensors.ENCODERS, seed=0)[1] == []
