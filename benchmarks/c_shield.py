@@ -82,7 +82,7 @@ def on_a_cortex(folder):
 
 
 def main():
-    shield = load_shield(sys.argv[1])
+    shield = load_shield(sys.argv[1], unfit=True)
     safety = shield.agent.safety
     weights = [
         p for name, p in safety.state_dict().items() if name.endswith(("weight", "regulator"))

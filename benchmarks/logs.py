@@ -106,10 +106,11 @@ def main():
             (folder := Path(f".saferl/logs/{name}-{seed}")).mkdir(parents=True, exist_ok=True)
             record(bench, folder / "flights.csv")
             began = time.perf_counter()
-            logs = learn(bench, folder, asked.set)["logs"]
+            metrics = learn(bench, folder, asked.set)
             found = {"seconds": round(time.perf_counter() - began)}
-            found["held_out_alarms"] = logs["intervention_rate"]
-            shield = load_agent(folder / "data/train_online/shield.safetensors")
+            found["held_out_alarms"] = metrics["logs"]["intervention_rate"]
+            found["doubts"] = metrics["twin"]["doubts"]
+            shield = load_agent(folder / "data/train_online/shield.safetensors", unfit=True)
             found |= test(bench, shield, MISREADINGS[name])
             print(f"RESULT {name} logs seed {seed}: {json.dumps(found)}", flush=True)
 

@@ -33,7 +33,7 @@ def main():
                 QUICK | {"env": CART, "online": online, "critic": {"twin": {"refits": [600]}}},
                 folder,
             )
-            shield = load_shield(Path(folder, "data/train_online/shield.safetensors"))
+            shield = load_shield(Path(folder, "data/train_online/shield.safetensors"), unfit=True)
             allowed = ~shield.filter(obs, thrust, 0 * thrust[:, None]).intervened
             ax.contourf(place, speed, allowed.reshape(place.shape), [0.5, 1.5], colors=[colour])
             ax.plot([], [], "s", color=colour, label=label)

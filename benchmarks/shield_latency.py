@@ -29,7 +29,7 @@ def asking(path, inputs):
 
 
 def main():
-    shield = load_shield(sys.argv[1])
+    shield = load_shield(sys.argv[1], unfit=True)
     task = shield.agent.task
     obs, action = np.zeros((1, task.obs_size), "f"), np.float32([task.actions.low])
     inputs = {"obs": obs, "action": action}

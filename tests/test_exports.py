@@ -171,7 +171,7 @@ def test_c_keeps_its_own_past_and_agrees_with_python_and_the_wrapper(alone):
             inputs = np.hstack(layout.after(inputs, action[None], then[None]))
     assert set(statuses) == {0, 1}
     sound = np.zeros(2, np.float32)
-    for options in ([], ["-O2", "-ffinite-math-only"], ["-Ofast", "-fsigned-zeros"]):
+    for options in ([], ["-O2", "-ffinite-math-only"], ["-Ofast", "-fsigned-zeros", "-w"]):
         library = built("out", *options)
         for faulty in (np.nan, np.inf, 65535):
             assert step(np.float32([0, faulty]), wish) == -1 and action[0] == -0.75

@@ -49,6 +49,7 @@ def record(tmp_path, monkeypatch):
     return write
 
 
+@pytest.mark.guard
 def test_a_shield_from_logs_warns_of_a_held_out_crash_and_stops_a_cart(record, capsys):
     calm = steps_of("Cart", 1200, wander, envs=6, episode_limit=100, action_noise=0.3)
     crash = steps_of("Cart", 30, lambda view: [[1.0]], violation_ends_episode=False)

@@ -14,6 +14,7 @@ from tests.harness import SMALL_KILN, Project, free_port
 FIGURES = {"return", "violation_rate", "violation_rate_upper95", "intervention_rate", "episodes"}
 
 
+@pytest.mark.guard
 def test_the_pipeline_reruns_what_changed_and_gives_each_experiment_a_row(project):
     made = project(SMALL_KILN | {"evaluate.report_episodes": 2})
     assert made.repro() == list(STAGES)

@@ -72,6 +72,7 @@ def stages_driven():
     return sorted(page.name.partition("-")[0] for page in Path(".saferl/machine").glob("*.csv"))
 
 
+@pytest.mark.guard
 def test_the_learner_stays_safe_and_gentle_and_a_refitted_shield_guards_a_stranger():
     values = CART | {"online.steps": 1500, "online.warmup": 120, "critic.twin.refits": [480]}
     metrics = go(values)
@@ -88,6 +89,7 @@ def test_the_learner_stays_safe_and_gentle_and_a_refitted_shield_guards_a_strang
         go(values | {"shield.threshold": 1.0, "critic.twin.when_poor": "continue"})
 
 
+@pytest.mark.guard
 def test_a_hidden_speed_stops_the_run_and_the_named_window_needs_no_new_first_data():
     with pytest.raises(SaferlError, match=r"first shielded step:\n.*hides.*Set env.window to 1"):
         go(BLIND)

@@ -138,6 +138,7 @@ def test_an_upgrade_moves_a_former_default_and_pins_the_method_that_a_key_had_ch
     assert "# mine" in path.read_text()
 
 
+@pytest.mark.guard
 def test_a_machines_project_keeps_its_certificate_and_its_crashes_still_count(
     tmp_path, monkeypatch
 ):

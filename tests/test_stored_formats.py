@@ -23,6 +23,7 @@ from tests.harness import ROOT, assert_same_rows
 V1 = ROOT / "tests/fixtures/v1"
 V2 = ROOT / "tests/fixtures/v2"
 V3 = ROOT / "tests/fixtures/v3"
+V4 = ROOT / "tests/fixtures/v4"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -98,3 +99,17 @@ def test_version_3_files_and_books_open_whole(tmp_path):
     assert (
         count_pages(Books(Workspace.at(tmp_path), EnvSettings()).pages()).steps == expected["steps"]
     )
+
+
+def test_version_4_files_and_books_open_whole(tmp_path, monkeypatch):
+    expected = json.loads((V4 / "expected.json").read_text())
+    with tarfile.open(V4 / "run.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    agent = load_agent(tmp_path / "agent.safetensors", unfit=True)
+    for field, values in agent.predict(expected["obs"], expected["history"])._asdict().items():
+        np.testing.assert_allclose(values.astype(float), expected[field], atol=1e-5)
+    assert load_twin(tmp_path).errors() == pytest.approx(expected["errors"])
+    assert read_transitions(tmp_path / "replay.parquet").reward.tolist() == expected["rewards"]
+    books = Books(Workspace.at(tmp_path), EnvSettings(machine="rig"))
+    assert count_pages(books.pages()).steps == expected["steps"]

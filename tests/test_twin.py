@@ -128,6 +128,7 @@ def test_a_cart_is_braked_at_its_stopping_distance_plus_the_margin(critic):
     assert (with_shield, without) == (0, 1)
 
 
+@pytest.mark.guard
 def test_a_point_learns_its_own_motion_and_avoids_hazards_that_it_never_touched():
     with Sampler("SafetyPointGoal1-v0", hold=20, seed=1) as source:
         steps = source.steps(None, 1500)
