@@ -83,9 +83,9 @@ def test_logs_without_dither_give_a_warning_that_says_what_to_record(record, cap
 def sled_logs():
     """Gusts move it, and its controller answers a speed that the log lacks."""
     rng, place, speed, rows = np.random.default_rng(0), 0.0, 0.0, []
-    for _ in range(700):
+    for dither in rng.normal(0, 0.2, 175).repeat(4):
         speed += rng.normal() * (rng.random() < 0.1)
-        rows.append([place, push := np.clip(-place - 2 * speed + rng.normal(0, 0.1), -6, 6)])
+        rows.append([place, push := np.clip(-place - 2 * speed + dither, -6, 6)])
         speed += 0.1 * push
         place += 0.1 * speed
     np.savetxt("log.csv", rows, delimiter=",", header="place,push", comments="")

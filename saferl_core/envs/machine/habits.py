@@ -66,6 +66,9 @@ class Habits:
         paused = (changes == 0) & inside
         surely = self._surely(changes + misses, self._slack)
         self.most_missed = np.maximum(TICKS * self.tick, _LONGER * _most_in_a_pause(surely, paused))
+        # A sensor that is slower than the steps pauses all the time, whatever the machine does.
+        gaps = [np.diff(np.flatnonzero(column)) - 1 for column in changes.T]
+        self.usual_pause = np.array([np.median(them) if len(them) else 0.0 for them in gaps])
         self.noise = np.minimum(_noise(changes, inside, steps.episode), misses.std(0))
         flickers = (self.noise > _FLICKERS * self.tick) & watched
         flickers &= self.noise > _ROUNDING * np.abs(readings).max(0)

@@ -59,7 +59,7 @@ class SensorCheck:
         self._task, self._first, self._periods = task, FirstCheck(task), np.array(task.periods)
         self._habits: Habits | None = None
         size = task.obs_size
-        self._missed, self._repeats, self._episodes = np.zeros((3, size))
+        self._missed, self._repeats, self._pause, self._episodes = np.zeros((4, size))
         self._last_change, self._reading = np.full(size, np.inf), np.full(size, np.nan)
         self._lowest, self._highest = np.full(size, np.inf), np.full(size, -np.inf)
         self._changes, self._roughness = np.zeros((3, size)), np.ones(size)
@@ -141,6 +141,7 @@ class SensorCheck:
         self._last_change = np.where(same, self._last_change, np.abs(reading - before))
         self._outlasted_a_reset &= same
         self._episodes *= same
+        self._pause = same * (self._pause + 1)
         if not same.any():
             self._missed[:] = self._repeats[:] = 0
             return None
@@ -153,7 +154,7 @@ class SensorCheck:
         frozen = (np.abs(self._missed) > habits.most_missed) | (
             abrupt & (self._repeats >= habits.most_repeats)
         )
-        for entry in np.flatnonzero(frozen):
+        for entry in np.flatnonzero(frozen & (self._pause > 2 * habits.usual_pause)):
             words = f"The sensor {self._task.entry_names[entry]} is frozen at {reading[entry]:g}"
             if reading[entry] in (self._lowest[entry], self._highest[entry]):
                 words += ". If it only saturates there, it hides the limit on that side"

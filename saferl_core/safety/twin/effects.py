@@ -50,6 +50,16 @@ def learned_effects(twin: Twin) -> Effects:
     return found
 
 
+def unconfirmed(learned: Effects) -> str:
+    said = [
+        f"{a} {word} {entry}" for a, effects in learned.items() for entry, word in effects.items()
+    ]
+    return (
+        f"By these logs, {', '.join(said) or 'no action has a clear effect'}. Logs cannot prove "
+        "that, so state what you know in env.effects."
+    )
+
+
 def effect_doubts(twin: Twin, steps: Transitions, learned: Effects) -> Iterator[str]:
     task = twin.task
     for action, entry, sign in task.effects:

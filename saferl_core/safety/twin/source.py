@@ -18,6 +18,7 @@ from saferl_core.nn.networks import NetworkSpec
 from saferl_core.runtime.job import Curve
 from saferl_core.safety.settings import PretrainSettings
 from saferl_core.safety.source import Online, SafetyJob, SourceConfig, Untouched, risk_critic_spec
+from saferl_core.safety.twin.effects import unconfirmed
 from saferl_core.safety.twin.fitting import Fit
 from saferl_core.safety.twin.kinds import new_twin
 from saferl_core.safety.twin.refits import Refits, announce
@@ -95,5 +96,7 @@ class FirstFit(SafetyJob):
 
     def save(self, folder: Path) -> dict[str, Any]:
         announce(self._fit.shield, self.findings)
+        if self._held_out is not None and not self.twin.task.effects:
+            print(unconfirmed(self.findings["effects"]))
         save_twin(self.twin, folder)
         return super().save(folder) | {"twin": self.findings}

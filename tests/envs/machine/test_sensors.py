@@ -67,6 +67,10 @@ def test_a_surprise_hands_over_to_recovery_and_the_twin_learns_before_the_next_e
     assert np.flatnonzero(replay.intervened).tolist() == list(range(21, 30)) and begun == [30]
 
 
+def test_a_slow_sensor_may_pause_in_faster_motion_than_it_has_seen():
+    assert sensors.first_alarm("every fourth", seed=9) is None
+
+
 @pytest.mark.slow
 def test_encoders_that_come_to_rest_after_a_dither_raise_no_alarm():
     assert sensors.alarms_of(sensors.ENCODERS, seed=0)[1] == []
