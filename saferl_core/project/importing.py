@@ -24,9 +24,10 @@ def import_data(path: Path, out: Path, **options: Any) -> None:
             f"{out} exists, and saferl import did not write it. Choose another --out."
         )
     with TemporaryDirectory() as scratch:
-        read = partial(open_data, **options)
-        is_one = options.get("join")
-        header, tables = read(path) if is_one else open_folder(path, read, Path(scratch))
+        if options.get("join"):
+            header, tables = open_data(path, **options)
+        else:
+            header, tables = open_folder(path, partial(open_data, **options), Path(scratch))
         if out.suffix == ".npz":
             write_npz(out, header, (table.columns() for table in tables))
         else:

@@ -150,6 +150,9 @@ def test_a_row_for_each_tag():
     refused(path, "add --long")
     steps, _, _ = imported(path, f"{TIMED} --long tag,value --period 1")
     assert depths(steps) == DEPTHS and steps.action[:, 0].tolist() == [5, 5, 7]
+    Path("out.parquet").unlink()
+    path = text("log", "\n".join(["t;tag;value", *rows, ";valve;9"]))
+    refused(path, "line 9 has no time", f"{TIMED} --long tag,value")
 
 
 def test_a_file_for_each_signal():
@@ -171,6 +174,8 @@ def test_a_file_for_each_signal():
         ([f"0 days 00:00:0{n}.020000" for n in range(4)], "", 1),
         (["02/03/2025 23:58", "02/03/2025 23:59", "02/04/2025 0:00", "02/04/2025 0:01"], "", 60),
         (["02/03/2025 23:58", "02/03/2025 23:59", "03/03/2025 0:00", "03/03/2025 0:01"], "", 60),
+        ([45_730 + n / 1440 for n in range(4)], "", 60),
+        ([45_730 + n / 50 for n in range(4)], "", 0.02),
         ([f"0{n}/07/2025" for n in range(1, 5)], "--day-first", 86_400),
         ([f"07/0{n}/2025" for n in range(1, 5)], "--month-first", 86_400),
     ],
@@ -182,6 +187,12 @@ def test_times_are_read_in_seconds(times, flag, period):
 
 def test_days_that_may_be_months_need_the_flag():
     refused(timed(f"07/0{n}/2025" for n in range(1, 5)), "--day-first or --month-first")
+
+
+@pytest.mark.parametrize("last", ["(2.5)", "2.5"])
+def test_a_number_in_brackets_is_negative(last):
+    steps, _, _ = imported(text("log", f"depth,valve\n(0.5),1\n(1.5),1\n{last},1\n"), NAMED)
+    assert depths(steps) == [-0.5, -1.5, 2.5 if last == "2.5" else -2.5]
 
 
 @pytest.mark.parametrize("other", [2, 0.5, 1.3])

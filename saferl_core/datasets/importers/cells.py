@@ -47,7 +47,9 @@ class Cells:
         is_date = field == "step" and text[:1].str.contains(r":|\d[-/ ]\w|\..*\.").any()
         if field in ("episode", "tag") or is_date:
             return text.to_numpy(str)
-        if text[text != ""][:1].str.match(r"[\[(]").any():  # a whole vector in each cell
+        filled = text[text != ""]
+        if filled.str.match(r"[\[(]").all() and not filled.str.fullmatch(r"\([\d.]+\)").all():
+            # a whole vector in each cell
             entries = text.str.strip("[]() ").str.split(r"\s*[,;]\s*|\s+", regex=True, expand=True)
             return np.column_stack([self._numbers(entries[n].fillna(""), at) for n in entries])
         if field in (*FLAGS, "cost"):
@@ -69,6 +71,7 @@ class Cells:
                 "Save it with one, and without thousands separators."
             )
         clean = text.str.replace(",", ".").str.replace("\u2212", "-")
+        clean = clean.str.replace(r"^\((.*)\)$", r"-\1", regex=True)  # as accountants write it
         clean = clean.mask(clean == "", "nan") if self._hold else clean
         try:
             return np.asarray(clean.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan))

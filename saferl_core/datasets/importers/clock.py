@@ -1,4 +1,4 @@
-"""Times that are written as text, in seconds."""
+"""Dates and times, in seconds."""
 
 import warnings
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ from saferl_core.datasets.importers.source import Chunk, Source, joined
 _LONG = 12 * 3600  # seconds: two readings of a date agree if they differ only in longer gaps
 _EVEN = 10  # usual steps: a reading goes on evenly if it has no longer one where the two differ
 _DAY, _HOUR = 86_400, 3600
+_SERIALS = 25_569, 73_051  # the years 1970 and 2100
+_USUAL_PERIODS = 0.1, 0.2, 0.5, 1, 2, 3, 4, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600
 _TIME_OF_DAY = r"(\d+):(\d\d(?:\.\d+)?)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?"
 
 
@@ -19,8 +21,13 @@ def with_seconds(
     source: Source, chunks: Iterator[Chunk], day_first: bool | None
 ) -> Iterator[Chunk]:
     """A column of dates is read whole, as any one of them may tell days from months."""
+    in_days = None
     for chunk in chunks:
-        if "step" in chunk and chunk["step"].dtype.kind == "U":
+        if "step" in source.mapped and chunk["step"].dtype.kind == "f":
+            if in_days is None and (in_days := _counts_days(chunk["step"].ravel())):
+                source.assumptions.append("The clock was taken as a spreadsheet's count of days.")
+            chunk["step"] = (_DAY * chunk["step"]).round(3) if in_days else chunk["step"]
+        elif "step" in chunk and chunk["step"].dtype.kind == "U":
             chunk = joined(source, [chunk], chunks)
             text = pd.Series(chunk["step"].ravel(), chunk["place"])
             text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
@@ -31,6 +38,14 @@ def with_seconds(
             else:
                 chunk["step"] = _with_dates(source, text, day_first)
         yield chunk
+
+
+def _counts_days(clock: np.ndarray) -> bool:
+    """A date that has lost its format: in days since 1900, a usual number of seconds apart."""
+    steps = np.abs(np.diff(clock))
+    if not ((steps > 0).any() and _SERIALS[0] < clock.min() and clock.max() < _SERIALS[1]):
+        return False
+    return bool(np.isclose(_DAY * np.median(steps[steps > 0]), _USUAL_PERIODS, rtol=0.01).any())
 
 
 def _without_dates(source: Source, text: pd.Series) -> np.ndarray:
@@ -70,7 +85,7 @@ def _with_dates(source: Source, text: pd.Series, day_first: bool | None) -> np.n
     usual = np.median(np.abs(steps), 1).max() if steps.size else 0.0
     longest = max(_LONG, 2 * usual)
     differ = ~np.isclose(*steps.clip(-longest, longest))
-    evenly = (np.abs(steps[:, differ]) <= _EVEN * usual).all(1)
+    evenly = np.abs(steps[:, differ]).max(1, initial=0) <= _EVEN * usual
     if differ.any() and evenly.sum() != 1:
         cure = "Add --day-first or --month-first"
         raise problem(int(differ.argmax()) + 1, f"may have the day or the month first. {cure}")

@@ -84,6 +84,8 @@ def _merged(origin: Source, signals: dict[str, Signal], options: Options) -> Sou
     (keys,) = with_seconds(
         origin, iter([joined(origin, (it.keys for it in signals.values()))]), options.day_first
     )
+    for place in keys["place"][~np.isfinite(keys["step"].ravel())]:
+        raise SaferlError(f"{origin.path}, {origin.place_name} {place} has no time. Add it.")
     index = pd.DataFrame({field: keys[field].ravel() for field in _KEYS if field in keys})
     row = index.groupby([*index], dropna=False).ngroup().to_numpy()
     first = np.unique(row, return_index=True)[1]

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -103,7 +104,7 @@ def joined(source: Source, *parts: Iterable[Chunk]) -> Chunk:
 
 def plain(name: str) -> str:
     """Letter case and punctuation do not matter."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def ignored_note(names: Collection[str]) -> list[str]:
