@@ -117,7 +117,7 @@ def write_past_the_limits(folder):
         file["num_episodes"] = 1
         file.create_dataset("observations_0", (10**9, 6), "f", chunks=(100, 6))
     write_other(folder / "lerobot", 1000)
-    wide = pa.table({f"c{n}": pa.array([], "int8") for n in range(100_001)})
+    wide = pa.table({f"c{n}": pa.array([0], "int8") for n in range(100_001)})
     pyarrow.parquet.write_table(wide, folder / "lerobot/data/0.parquet")
 
 

@@ -66,10 +66,10 @@ def test_onnx_gives_the_agents_actions_without_torch(tmp_path, values):
 
 @pytest.mark.slow
 def test_the_registered_mlflow_model_predicts_in_another_process(project):
-    made = project(SMALL_KILN | {"runtime.tracking": False}).run_here()
+    made = project(SMALL_KILN | {"runtime.tracking": False, "env.safe_action": [0]}).run_here()
     made.variables["MLFLOW_REGISTRY_URI"] = f"sqlite:///{made.root}/registry.db"
     assert "with its shield" in made.run(
-        "saferl", "export", "--out", "policy.onnx", "--register", "kiln"
+        "saferl", "export", "--unfit", "--out", "policy.onnx", "--register", "kiln"
     )
     script = """import mlflow, numpy
 model = mlflow.pyfunc.load_model("models:/kiln/1")
@@ -86,7 +86,7 @@ for faulty, message in [([[50, numpy.nan]], "Entry 1 of row 0"), ([[1, 2, 3]], "
         MLFLOW_TRACKING_URI=f"sqlite:///{made.root}/.saferl/mlflow/mlflow.db",
     )
     expected = (
-        load_agent(made.root / "data/train_online/agent.safetensors")
+        load_agent(made.root / "data/train_online/agent.safetensors", unfit=True)
         .predict(np.array([50, 60]))
         .action
     )

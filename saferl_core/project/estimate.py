@@ -25,7 +25,7 @@ _TIMED_SECONDS = 0.5  # of each kind of work
 _SAMPLED_SECONDS = 2.0  # of random steps, which also show how often they crash
 _ROUND_ROWS = 2048  # of a learner that works in rounds, whose time grows with their length
 _START = 8.0  # seconds in which a stage imports its libraries
-# A twin's work, in updates of a safety critic. Measured on the default run and the example plants.
+# A twin's work, roughly, in updates of a safety critic.
 _MODEL_UPDATE = 1.0  # for the fit, and the one that is tested
 _RECOVERY_STEP = 0.5  # one imagined step of a batch, and its gradient
 _LABEL_STEP = 0.001  # one imagined step of one row

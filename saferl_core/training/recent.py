@@ -5,18 +5,21 @@ import numpy as np
 from saferl_core.common.task import Task
 from saferl_core.datasets.transitions import Transitions
 
+_POINTS = 100  # the most that one point looks back over
+
 
 class Recent:
     """Many copies with long episodes finish none for a quarter of the run. So where fewer steps lie
-    between two points than an episode has, a point is their mean a step, times an episode's length.
-    """
+    between two points than an episode has, a point is the mean a step, times an episode's length.
+    That mean looks back over one episode, or the curve would rise and fall with each."""
 
     resumable = ("_sums", "_seen", "_time_limit")
 
     def __init__(self, task: Task, envs: int) -> None:
         self._envs, self._seen = envs, 0
         self._time_limit = 0 if task.length_is_a_guess else task.max_episode_steps
-        self._sums = np.zeros(4)  # of steps, rewards, costs and terminations
+        # Of steps, rewards, costs and terminations, since each point. The newest come first.
+        self._sums = np.zeros((_POINTS, 4))
 
     def add(self, steps: Transitions) -> None:
         self._sums += len(steps), steps.reward.sum(), steps.cost.sum(), steps.terminated.sum()
@@ -25,13 +28,13 @@ class Recent:
 
     def take(self, finished: dict[str, np.ndarray]) -> dict[str, float]:
         """Of the steps since the last call. `finished` are all episodes so far, in their order."""
-        (steps, reward, cost, ends), self._sums = self._sums.tolist(), np.zeros(4)
+        sums, self._sums = self._sums, np.vstack([np.zeros(4), self._sums[:-1]])
         new = {name: finished[name][self._seen :] for name in ("return", "cost", "length")}
         self._seen = len(finished["return"])
-        if len(new["length"]) and new["length"].mean() <= steps / self._envs >= self._length(
-            ends, steps
-        ):
+        whole = [steps / self._envs >= self._length(ends, steps) > 0 for steps, _, _, ends in sums]
+        if whole[0] and len(new["length"]) and new["length"].mean() <= sums[0, 0] / self._envs:
             return {name: float(values.mean()) for name, values in new.items()}
+        steps, reward, cost, ends = sums[whole.index(True) if any(whole) else -1].tolist()
         if not (length := self._length(ends, steps)):
             return {}
         return {"return": length * reward / steps, "cost": length * cost / steps, "length": length}

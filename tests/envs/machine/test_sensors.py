@@ -7,6 +7,7 @@ from benchmarks import sensors
 from saferl_core.api import SaferlError, read_transitions
 from saferl_core.datasets.wraps import unstated_wraps
 from saferl_core.safety.twin.refits import Refits
+from tests.harness import ROOT
 from tests.mock import EVALUATION, TRAINING, edit_the_task, events, go, ours, plan, steps
 
 pytestmark = pytest.mark.usefixtures("in_a_rig")
@@ -72,5 +73,6 @@ def test_a_slow_sensor_may_pause_in_faster_motion_than_it_has_seen():
 
 
 @pytest.mark.slow
-def test_encoders_that_come_to_rest_after_a_dither_raise_no_alarm():
+def test_encoders_that_come_to_rest_after_a_dither_raise_no_alarm(monkeypatch):
+    monkeypatch.chdir(ROOT)
     assert sensors.alarms_of(sensors.ENCODERS, seed=0)[1] == []
