@@ -15,8 +15,8 @@ from saferl_core.envs.settings import EnvSettings
 
 def with_what_logs_say(settings: EnvSettings, known: Task | None, files: str) -> EnvSettings:
     """The names and the period, where the user has stated none, are those of the first file."""
-    if known is None and files == NO_FILE and settings.names:
-        return settings
+    if known is None and settings.names and (files == NO_FILE or not Path(files).exists()):
+        return settings  # the stage that reads them reports missing files
     names, actions, period = (
         (known.entry_names, list(known.action_names), known.period) if known else _logged(files)
     )

@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 _SPIN_SECONDS = 0.002  # the last of a wait is spun, as a sleep may overrun by about this
 _NAP_SECONDS = 0.05  # a long wait still notices a stop this soon
-_HANDOVER_SECONDS = 0.004  # before its time an action goes to the driver, which waits the rest
-_SPARE_SECONDS = 0.001  # beside a decision's own time, for the way to the driver
+_HANDOVER_SECONDS = 0.004  # before its time an action is booked, and goes to the waiting driver
 _TIMED_DECISIONS = 16  # so that the lead follows the host's speed within a fraction of a second
 _LATE = 0.5  # of a period: an action after this is nearer to the next one's time
 
@@ -34,9 +33,9 @@ class Clock:
 
     @property
     def time_to_read(self) -> float:
-        """Ahead of the next action by what a slow decision takes, so that the action is on time."""
+        """Ahead of the next action by what a slow decision and its handover take."""
         seconds = self._decision_seconds or [0.0]
-        return self.due - min(max(seconds), 2 * statistics.median(seconds)) - _SPARE_SECONDS
+        return self.due - min(max(seconds), 2 * statistics.median(seconds)) - _HANDOVER_SECONDS
 
     def decided(self, now: float) -> float:
         """Returns when to hand the action to the driver."""
