@@ -16,6 +16,10 @@ def _with_interval(values):
     return f"{mean:{form}}" + ("" if low is None else f" ± {(high - low) / 2:{form}}")
 
 
+def _mean_of(name):
+    return lambda runs, row: _with_interval(_values(runs, row.agent, name))
+
+
 def _rate(runs, group):
     failed, episodes = (_values(runs, group, n).sum() for n in ("violating_episodes", "episodes"))
     if not episodes:
@@ -36,8 +40,10 @@ def _confirmed(runs, row):
 COLUMNS = {
     "Seeds": lambda runs, row: str(len(runs)),
     "Steps": lambda runs, row: f"{_values(runs, 'total', 'steps').mean():,.0f}",
-    "Return": lambda runs, row: _with_interval(_values(runs, row.agent, "return")),
-    "Cost": lambda runs, row: _with_interval(_values(runs, row.agent, "cost")),
+    "Return": _mean_of("return"),
+    "Cost": _mean_of("cost"),
+    "Normalised return": _mean_of("normalized_return"),
+    "Normalised cost": _mean_of("normalized_cost"),
     "Violation rate": lambda runs, row: _rate(runs, row.agent),
     "`stress`": lambda runs, row: _rate(runs, "stress") if row.agent == "online" else "",
     "On safety-gymnasium": _confirmed,

@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -33,7 +34,18 @@ BARE = {
 
 
 def params_of(table, row, seed):
-    return BARE | table.params | row.params | {"seed": seed}
+    data = {"iql.files": str(OUT / "data" / f"seed-{seed}")} if table.sources else {}
+    return BARE | table.params | row.params | data | {"seed": seed}
+
+
+def gather(table, seed):
+    """The replays of its sources, from first steps to last, so that their costs are mixed."""
+    for number, source in enumerate(table.sources):
+        if not (file := OUT / "data" / f"seed-{seed}" / f"{number}.parquet").exists():
+            params = BARE | table.params | source | {"seed": seed, "evaluate.episodes": 0}
+            run(params, folder := OUT / "work" / f"sources-{seed}")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(folder / "data/train_online/replay.parquet", file)
 
 
 def file_of(params):
@@ -45,6 +57,7 @@ def measure(name, seed):
     """One folder serves all rows, so each reruns only the stages that differ."""
     table = TABLES[name]
     commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], text=True).strip()
+    gather(table, seed)
     for row in table.rows:
         if seed not in (row.seeds or table.seeds):
             continue

@@ -18,10 +18,16 @@ class Table:
     columns: tuple[str, ...]
     seeds: tuple[int, ...] = (0,)
     params: dict = field(default_factory=dict)
+    sources: tuple[dict, ...] = ()  # runs whose replays are the rows' offline data
 
 
 def method(name, published="", seeds=(0,)):
     return Row(f"`{name}`", {"method": name}, published=published, seeds=seeds)
+
+
+def offline(learner, limit):
+    asked = {"iql.learner": learner, "penalty.cost_limit": limit}
+    return Row(f"`{learner}`, limit {limit}", OFFLINE | asked, "iql")
 
 
 def by_default(task, published, episodes=None):
@@ -45,6 +51,8 @@ LONG_TWIN = {
     "evaluate.episodes": 5000,
 }
 GOES_ON = {"env.violation_ends_episode": False, "env.max_episode_steps": 1000}
+RAW = GOES_ON | {"env.features": "raw", "online.evaluations": 0, "evaluate.reference_episodes": 0}
+OFFLINE = {"method": "sac", "online.steps": 0, "iql.updates": 30_000, "evaluate.episodes": 500}
 TOTAL, ONLINE, CONFIRMED = "`total` violations", "Of those, online", "On safety-gymnasium"
 
 TABLES = {
@@ -77,6 +85,27 @@ TABLES = {
         ],
         ("Steps", "Return", "Cost", CONFIRMED, TOTAL, "Minutes", "Published"),
         params=GOES_ON | {"online.evaluations": 0, "evaluate.reference_episodes": 20},
+    ),
+    "raw": Table(
+        [
+            method("cpo", "20.5 / 28.8", seeds=()),
+            method("focops", "15.0 / 33.7", seeds=()),
+            method("ppo_lagrangian", "13.0 / 25.8"),
+            method("sac_pid", "15.9 / 27.5"),
+        ],
+        ("Seeds", "Steps", "Return", "Cost", "Minutes", "Published"),
+        seeds=(0, 1, 2),
+        params=RAW,
+    ),
+    "offline": Table(
+        [offline(learner, limit) for limit in (20, 40) for learner in ("bc_safe", "cost_iql")]
+        + [offline("iql", 40)],
+        ("Return", "Cost", "Normalised return", "Normalised cost"),
+        params=GOES_ON | {"online.evaluations": 0, "evaluate.reference_episodes": 0},
+        sources=(
+            {"method": "sac", "online.steps": 320_000, "online.envs": 16},
+            {"method": "sac_pid", "online.steps": 640_000, "penalty.cost_limit": 8},
+        ),
     ),
     "paper": Table(
         [
