@@ -58,6 +58,12 @@ def no_plots():
 
 
 @pytest.fixture
+def elsewhere(tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+
+
+@pytest.fixture
 def project(tmp_path):
     return lambda values, name="project": Project(tmp_path / name, values)
 

@@ -17,6 +17,7 @@ import torch
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
+from saferl_core.api import Sampler, run
 from saferl_core.cli.main import app
 from saferl_core.common.records import STAGES
 from saferl_core.config.reading import parse, read_yaml, with_values
@@ -65,6 +66,14 @@ def slow(*values):
 
 def toy(name):
     return {"env.id": f"tests.toys:{name}", "env.source": str(ROOT / "tests")}
+
+
+def sampler(name, **options):
+    return Sampler(f"tests.toys:{name}", source=str(ROOT / "tests"), **options)
+
+
+def go(values, folder="."):
+    return run(with_values({}, values), folder)
 
 
 def cli(*arguments):
