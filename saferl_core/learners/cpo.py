@@ -26,7 +26,7 @@ class Cpo(Ppo):
     it promises is their noise, and the cost would settle well over the limit. So the share of it
     that is counted on falls over the run, from 1 to `belief`."""
 
-    keys = {"belief": 0.03, "damping": 0.1, "solver_steps": 15}
+    keys = {"belief": 0.004, "damping": 0.1, "solver_steps": 15}
     belief: float
     damping: float
     solver_steps: int
