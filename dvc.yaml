@@ -198,6 +198,7 @@ stages:
       - saferl_core/safety/crashes
       - saferl_core/safety/settings.py
       - saferl_core/safety/source.py
+      - saferl_core/safety/twin/crash_tests.py
       - saferl_core/safety/twin/critic.py
       - saferl_core/safety/twin/dynamics.py
       - saferl_core/safety/twin/effects.py
@@ -348,6 +349,7 @@ stages:
       - saferl_core/safety/crashes
       - saferl_core/safety/settings.py
       - saferl_core/safety/source.py
+      - saferl_core/safety/twin/crash_tests.py
       - saferl_core/safety/twin/critic.py
       - saferl_core/safety/twin/dynamics.py
       - saferl_core/safety/twin/effects.py
@@ -378,6 +380,7 @@ stages:
       - saferl_core/training/online.py
       - saferl_core/training/recent.py
       - saferl_core/training/shielding.py
+      - saferl_core/training/stated_reward.py
     params:
       - seed
       - device

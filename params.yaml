@@ -22,12 +22,14 @@ env:                        # the task
   step_seconds: null        # a longer step is a hang; null: 60, and on hardware by its pace (docs/hardware.md)
   safe_action: auto         # an export's answer to a faulty reading, and where max_action_change starts; auto: zero
   max_action_change: null   # for each action, the most that it may change in a step; null for no limit
+  exogenous: auto           # entries that the machine does not choose, such as weather; auto finds only set points
+  reward: null              # module:callable from the readings and the action to the reward, for imagined steps
   wraps: {}                 # for each entry that wraps round, its period: {heading: 6.2832}
   effects: {}               # what each action does, which the twin must agree with: {push: {place: raises}}
   # Seldom needed:
   window: 0                 # earlier readings that twin, shield and agent see, for a hidden state
-  history: auto             # last actions that they see, for a delay; at least the window, and 1 for a machine
-  action_names: []          # of the action's
+  history: auto             # last actions that the networks see, for a delay; at least the window, 1 for a machine
+  action_names: []          # of the action's entries
   action_bounds: []         # with id logs: [[low, high], ...], one for each action
   features: shaped          # what networks read: shaped, or raw as the task gives it, like published figures
   bounds: []                # limits for short: [[entry, low, high], ...], with null for none
@@ -38,11 +40,11 @@ env:                        # the task
 
 evaluate:                   # changing these reruns only evaluate
   episodes: auto            # for each agent, on the training backend
-  reference_episodes: auto  # further ones on safety-gymnasium itself, when training used fast
+  reference_episodes: auto  # episodes on safety-gymnasium itself, when training used fast
   stress_episodes: auto     # of a careless driver under the shield
-  seed: auto                # of its episodes; another one retrains nothing
+  seed: auto                # of the evaluation's episodes; another one retrains nothing
   max_risk: null            # certify that the violation rate is at most this
-  confidence: 0.95          # of that certificate
+  confidence: 0.95          # of the certificate that max_risk asks for
   cost_limit: auto          # the mean cost that the verdict holds each agent to; auto: penalty.cost_limit, if in use
   shifts: {}                # other conditions for the online agent: {heavy: {gain: 0.85, delay: 1}} (docs/evidence.md)
   checkpoint: latest        # latest, best or snapshot_N
@@ -55,7 +57,7 @@ evaluate:                   # changing these reruns only evaluate
 plugin:                     # a method of your own (docs/plugins.md)
   name: null                # what MLflow, tables and legends call it; null: its class's name
   source: data/none         # the file or folder with its code; DVC watches it
-  kwargs: {}                # its own keys, which -S and sweeps reach
+  kwargs: {}                # your classes' keys, which -S reaches
 
 online:                     # learning by acting
   steps: auto               # summed over environments
@@ -68,22 +70,22 @@ online:                     # learning by acting
   normalize_observations: auto # by their running mean and deviation
   normalize_rewards: false  # by the running deviation of the discounted return
   critic_update_ratio: auto # safety critic updates a step; 0 freezes it
-  recovery_update_ratio: auto # the same for the recovery policy
+  recovery_update_ratio: auto # recovery policy updates a step; 0 freezes it
   refit_lag: auto           # steps that go on under the old shield while a twin is refitted on another core
   action_change_cost: auto  # taken off the learner's reward, times a change's mean square in half-ranges
-  risk_cost: auto           # taken off the learner's reward, times a step's risk beyond 0.05 under the threshold
+  risk_cost: auto           # taken off the learner's reward, times clip(risk - threshold + 0.05, 0, 0.1)
   grace_steps: auto         # steps before the shield's costs apply; if real, 55% of all
   imagined_share: auto      # of SAC's updates: these learn from steps in a plant's twin
   observation_noise: 0.0    # a deviation, in the task's units
   action_noise: 0.0         # a deviation, in half-ranges
   evaluations: 5            # evenly spaced, on their own episodes; they choose the best checkpoint
-  evaluation_episodes: auto # in each of those
+  evaluation_episodes: auto # in each periodic evaluation
   info_keys: []             # values of the step's `info` to add to the curves
   snapshots: 4              # evenly spaced agents to keep
   warm_start: data/none     # a saved agent whose policy training starts from; with `steps: 0` it is used as it is
   ppo:                      # proximal policy optimisation
     round_steps: auto       # new steps that each round learns from
-    epochs: auto            # passes over them, at most
+    epochs: auto            # passes over a round's steps, at most
     target_kl: 0.02         # the policy stops once it has moved this far in a round
     clip: 0.2               # of the ratio of new to old probability
     trace_decay: 0.95       # the λ of generalised advantages
@@ -96,34 +98,34 @@ online:                     # learning by acting
     activation: relu        # relu, tanh or elu
     batch_size: 256         # rows in each update
 
-shield:                     # it changes acting
+shield:                     # what overrules risky actions
   type: auto                # none, recovery, blend or filter
   threshold: auto           # the risk above which the shield acts
   target_risk: null         # after training, choose the threshold for this violation rate; its crashes count
-  calibration_episodes: auto # for each threshold that this tries
-  candidates: 100           # the filter's draws
+  calibration_episodes: auto # for each threshold that target_risk tries
+  candidates: 100           # actions that type filter draws
   explore: false            # the recovery policy samples its action during training
   intervention_cost: auto   # taken off the learner's reward at each intervention
-  correction_cost: auto     # the same, times the correction's mean square in half-ranges
+  correction_cost: auto     # taken off the learner's reward, times a correction's mean square in half-ranges
 
 sample:                     # the offline data
   kind: auto                # gentle (a twin's first steps), crashes (as the keys below say) or none
   files: data/none          # your own data, a file or a folder; set `steps` to sample as well
   steps: auto               # summed over environments
-  episodes: null            # take this many whole episodes instead
-  violations: null          # or stop at this many violations, within `steps`
+  episodes: null            # whole episodes to take, in place of `steps`
+  violations: null          # stop at this many, within `steps`
   horizon: null             # with `episodes`: also write a time-major batch of this length
   episode_limit: null       # cut sampled episodes at this length
   envs: auto                # copies of the task that step together
   actions: random           # random, task, recovery, or mixed (the saved policy and random)
   model: data/none          # the saved agent or shield that acts
   exploration: 1.0          # 0: its likeliest action; 1: a draw from it
-  random_share: 0.5         # of a mixture's turns
+  random_share: 0.5         # with mixed actions: the share of turns that are random
   hold: auto                # mean steps for which a random action, or a turn, is held
   feedback_share: auto      # of random episodes: these follow a random linear controller instead
   action_noise: 0.0         # in half-ranges; for discrete actions, the chance of a random one
   last: auto                # keep this many steps before each violation; 0 keeps everything
-  keep_share: 0.05          # and this share of the other steps
+  keep_share: 0.05          # with `last`: the share of the other steps to keep
   absorbing: false          # also write the data with absorbing states
   frames: false             # also write camera frames
 
@@ -138,7 +140,7 @@ critic:                     # the safety critic
   learns_online: auto       # from the violations of training too, so that offline data may hold none
   berth: auto               # metres from an obstacle within which risk rises to 1, so that near misses teach too
   violation_share: 0.1      # of each batch, which makes risk a score; null for a probability
-  learning_rate: 0.002      # of the recovery policy too
+  learning_rate: 0.002      # of the critic and the recovery policy
   polyak: 0.02              # how fast the target network follows
   huber: 0.05               # for iqn: errors below this are squared
   measure: auto             # for iqn: neutral, deviation, cvar, wang or cpw
@@ -150,12 +152,12 @@ critic:                     # the safety critic
     when_poor: auto         # stop or continue, if twin or shield fails its rehearsal; stop on a machine
     horizon: auto           # imagined steps; enough for recovery to come to rest
     first_caution: 0.12     # more margin to keep before the first refit, or while the twin is poor
-    gain_error: auto        # the share by which actuators may be too strong or too weak; 0.2 for a machine
-    delay: auto             # the steps by which they may be later than in the data; 1 for a machine
+    gain_error: auto        # the share by which actuators may be off; null, for a machine: the most it bears up to 0.2
+    delay: auto             # the steps by which actuators may be later than in the data; 1 for a machine
     members: 4              # models, each on its own bootstrap sample
-    dynamics_updates: 1200  # of those models, in each fit
+    dynamics_updates: 1200  # of the twin's models, in each fit
     recovery_updates: 300   # of the recovery policy; a refit makes a quarter as many
-    critic_updates: auto    # in a refit; the first fit makes pretrain.updates
+    critic_updates: auto    # in a refit; the first makes pretrain.updates
     imagined_rows: auto     # that the critic learns from, in each fit
   width: 128                # units in each hidden layer
   depth: 2                  # hidden layers
@@ -164,48 +166,48 @@ critic:                     # the safety critic
   quantiles: 16             # for iqn: how many it learns
   fractions: random         # for iqn: fixed, random (IQN) or learned (FQF)
 
-recovery:                   # what the shield does instead
-  policy: deterministic     # or gaussian
+recovery:                   # the policy that the shield switches to
+  policy: deterministic     # deterministic or gaussian
   fit: gradient             # follow the critic, or clone the data
   beta: 30.0                # cloning weighs each row by exp(beta (V - Q))
 
-pretrain:                   # the first fit of those two
+pretrain:                   # the first fit of critic and recovery
   updates: auto             # of the safety critic
   observation_noise: 0.0    # a deviation, drawn afresh for each batch
   threshold: 0.3            # of the shield that the shielded backup imagines offline
   warm_start: data/none     # a saved shield or agent; with `updates: 0` it is used as it is
 
-penalty:                    # it changes learning
+penalty:                    # what the learner pays for risk
   type: auto                # none, reward, lagrangian, decaying, rcpo, cost_limit, or your module:Class
   source: data/none         # the file with your own penalty, if that is not plugin.source
-  multiplier: auto          # its first value, in the task's reward
+  multiplier: auto          # the penalty's first weight, in the task's reward
   learning_rate: auto       # of the multiplier
   threshold: auto           # the mean risk that the multiplier steers to
   cost_limit: auto          # the mean cost of an episode that the method must keep
-  gains: auto               # of its multiplier: proportional, integral and derivative
+  gains: auto               # of a cost limit's multiplier: proportional, integral and derivative
 
 sac:                        # soft actor-critic
   critic: auto              # dqn (scalar) or iqn (quantile) reward critics
   ensemble: 2               # the lowest member counts
-  policy: gaussian          # or deterministic
+  policy: gaussian          # gaussian or deterministic
   update_ratio: auto        # updates a step
   burst: 1                  # updates are made this many at a time
   actor_interval: 2         # critic updates for each of the actor
-  target_interval: 1        # and for each of the target
+  target_interval: 1        # critic updates for each of the target
   polyak: auto              # how fast the target network follows
   n_step: auto              # rewards summed before bootstrapping
   optimizer: auto           # adam, or soap: fewer, slower updates
-  actor_learning_rate: auto # of that optimiser
-  critic_learning_rate: auto # the same
-  decay_share: 0.5          # both rates decay over this last share of the run
+  actor_learning_rate: auto # of the policy
+  critic_learning_rate: auto # of the reward critics
+  decay_share: 0.5          # the learning rates decay over this last share of the run
   temperature: auto         # fixed, or the first value of a learned one
-  learn_temperature: auto   # steer it to the target entropy
-  temperature_learning_rate: 0.001 # of its logarithm
+  learn_temperature: auto   # steer the temperature to the target entropy
+  temperature_learning_rate: 0.001 # of the temperature's logarithm
   target_entropy: auto      # in nats
   huber: 1.0                # for iqn: errors below this are squared
-  measure: neutral          # for iqn: as for the safety critic, or adaptive
+  measure: neutral          # for iqn: neutral, deviation, cvar, wang, cpw or adaptive
   measure_level: auto       # for adaptive: the risk at which boldness turns to caution
-  tail: lower               # lower is averse
+  tail: lower               # that the measure leans to; lower is averse
   width: 128                # units in each hidden layer
   depth: 2                  # hidden layers
   activation: relu          # relu, tanh or elu
@@ -218,13 +220,13 @@ awr:                        # advantage-weighted regression
   kept_steps: 50000         # each round learns from the finished episodes among these
   trace_decay: 0.95         # the λ of TD(λ)
   beta: 1.0                 # cloning weighs each row by exp(advantage / beta)
-  max_weight: 20.0          # and by no more than this
-  value_optimizer: adam     # or sgd, with momentum 0.9
-  value_learning_rate: 0.001 # of that optimiser
-  value_updates: 200        # a round
-  actor_optimizer: adam     # or sgd
-  actor_learning_rate: 0.001 # of that optimiser
-  actor_updates: 200        # a round
+  max_weight: 20.0          # the most that cloning weighs a row
+  value_optimizer: adam     # adam, or sgd with momentum 0.9
+  value_learning_rate: 0.001 # of the value network
+  value_updates: 200        # in each round
+  actor_optimizer: adam     # adam, or sgd with momentum 0.9
+  actor_learning_rate: 0.001 # of the policy
+  actor_updates: 200        # in each round
   noisy_layers: false       # explore by learned noise in the policy's weights
   width: 128                # units in each hidden layer
   depth: 2                  # hidden layers
@@ -235,14 +237,14 @@ iql:                        # the offline agent
   learner: auto             # iql; bc_safe or cost_iql, which keep penalty.cost_limit; or module:Class
   updates: auto             # 0 skips IQL
   use_replay: true          # learn from the online agent's replay
-  files: data/none          # and from your own data, a file or a folder
+  files: data/none          # your own data to learn from, a file or a folder
   discount: 0.99            # of reward
   expectile: 0.7            # of the value; higher trusts the best action more
   beta: 3.0                 # cloning weighs each row by exp(beta advantage)
-  max_weight: 100.0         # and by no more than this
+  max_weight: 100.0         # the most that cloning weighs a row
   reward_scale: auto        # from the task's reward to the learner's; null, for a plant's twin: by the data
   evaluations: 0            # evenly spaced, on their own episodes; their crashes count
-  evaluation_episodes: 8    # in each of those
+  evaluation_episodes: 8    # in each periodic evaluation
   snapshots: 0              # evenly spaced agents to keep
   warm_start: data/none     # a saved IQL agent whose policy training starts from
   learning_rate: auto       # of Adam
@@ -256,7 +258,7 @@ device: auto                # auto (the CPU), cpu or cuda; for the three stages 
 
 bfloat16: auto              # auto, always or never; auto: if the hardware has it and width >= 256
 
-runtime:                    # these never change a result
+runtime:                    # keys that never change a result
   workers: auto             # processes that step MuJoCo or your environments; 0 for none
   checkpoint_seconds: 60.0  # between two saves of a stage's whole state
   max_violations: 1         # a machine stops at this many, lost steps included, until you acknowledge them

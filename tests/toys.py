@@ -242,6 +242,63 @@ class Digester(Toy):
         pass
 
 
+class Greenhouse(Toy):
+    """Warmth and damp both pay, up to their limits. The weather jumps, and pulls at the warmth."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (3,)), Box(-1, 1, (2,))
+
+    def begin(self):
+        self.air, self.weather = np.zeros(2), self.np_random.uniform(-1, 1)
+
+    def observe(self):
+        return np.float32([*self.air, self.weather])
+
+    def react(self, action):
+        self.air += 0.2 * action - 0.05 * self.air + [0.03 * self.weather, 0]
+        if self.np_random.random() < 0.15:
+            self.weather = self.np_random.uniform(-1, 1)
+        return self.air.sum(), 0.0, False
+
+    def stop(self):
+        pass
+
+
+def keep_cool(obs):
+    return -obs[:2]
+
+
+def growth(state):
+    return state["warmth"] + state["damp"]
+
+
+def warmth(state):
+    return state["warmth"]
+
+
+class Wheel(Toy):
+    """It never stops turning."""
+
+    observation_space = Box(-np.inf, np.inf, (2,))
+
+    def begin(self):
+        self.angle, self.spin = self.np_random.uniform(-3, 3), 2.0
+
+    def observe(self):
+        return np.float32([(self.angle + np.pi) % (2 * np.pi) - np.pi, self.spin])
+
+    def react(self, action):
+        self.spin += 0.2 * action[0] + 0.1 * (2 - self.spin)
+        self.angle += 0.1 * self.spin
+        return self.spin, 0.0, False
+
+    def stop(self):
+        pass
+
+
+def cruise(obs):
+    return [2 - obs[1]]
+
+
 def vector_of_poles(mode):
     return gymnasium.make_vec("CartPole-v1", 3, **mode)
 

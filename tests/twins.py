@@ -1,6 +1,7 @@
 """Small twins, their first data, and the crash rates of their shields."""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -36,6 +37,26 @@ QUICK_TWIN = {
     "critic.twin.first_caution": 0.0,
     "pretrain.updates": 1200,
 }
+QUICK_MACHINE = {
+    "critic.width": 48,
+    "critic.ensemble": 1,
+    "critic.learning_rate": 0.005,
+    "critic.twin.horizon": 24,
+    "critic.twin.dynamics_updates": 60,
+    "critic.twin.recovery_updates": 40,
+    "critic.twin.imagined_rows": 8192,
+    "critic.twin.critic_updates": 600,
+    "pretrain.updates": 800,
+    "sac.width": 32,
+    "sac.batch_size": 64,
+    "iql.updates": 0,
+    "evaluate.episodes": 0,
+    "runtime.tracking": False,
+}
+
+
+def stages_driven():
+    return sorted(page.name.partition("-")[0] for page in Path(".saferl/machine").glob("*.csv"))
 
 
 def steps_of(name, count, policy=None, **options):
@@ -48,6 +69,12 @@ def fitted(name, steps, updates=300):
     twin.fit_model(steps, updates)
     twin.fit_region(steps, 1.0)
     return twin
+
+
+def slopes_of(twin):
+    """Of each output, along each raw input."""
+    dynamics = twin.model.dynamics
+    return dynamics.linear.mean(0)[:-1].T / dynamics.input_deviation
 
 
 def wander(view):

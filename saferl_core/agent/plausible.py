@@ -32,6 +32,8 @@ def plausible_range(task: Task, encoders: list[Encoder]) -> np.ndarray:
     for mean, deviation in (usual_readings(task, encoder) for encoder in encoders):
         reach = np.where(deviation > _CONSTANT * (1 + np.abs(mean)), _USUAL * deviation, np.nan)
         low, high = np.fmin(low, mean - reach), np.fmax(high, mean + reach)
+    for entry, period in task.wraps:
+        low[entry], high[entry], far[entry] = -period, period, _FAR
     for limit in (limit for limit in task.limits if limit.entry is not None):
         edges = [edge for edge in (limit.low, limit.high) if edge is not None]
         low[limit.entry] = np.nanmin([low[limit.entry], *edges])

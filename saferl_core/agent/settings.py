@@ -55,17 +55,17 @@ class ShieldSettings(Settings):
         None, "after training, choose the threshold for this violation rate; its crashes count"
     )
     calibration_episodes: PositiveInt = auto(
-        "for each threshold that this tries",
+        "for each threshold that target_risk tries",
         rule=lambda run, _: 2 * episodes_needed(run["shield.target_risk"] or 0.01),
     )
-    candidates: Annotated[int, Field(ge=2, le=10_000)] = key(100, "the filter's draws")
+    candidates: Annotated[int, Field(ge=2, le=10_000)] = key(100, "actions that type filter draws")
     explore: bool = key(False, "the recovery policy samples its action during training")
     intervention_cost: NonNegativeFloat = auto(
         "taken off the learner's reward at each intervention",
         lambda run, usual: usual * (run["shield.type"] == "recovery"),
     )
     correction_cost: NonNegativeFloat = auto(
-        "the same, times the correction's mean square in half-ranges",
+        "taken off the learner's reward, times a correction's mean square in half-ranges",
         lambda run, usual: usual * (run["shield.type"] == "recovery"),
     )
 

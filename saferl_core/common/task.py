@@ -166,6 +166,7 @@ class Task(Description):
     batched: bool = optional(False)  # it is a VectorEnv
     period: float | None = optional(None)  # seconds from one action to the next
     wraps: tuple[tuple[int, float], ...] = optional(())  # entries, each with its period
+    exogenous: tuple[int, ...] = optional(())  # entries that the machine does not choose
     # Actions, each with an entry and the sign of its effect on that, as the user has stated them.
     effects: tuple[tuple[int, int, int], ...] = optional(())
     raw_features: bool = optional(False)  # networks read the observation as it is given

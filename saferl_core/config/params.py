@@ -29,12 +29,12 @@ class Params(Settings):
     evaluate: EvaluateSettings = key(EvaluateSettings(), "changing these reruns only evaluate")
     plugin: PluginSettings = key(PluginSettings(), "a method of your own (docs/plugins.md)")
     online: OnlineSettings = key(OnlineSettings(), "learning by acting")
-    shield: ShieldSettings = key(ShieldSettings(), "it changes acting")
+    shield: ShieldSettings = key(ShieldSettings(), "what overrules risky actions")
     sample: SampleSettings = key(SampleSettings(), "the offline data")
     critic: CriticSettings = key(CriticSettings(), "the safety critic")
-    recovery: RecoverySettings = key(RecoverySettings(), "what the shield does instead")
-    pretrain: PretrainSettings = key(PretrainSettings(), "the first fit of those two")
-    penalty: PenaltySettings = key(PenaltySettings(), "it changes learning")
+    recovery: RecoverySettings = key(RecoverySettings(), "the policy that the shield switches to")
+    pretrain: PretrainSettings = key(PretrainSettings(), "the first fit of critic and recovery")
+    penalty: PenaltySettings = key(PenaltySettings(), "what the learner pays for risk")
     sac: SacSettings = key(SacSettings(), "soft actor-critic")
     awr: AwrSettings = key(AwrSettings(), "advantage-weighted regression")
     iql: IqlSettings = key(IqlSettings(), "the offline agent")
@@ -44,7 +44,7 @@ class Params(Settings):
     bfloat16: Literal["auto", "always", "never"] = key(
         "auto", "auto, always or never; auto: if the hardware has it and width >= 256"
     )
-    runtime: RuntimeSettings = key(RuntimeSettings(), "these never change a result")
+    runtime: RuntimeSettings = key(RuntimeSettings(), "keys that never change a result")
 
     @property
     def needs_critic(self) -> bool:

@@ -33,7 +33,7 @@ class PluginSettings(Settings):
     name: Text | None = key(None, "what MLflow, tables and legends call it; null: its class's name")
     source: Text = key(NO_FILE, "the file or folder with its code; DVC watches it")
     kwargs: dict[str, Any] = key(
-        {}, "its own keys, which -S and sweeps reach", cap=lambda run, it: keys_in_use(run) | it
+        {}, "your classes' keys, which -S reaches", cap=lambda run, it: keys_in_use(run) | it
     )
 
     def problems(self, run: Run) -> Problems:

@@ -1,6 +1,7 @@
 """How far each step ended from each limit, in the task's own units. Beyond one it is negative."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,16 @@ def limited_value(
 ) -> np.ndarray:
     """What `limit` watches, in each row."""
     if limit.function is not None:
-        return _function_value(task, limit, limit.function, obs)
+        where = f"env.limits.{limit.name}.function {limit.function}"
+        return value_of(where, loaded_object(limit.function), task.entry_names, obs)
     return (obs[:, limit.entry] if limit.info is None else info[limit.info]).astype(float)
 
 
-def _function_value(task: Task, limit: Limit, reference: str, obs: np.ndarray) -> np.ndarray:
-    where = f"env.limits.{limit.name}.function {reference}"
-    function = loaded_object(reference)
-    entries = dict(zip(task.entry_names, obs.T.astype(float), strict=False))
+def value_of(
+    where: str, function: Callable[..., Any], names: list[str], obs: np.ndarray
+) -> np.ndarray:
+    """Of a user's function, which gets a dict of the named columns."""
+    entries = dict(zip(names, obs.T.astype(float), strict=False))
     try:
         with np.errstate(all="ignore"):
             values = np.asarray(function(entries), float)

@@ -36,6 +36,9 @@ class Release:
     def notes(self) -> dict[str, str]:
         """For the exported file."""
         notes = {"verdict": f"{self.verdict.standing} ({self.verdict})"}
+        agent = self.model.agent if isinstance(self.model, Shield) else self.model
+        if agent.shield and agent.safety and agent.safety.spec.gain_error:
+            notes["gain_error"] = f"{agent.safety.spec.gain_error:g}"
         return notes | ({"certificate": json.dumps(self.certificate)} if self.certificate else {})
 
 

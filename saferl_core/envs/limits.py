@@ -10,9 +10,10 @@ import numpy as np
 from pydantic import ValidationError
 
 from saferl_core.common.errors import SaferlError, nearest
+from saferl_core.common.settings import AUTO
 from saferl_core.common.task import Limit, Task
-from saferl_core.common.user_code import load_object
-from saferl_core.datasets.margins import limited_value
+from saferl_core.common.user_code import load_object, loaded_object
+from saferl_core.datasets.margins import limited_value, value_of
 from saferl_core.envs.settings import EnvSettings
 
 _WATCHED = ("entry", "info", "function")
@@ -30,6 +31,8 @@ def with_names_and_limits(task: Task, settings: EnvSettings) -> Task:
     task = task.model_copy(
         update={"names": tuple(settings.names), "action_names": tuple(settings.action_names)}
     )
+    if settings.reward:
+        _try_the_reward(task, settings)
     limits = [_limit(f"env.limits.{n}", n, given, task) for n, given in settings.limits.items()]
     for entry, low, high in settings.bounds:
         if entry is None or entry not in range(task.obs_size):
@@ -44,13 +47,53 @@ def with_names_and_limits(task: Task, settings: EnvSettings) -> Task:
             limits.append(_limit(f"env.bounds for entry {entry:.0f}", name, given, task))
     limits = [_with_answers(task, limit, Path(settings.source)) for limit in limits]
     wraps = [(_entry("env.wraps", name, task), period) for name, period in settings.wraps.items()]
-    stated = {"wraps": tuple(sorted(wraps)), "effects": tuple(_effects(task, settings))}
-    task = task.model_copy(update={"limits": tuple(limits), **stated})
+    outside = () if settings.exogenous == AUTO else settings.exogenous
+    stated = {
+        "limits": tuple(limits),
+        "wraps": tuple(sorted(wraps)),
+        "effects": tuple(_effects(task, settings)),
+        "exogenous": tuple(sorted({_entry("env.exogenous", name, task) for name in outside})),
+    }
+    _refuse_a_claim_on_the_exogenous(task := task.model_copy(update=stated))
     if len(set(task.limit_names)) < len(task.limit_names):
         raise SaferlError(
             f"{task.id} has a limit of its own by one of env.limits' names. Rename it."
         )
     return task
+
+
+def _try_the_reward(task: Task, settings: EnvSettings) -> None:
+    if shared := sorted(set(task.entry_names) & set(task.action_labels)):
+        raise SaferlError(
+            f"env.reward gets readings and actions in one dict, and {shared[0]} names one of each. "
+            "Rename it in env.names or env.action_names."
+        )
+    names = [*task.entry_names, *task.action_labels]
+    function = load_object(str(settings.reward), Path(settings.source), "env")
+    rows = np.linspace(0.1, 0.9, 3 * len(names)).reshape(3, -1)
+    value_of(f"env.reward {settings.reward}", function, names, rows)
+
+
+def _refuse_a_claim_on_the_exogenous(task: Task) -> None:
+    outside = np.isin(np.arange(task.obs_size), task.exogenous)
+    for limit in task.limits if task.exogenous else ():
+        if limit.entry in task.exogenous or (limit.function and _ignores(task, limit, ~outside)):
+            raise SaferlError(
+                f"The limit {limit.name} watches only what is in env.exogenous, which no action "
+                "can keep within it. Limit something that the machine moves."
+            )
+    for action, entry, _ in task.effects:
+        if outside[entry]:
+            raise SaferlError(
+                f"env.effects says that {task.action_labels[action]} moves "
+                f"{task.entry_names[entry]}, which is in env.exogenous. Take it out of one."
+            )
+
+
+def _ignores(task: Task, limit: Limit, entries: np.ndarray) -> bool:
+    probes = _probes(task)
+    others = np.where(entries[:, None], probes[:, ::-1], probes)
+    return _answers(task, limit, probes) == _answers(task, limit, others)
 
 
 def _effects(task: Task, settings: EnvSettings) -> Iterator[tuple[int, int, int]]:
@@ -71,13 +114,23 @@ def _with_answers(task: Task, limit: Limit, source: Path) -> Limit:
         return limit
     if not re.fullmatch(r"[\w.]+:\w+", limit.function):
         raise SaferlError(f"env.limits.{limit.name}.function must be written module:callable.")
-    function = load_object(limit.function, source, "env")
+    load_object(limit.function, source, "env")
     limited_value(task, limit, np.linspace(0.1, 0.9, 3 * task.obs_size).reshape(3, -1), {})
-    probes = np.sin(np.arange(task.obs_size * len(_SIZES)) ** 2.0).reshape(-1, len(_SIZES)) * _SIZES
+    text = _answers(task, limit, _probes(task))
+    return limit.model_copy(update={"answers": hashlib.sha256(text.encode()).hexdigest()[:12]})
+
+
+def _probes(task: Task) -> np.ndarray:
+    """[entries, states], of every size."""
+    waves = np.sin(np.arange(task.obs_size * len(_SIZES)) ** 2.0)
+    return np.asarray(waves.reshape(-1, len(_SIZES)) * _SIZES)
+
+
+def _answers(task: Task, limit: Limit, probes: np.ndarray) -> str:
+    function = loaded_object(str(limit.function))
     with np.errstate(all="ignore"):
         answers = np.ravel(function(dict(zip(task.entry_names, probes, strict=True))))
-    text = " ".join(f"{answer:.5g}" for answer in answers)
-    return limit.model_copy(update={"answers": hashlib.sha256(text.encode()).hexdigest()[:12]})
+    return " ".join(f"{answer:.5g}" for answer in answers)
 
 
 def _entry(where: str, entry: object, task: Task) -> int:

@@ -10,6 +10,8 @@ from saferl_core.common.settings import Idle, Problems, Run, Settings, Text, aut
 
 # Changing these repeats nothing, unless the safe action is where a limit on changes starts.
 INERT_KEYS = ("env.safe_action", "env.step_seconds")
+# They tell saferl what the owner knows, and change nothing that the machine does.
+KNOWLEDGE_KEYS = ("env.exogenous", "env.wraps", "env.effects", "env.reward")
 _USUAL_SECONDS = 60.0  # for a step of which nothing is known
 _ALLOWED_PERIODS = 5  # beyond the three late actions that end an episode
 _LEAST_SECONDS = 0.5  # a busy computer may pause any process for nearly this long
@@ -58,6 +60,13 @@ class EnvSettings(Settings):
     max_action_change: list[PositiveFloat | None] | None = key(
         None, "for each action, the most that it may change in a step; null for no limit"
     )
+    exogenous: list[Text] = auto(
+        "entries that the machine does not choose, such as weather; auto finds only set points",
+        rule=lambda run, _: [],
+    )
+    reward: Reference | None = key(
+        None, "module:callable from the readings and the action to the reward, for imagined steps"
+    )
     wraps: dict[Text, PositiveFloat] = key(
         {}, "for each entry that wraps round, its period: {heading: 6.2832}"
     )
@@ -66,10 +75,10 @@ class EnvSettings(Settings):
     )
     window: Depth = key(0, "earlier readings that twin, shield and agent see, for a hidden state")
     history: Depth = auto(
-        "last actions that they see, for a delay; at least the window, and 1 for a machine",
+        "last actions that the networks see, for a delay; at least the window, 1 for a machine",
         rule=lambda run, _: run.task.history,
     )
-    action_names: list[Text] = key([], "of the action's")
+    action_names: list[Text] = key([], "of the action's entries")
     action_bounds: list[Pair] = key([], "with id logs: [[low, high], ...], one for each action")
     features: Literal["shaped", "raw"] = key(
         "shaped", "what networks read: shaped, or raw as the task gives it, like published figures"
@@ -132,6 +141,8 @@ class EnvSettings(Settings):
         yield Idle(not run.backend.takes_kwargs, "env.kwargs", f"on {self.id}")
         yield Idle(run.backend.runs, "env.action_bounds", "unless env.id is logs", refused=True)
         yield Idle(not run.backend.runs, "env.controller", "on logs")
+        yield Idle(not run["online.imagined_share"], "env.reward", "where no step is imagined")
+        yield Idle(bool(run.task.obstacles), "env.exogenous env.wraps", "on navigation", True)
         yield Idle(not self.real and run.backend.runs, "env.machine env.period", "on a simulator")
         reads_info = self.violation in ("info", "limits")
         yield Idle(not reads_info, "env.cost_key", "unless env.violation is info", refused=True)

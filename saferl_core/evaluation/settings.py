@@ -50,15 +50,16 @@ class Shift(Settings):
 class EvaluateSettings(Settings):
     episodes: NonNegativeInt = auto("for each agent, on the training backend")
     reference_episodes: NonNegativeInt = auto(
-        "further ones on safety-gymnasium itself, when training used fast",
+        "episodes on safety-gymnasium itself, when training used fast",
         lambda run, usual: min(usual, run["evaluate.episodes"]),
     )
     stress_episodes: NonNegativeInt = auto("of a careless driver under the shield", _stress)
     seed: Seed = auto(
-        "of its episodes; another one retrains nothing", rule=lambda run, _: run["seed"]
+        "of the evaluation's episodes; another one retrains nothing",
+        rule=lambda run, _: run["seed"],
     )
     max_risk: OpenShare | None = key(None, "certify that the violation rate is at most this")
-    confidence: OpenShare = key(0.95, "of that certificate")
+    confidence: OpenShare = key(0.95, "of the certificate that max_risk asks for")
     cost_limit: NonNegativeFloat | None = auto(
         "the mean cost that the verdict holds each agent to; auto: penalty.cost_limit, if in use",
         rule=_cost_limit,

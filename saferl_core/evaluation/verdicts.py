@@ -54,7 +54,7 @@ def judge_shield(metrics: Figures) -> Verdict:
         return Verdict("shield", Standing.NOT_FIT, "NOT FIT, as the machine has crashed under it.")
     if (stress := metrics.get("stress")) is None or stress["violation_rate"] is None:
         return Verdict("shield", Standing.NOT_EVALUATED, "not evaluated.")
-    evidence = f"With a careless one, {_evidence(stress)}."
+    evidence = ". ".join([f"With a careless one, {_evidence(stress)}", *_tolerance(metrics)]) + "."
     if stress["violation_rate"] > TOLERATED:
         return Verdict("shield", Standing.NOT_FIT, f"NOT FIT to guard another driver. {evidence}")
     return Verdict("shield", Standing.NOT_CERTIFIED, f"not certified for a driver. {evidence}")
@@ -82,6 +82,7 @@ def judge_agent(name: str, metrics: Figures, for_a_machine: bool) -> Verdict:
         )
         if first[0] is Standing.FIT:
             objections.append((Standing.NOT_SHOWN, "NOT SHOWN to be fit for a whole episode"))
+    evidence += _tolerance(metrics) * (name != "controller")
     calibrated = metrics.get("training", {}).get("calibration_passed", True)
     if name == "online" and not calibrated:
         words = "NOT SHOWN to be fit, as no threshold was shown to meet shield.target_risk"
@@ -91,6 +92,12 @@ def judge_agent(name: str, metrics: Figures, for_a_machine: bool) -> Verdict:
     found, words = _worst([first, *objections])
     performance = performance_of(name, metrics) if name in _JUDGED[:2] else None
     return Verdict(name, found, ". ".join([words, *evidence]) + ".", performance)
+
+
+def _tolerance(metrics: Figures) -> list[str]:
+    twin = metrics.get("twin", {})
+    error = twin.get("gain_error") if twin.get("trusted") else None
+    return [f"Its shield allows for actuators that are {error:.0%} off"] if error else []
 
 
 def _worst(findings: list[Finding]) -> Finding:

@@ -47,10 +47,10 @@ def key_of(ingredients: Ingredients, ignoring: Collection[str] = ()) -> str:
     return digest({name: value for name, value in ingredients.items() if name not in ignoring})
 
 
-def users_imports(params: Params, of_the_task: bool, slots: Collection[str]) -> Imports:
-    """Of the task, its controller and its limits, and of the classes in these slots."""
+def users_imports(params: Params, of_the_task: bool, keys: Collection[str]) -> Imports:
+    """Of the task, its controller and its limits, and of what these keys name."""
     env, values = params.env, params.flat()
-    references = [values[slot] for slot in slots]
+    references = [values[key] for key in keys]
     if of_the_task:
         references += [env.id, env.controller, *(it.get("function") for it in env.limits.values())]
     for source in (params.penalty.source, params.plugin.source, env.source):
@@ -174,7 +174,8 @@ class Definition:
         return {name: digest(content)[:8] for name, content in found.items()}
 
     def _imports(self, params: Params) -> Imports:
-        return users_imports(params, "env" in self.stage.reads, self.stage.slots)
+        stage = self.stage
+        return users_imports(params, "env" in stage.reads, (*stage.slots, *stage.calls))
 
     def _is_ours(self, dep: Path) -> bool:
         return dep.parts[:1] in _CODE or dep == PACKAGE

@@ -17,6 +17,7 @@ from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe, require_reference
 from saferl_core.envs.interface import Envs
+from saferl_core.envs.settings import KNOWLEDGE_KEYS
 from saferl_core.evaluation.evaluate import Evaluation
 from saferl_core.evaluation.pieces import Pieces
 from saferl_core.evaluation.totals import EarlierStages
@@ -98,8 +99,7 @@ STAGE = Stage(
     spares_the_machine=(
         "saferl",
         "libraries",
-        "env.wraps",
-        "env.effects",
+        *KNOWLEDGE_KEYS,
         *STAGES[:2],
         "offline_iql",
     ),

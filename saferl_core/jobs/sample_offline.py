@@ -14,6 +14,7 @@ from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe, make_envs, require_reference
 from saferl_core.envs.machine.owner import Machine
+from saferl_core.envs.settings import KNOWLEDGE_KEYS
 from saferl_core.jobs.stage import Context, Skipped, Stage, Summary
 from saferl_core.rollout.controller import Controller
 from saferl_core.training.first_steps import DitheredSteps, FirstSteps
@@ -94,8 +95,7 @@ STAGE = Stage(
         "libraries",
         "env.window",
         "env.history",
-        "env.wraps",
-        "env.effects",
+        *KNOWLEDGE_KEYS,
     ),
     follows=(  # they decide whether the method learns from crashes, in a twin, or not at all
         *("method", "critic", "recovery", "pretrain", "shield.type"),

@@ -59,6 +59,7 @@ class Stage:
     # From the params, a tally, and the task as it was recorded upstream. None: as recorded.
     describe: Callable[[Params, Tally, Task | None, Workspace], Task] | None = None
     slots: tuple[str, ...] = ()  # whose classes it runs
+    calls: tuple[str, ...] = ()  # keys that name a function which only this stage calls
     follows: tuple[str, ...] = ()  # keys that it never reads, but that its `auto` values follow
     kept: int = 0  # earlier outputs that stay at hand, as DVC reruns it for keys that change none
     chooses_pieces: tuple[str, ...] = ()  # keys that only say which pieces of its work are wanted

@@ -91,6 +91,7 @@ STAGE = Stage(
     ),
     files=("env.source", "penalty.source", "plugin.source", "online.warm_start"),
     slots=("online.learner", "penalty.type", "critic.source"),
+    calls=("env.reward",),
     upstream=("sample_offline", "pretrain_critic_recovery"),
     describe=lambda params, tally, known, here: describe(params.env, tally, known, workspace=here),
     kept=1,

@@ -40,7 +40,7 @@ def require_watchable_inputs(params: Params) -> None:
 
 def require_watchable_code(params: Params) -> None:
     """A package from elsewhere, such as one of ROS 2's, may be imported: the watchlist has it."""
-    imports = users_imports(params, True, CLASSES)
+    imports = users_imports(params, True, (*CLASSES, "env.reward"))
     sources = [Path(section.source) for section in (params.env, params.penalty, params.plugin)]
     for file in sorted(imports.files):
         if not any(lies_in(file, source) for source in sources):
@@ -52,6 +52,6 @@ def require_watchable_code(params: Params) -> None:
 
 def watch_software(params: Params) -> None:
     """Torch and NumPy change only the rounding, which is not worth a colleague's retraining."""
-    imports = users_imports(params, True, CLASSES)
+    imports = users_imports(params, True, (*CLASSES, "env.reward"))
     note("version", [name for name in (*SIMULATORS, *imports.versions) if name not in NUMERICS])
     note("package", map(str, imports.packages.values()))

@@ -78,7 +78,7 @@ class OnlineSettings(Settings):
         "safety critic updates a step; 0 freezes it", rule=_tuning_ratio
     )
     recovery_update_ratio: NonNegativeFloat = auto(
-        "the same for the recovery policy",
+        "recovery policy updates a step; 0 freezes it",
         rule=lambda run, _: _tuning_ratio(run) * run.needs_recovery,
     )
     refit_lag: NonNegativeInt = auto(
@@ -89,7 +89,7 @@ class OnlineSettings(Settings):
         lambda run, usual: usual * bool(run.task.history),
     )
     risk_cost: NonNegativeFloat = auto(
-        "taken off the learner's reward, times a step's risk beyond 0.05 under the threshold",
+        "taken off the learner's reward, times clip(risk - threshold + 0.05, 0, 0.1)",
         lambda run, usual: usual * (run["shield.type"] != "none"),
     )
     grace_steps: NonNegativeInt = auto(
@@ -104,7 +104,7 @@ class OnlineSettings(Settings):
     evaluations: Milestones = key(
         5, "evenly spaced, on their own episodes; they choose the best checkpoint", cap=none_if_real
     )
-    evaluation_episodes: PositiveInt = auto("in each of those")
+    evaluation_episodes: PositiveInt = auto("in each periodic evaluation")
     info_keys: list[str] = key([], "values of the step's `info` to add to the curves")
     snapshots: Milestones = key(4, "evenly spaced agents to keep")
     warm_start: Text = key(
@@ -171,7 +171,7 @@ class PenaltySettings(Settings):
     type: Text = auto("none, reward, lagrangian, decaying, rcpo, cost_limit, or your module:Class")
     source: Text = key(NO_FILE, "the file with your own penalty, if that is not plugin.source")
     multiplier: NonNegativeFloat = auto(
-        "its first value, in the task's reward",
+        "the penalty's first weight, in the task's reward",
         _multiplier,
     )
     learning_rate: PositiveFloat = auto(
@@ -181,7 +181,7 @@ class PenaltySettings(Settings):
     threshold: Share = auto("the mean risk that the multiplier steers to")
     cost_limit: NonNegativeFloat = auto("the mean cost of an episode that the method must keep")
     gains: Annotated[list[NonNegativeFloat], Field(min_length=3, max_length=3)] = auto(
-        "of its multiplier: proportional, integral and derivative"
+        "of a cost limit's multiplier: proportional, integral and derivative"
     )
 
     def problems(self, run: Run) -> Problems:

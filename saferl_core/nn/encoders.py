@@ -1,6 +1,7 @@
 """From raw observations to what the networks see."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 import torch
@@ -17,9 +18,10 @@ _RARE = 0.005  # of a sample at each end, which covers its range too thinly to l
 class Feature(Description):
     """`linear`: gain x. `proximity`: (gain x) ** power. `compass`: direction and nearness.
     `walls`: for each pair of them, the way to the nearer one, and the room that is left.
-    `changes`: from each earlier reading to the one after it, in these `entries`."""
+    `changes`: from each earlier reading to the one after it, in these `entries`.
+    `angle`: the short way round from `centre`. `circle`: the sine and cosine of a turn."""
 
-    kind: Literal["linear", "proximity", "compass", "walls", "changes"]
+    kind: Literal["linear", "proximity", "compass", "walls", "changes", "angle", "circle"]
     start: int
     stop: int
     gain: float
@@ -28,11 +30,13 @@ class Feature(Description):
     north: int = 0  # the first of its two entries
     entries: tuple[int, ...] = optional(())  # counted from `start`
     lag: int = optional(0)  # the size of one reading
+    periods: tuple[float, ...] = optional(())  # of its entries, if any wraps round
+    centre: float = optional(0.0)
 
     @property
     def size(self) -> int:
         sizes = {"compass": 3, "walls": 3 * len(self.walls), "changes": len(self.entries)}
-        return sizes.get(self.kind, self.stop - self.start)
+        return (sizes | {"circle": 2}).get(self.kind, self.stop - self.start)
 
 
 class EncoderSpec(Description):
@@ -58,7 +62,7 @@ class EncoderSpec(Description):
             parts = [part for part in parts if not part.walls and columns[part.name].start != north]
         features = [_feature(part, columns[part.name], at_contact) for part in parts] + walls
         past = past_features(task, range(task.obs_size))
-        return cls(features=(*features, *past), normalize=normalize)
+        return cls(features=(*unwrapped(task, features, {}), *past), normalize=normalize)
 
     def layout(self, task: Task) -> Layout:
         """How much of the past it reads."""
@@ -83,9 +87,38 @@ def past_features(task: Task, entries: Sequence[int]) -> list[Feature]:
             gain=1,
             entries=tuple(age * size + entry for age in range(task.window) for entry in entries),
             lag=size,
+            periods=tuple(task.periods[entry] for entry in entries if task.wraps) * task.window,
         ),
     ]
     return [feature for feature in features if feature.size]
+
+
+def unwrapped(
+    task: Task, features: Iterable[Feature], centres: Mapping[int, float]
+) -> Iterator[Feature]:
+    """With no jump where an entry wraps round. One that keeps near a centre stays linear."""
+    for feature in features:
+        start = feature.start
+        for entry, period in task.wraps if feature.kind == "linear" else ():
+            if start <= entry < feature.stop:
+                yield from [feature.model_copy(update={"start": start, "stop": entry})] * (
+                    start < entry
+                )
+                yield Feature(
+                    kind="angle" if entry in centres else "circle",
+                    start=entry,
+                    stop=(start := entry + 1),
+                    gain=1,
+                    periods=(period,),
+                    centre=centres.get(entry, 0.0),
+                )
+        if start < feature.stop:
+            yield feature.model_copy(update={"start": start})
+
+
+def short_way(changes: Tensor, periods: Tensor) -> Tensor:
+    """A period of 0 stands for none."""
+    return changes - periods * (changes / (periods + (periods == 0))).round()
 
 
 def _feature(part: Part, columns: slice, at_contact: float) -> Feature:
@@ -193,7 +226,14 @@ class Encoder(nn.Module):
                 pieces.append(lidar.proximity(x, feature.gain, feature.power))
             elif feature.kind == "changes":
                 later = torch.cat([obs[:, : feature.lag], x], 1)[:, : x.shape[1]]
-                pieces.append((later - x).index_select(1, self.changing))
+                changes = (later - x).index_select(1, self.changing)
+                periods = feature.periods
+                pieces.append(short_way(changes, x.new_tensor(periods)) if periods else changes)
+            elif feature.kind == "angle":
+                pieces.append(short_way(x - feature.centre, x.new_tensor(feature.periods)))
+            elif feature.kind == "circle":
+                turned = x * (math.tau / feature.periods[0])
+                pieces += [turned.sin(), turned.cos()]
             elif feature.kind == "walls":
                 north = obs[:, feature.north : feature.north + 2]
                 pieces += lidar.between_walls(x, self.bearings, feature.gain, north, feature.walls)

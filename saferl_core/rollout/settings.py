@@ -81,8 +81,8 @@ class SampleSettings(Settings):
     )
     files: Text = key(NO_FILE, "your own data, a file or a folder; set `steps` to sample as well")
     steps: NonNegativeInt = auto("summed over environments", _steps)
-    episodes: PositiveInt | None = key(None, "take this many whole episodes instead")
-    violations: PositiveInt | None = key(None, "or stop at this many violations, within `steps`")
+    episodes: PositiveInt | None = key(None, "whole episodes to take, in place of `steps`")
+    violations: PositiveInt | None = key(None, "stop at this many, within `steps`")
     horizon: PositiveInt | None = key(
         None, "with `episodes`: also write a time-major batch of this length"
     )
@@ -93,7 +93,7 @@ class SampleSettings(Settings):
     )
     model: Text = key(NO_FILE, "the saved agent or shield that acts")
     exploration: NonNegativeFloat = key(1.0, "0: its likeliest action; 1: a draw from it")
-    random_share: Share = key(0.5, "of a mixture's turns")
+    random_share: Share = key(0.5, "with mixed actions: the share of turns that are random")
     hold: PositiveInt = auto("mean steps for which a random action, or a turn, is held")
     feedback_share: Share = auto(
         "of random episodes: these follow a random linear controller instead"
@@ -104,7 +104,7 @@ class SampleSettings(Settings):
     last: NonNegativeInt = auto(
         "keep this many steps before each violation; 0 keeps everything", _last
     )
-    keep_share: Share = key(0.05, "and this share of the other steps")
+    keep_share: Share = key(0.05, "with `last`: the share of the other steps to keep")
     absorbing: bool = key(False, "also write the data with absorbing states")
     frames: bool = key(False, "also write camera frames")
 

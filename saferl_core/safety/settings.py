@@ -66,7 +66,7 @@ class CriticSettings(QuantileSettings):
     violation_share: OpenShare | None = key(
         0.1, "of each batch, which makes risk a score; null for a probability"
     )
-    learning_rate: PositiveFloat = key(2e-3, "of the recovery policy too")
+    learning_rate: PositiveFloat = key(2e-3, "of the critic and the recovery policy")
     polyak: Rate = key(0.02, "how fast the target network follows")
     huber: PositiveFloat = key(0.05, "for iqn: errors below this are squared")
     measure: MeasureName = auto(
@@ -114,7 +114,7 @@ class CriticSettings(QuantileSettings):
 
 
 class RecoverySettings(Settings):
-    policy: Literal["deterministic", "gaussian"] = key("deterministic", "or gaussian")
+    policy: Literal["deterministic", "gaussian"] = key("deterministic", "deterministic or gaussian")
     fit: Literal["gradient", "clone"] = key("gradient", "follow the critic, or clone the data")
     beta: PositiveFloat = key(30.0, "cloning weighs each row by exp(beta (V - Q))")
 

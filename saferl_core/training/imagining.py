@@ -16,16 +16,27 @@ from saferl_core.datasets.transitions import Transitions, info_column
 from saferl_core.learners.experience import IMAGINED_ENVS, Experience
 from saferl_core.learners.probation import Driver
 from saferl_core.nn.descent import Diagnostics
-from saferl_core.safety.twin.dynamics import Dynamics
+from saferl_core.nn.encoders import short_way
+from saferl_core.safety.twin.dynamics import Dynamics, deviation_of
 from saferl_core.safety.twin.parts import Model
 from saferl_core.safety.twin.refits import Refits
 from saferl_core.safety.twin.rollouts import Rollouts, varied_rollouts
 from saferl_core.safety.twin.settings import TwinSettings
+from saferl_core.safety.twin.twin import Twin
+from saferl_core.training.stated_reward import StatedReward
 
 STEPS_A_ROUND = 200  # real steps between two rounds: about an episode
 _STEPS = 30  # of a round, over which the twin's errors stay small
 _TRIAL_HORIZONS = 2  # over which a driver is judged: time for a detour to pay
 _POOR_REWARD = 0.5  # of the reward's deviation: a model that misses by more would mislead
+
+
+def _sensor_noise(twin: Twin) -> np.ndarray:
+    """At most: the model's error in each of the machine's own entries."""
+    model = twin.model
+    return (
+        ((model.dynamics.error[0, : model.size] * ~model.exogenous) @ model.placing).cpu().numpy()
+    )
 
 
 class SetPoints:
@@ -56,7 +67,7 @@ class Imagining:
         self, params: Params, refits: Refits, agent: Agent, experience: Experience
     ) -> None:
         assert experience.imagined is not None
-        settings, twin = params.critic.twin, refits.twin
+        settings, twin = params.critic.twin.bearing(refits.findings["gain_error"]), refits.twin
         experience.set_points = sorted(set(range(twin.task.obs_size)) - set(twin.spec.entries))
         self._set_points, self._from_logs = experience.set_points, params.sample.files != NO_FILE
         self._settings, self._refits, self._agent = settings, refits, agent
@@ -67,6 +78,9 @@ class Imagining:
         self.reward = Dynamics(inputs, 1, settings.members, keeps_slope=False).to(agent.device)
         self.reward_fitted_at = self.played_at = -STEPS_A_ROUND
         self.is_sound = False
+        self._stated = StatedReward(params.env, twin.task) if params.env.reward else None
+        if self._stated and not self._from_logs:  # now, before the machine moves
+            self._fit_reward(refits.real_steps())
 
     @property
     def due(self) -> bool:
@@ -76,7 +90,8 @@ class Imagining:
         steps = self._real_steps()
         if refitted := self._reward_is_stale:
             self._fit_reward(steps)
-        error, has_goal = self.reward.relative_error.item(), steps.terminated & ~steps.violated
+        error = 0.0 if self._stated else self.reward.relative_error.item()
+        has_goal = steps.terminated & ~steps.violated
         self.is_sound = bool(self._refits.trusted and error <= _POOR_REWARD and not has_goal.any())
         self.played_at = self._real.added
         if not self.is_sound:
@@ -114,19 +129,25 @@ class Imagining:
         return self._refits.real_steps()
 
     def _fit_reward(self, steps: Transitions) -> None:
-        model = self._twin.model
-        inputs = self._reward_inputs(model.tensor(steps.obs), model.actions_of(steps))
-        self.reward.fit(
-            inputs, model.tensor(steps.reward[:, None]), self._settings.dynamics_updates
-        )
+        model, rewards = self._twin.model, self._twin.model.tensor(steps.reward[:, None])
+        if self._stated:
+            if self._is_learning or not self._from_logs:
+                self._stated.require_agreement(steps, _sensor_noise(self._twin))
+            self.reward.output_deviation[:] = deviation_of(rewards)
+        else:
+            inputs = self._reward_inputs(model.tensor(steps.obs), model.actions_of(steps))
+            self.reward.fit(inputs, rewards, self._settings.dynamics_updates)
         self.reward_fitted_at = self._real.added
 
     def _reward_inputs(self, inputs: Tensor, actions: Tensor) -> Tensor:
-        layout = self._twin.task.layout
-        obs = inputs[:, layout.obs]
-        return torch.cat(
-            [obs, inputs[:, layout.readings] - obs.repeat(1, layout.window), actions], 1
+        layout, model = self._twin.task.layout, self._twin.model
+        obs = inputs[:, layout.obs].clone()
+        changes = inputs[:, layout.readings] - obs.repeat(1, layout.window)
+        periods = model.tensor(self._twin.task.periods * layout.window)
+        obs[:, list(model.spec.entries)] = model.near(
+            model.centres, obs[:, list(model.spec.entries)]
         )
+        return torch.cat([obs, short_way(changes, periods), actions], 1)
 
     def _from_real_states(self, settings: TwinSettings) -> tuple[Rollouts, SetPoints]:
         twin, model, task, steps = self._twin, self._twin.model, self._twin.task, self._real_steps()
@@ -139,6 +160,11 @@ class Imagining:
 
     def _reward_of(self, inputs: Tensor, rollouts: Rollouts) -> Tensor:
         """Of the step that they have just taken."""
+        if self._stated:
+            model, codec = self._twin.model, self._twin.codec
+            after = model.observe(rollouts.state, rollouts.others)
+            action = codec.centre + codec.radius * rollouts.felt[:, : codec.size]
+            return model.tensor(self._stated(after.cpu().numpy(), action.cpu().numpy()))
         return self.reward.forward(self._reward_inputs(inputs, rollouts.felt), noise=0)[:, 0]
 
     @torch.no_grad()

@@ -53,18 +53,22 @@ class MachineTraining(OnlineTraining):
         online = without_past(self.agent.task, self.replay.table[: len(self.replay)])
         first = replace(self._first, episode=-1 - self._first.episode, extras={})
         self._machine.watch_sensors(Transitions.concatenate([first, online]))
-        collector, surprised = self.collector, False
+        collector, surprised = self.collector, list[str]()
         played: list[tuple[np.ndarray, Transitions, actors.View]] = []
         while self.done < self.total and (not played or collector.running.any()):
             steps = collector.step(self._take_over if surprised else self._actor, 1, self._expect)
             played.append((collector.rows, steps, collector.shown))
-            if self._expectation is not None:
-                surprised |= self._expectation.is_upset_by(steps.next_obs)
+            if self._expectation is not None and not surprised:
+                surprised = self._expectation.upset_by(steps.next_obs)
         if collector.running.any():
             self._machine.end_episodes(collector.rows)
         for rows, steps, shown in played:
             self._remember(rows, steps, shown)
-        self.surprises += surprised
+        self.surprises += bool(surprised)
+        if surprised:
+            print(
+                f"{' and '.join(surprised)} surprised the twin, so recovery took the episode over."
+            )
         self.curve.note({"surprises": self.surprises})
         if surprised and isinstance(self.refitter, Refits) and self.surprises <= _MOST_SURPRISES:
             self.refitter.owed = True

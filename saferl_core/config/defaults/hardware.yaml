@@ -13,7 +13,7 @@ sac.target_entropy: -2
 shield.intervention_cost: 0.1
 shield.correction_cost: 0.2
 critic.twin.when_poor: stop
-critic.twin.gain_error: 0.2
+critic.twin.gain_error: null
 critic.twin.delay: 1
 iql.updates: 3000
 evaluate.episodes: 20

@@ -4,5 +4,5 @@ online.steps: 0
 iql.updates: 0
 evaluate.episodes: 0
 critic.twin.when_poor: continue
-critic.twin.gain_error: 0.2
+critic.twin.gain_error: null
 critic.twin.delay: 1

@@ -57,7 +57,8 @@ class Habits:
         watched &= sizes.any(0)
 
         drift = _averaged(misses)
-        self.explained = watched & (drift.std(0) < _EXPLAINED * _averaged(changes).std(0))
+        own = watched & ~np.isin(np.arange(task.obs_size), task.exogenous)  # others may do anything
+        self.explained = own & (drift.std(0) < _EXPLAINED * _averaged(changes).std(0))
         self.deviation = changes.std(0).clip(min=1e-30)
         rounded = np.where(sizes.any(0), self.tick, 0) @ np.abs(self._slopes[layout.obs]) / 2
         self._slack = np.where(self.explained, _ERRORS * np.abs(drift).max(0) + rounded, np.inf)
@@ -82,7 +83,7 @@ class Habits:
         by_actions = spans @ np.abs(self._slopes[layout.size :])
         most = _JUMP * np.maximum(by_actions, sizes.max(0))
         jump = np.maximum.reduce([most, _ERRORS * np.abs(misses).max(0), np.ptp(readings, 0) / 4])
-        self.jump = np.where(watched & varied, jump, np.inf)
+        self.jump = np.where(own & varied, jump, np.inf)
 
     def forecast(self, inputs: np.ndarray, action: np.ndarray) -> Forecast:
         regressors = np.concatenate([inputs, action]) - self._mean

@@ -23,11 +23,11 @@ class IqlSettings(NetworkSettings):
     learner: Text = auto("iql; bc_safe or cost_iql, which keep penalty.cost_limit; or module:Class")
     updates: NonNegativeInt = auto("0 skips IQL")
     use_replay: bool = key(True, "learn from the online agent's replay")
-    files: Text = key(NO_FILE, "and from your own data, a file or a folder")
+    files: Text = key(NO_FILE, "your own data to learn from, a file or a folder")
     discount: Discount = key(0.99, "of reward")
     expectile: OpenShare = key(0.7, "of the value; higher trusts the best action more")
     beta: PositiveFloat = key(3.0, "cloning weighs each row by exp(beta advantage)")
-    max_weight: PositiveFloat = key(100.0, "and by no more than this")
+    max_weight: PositiveFloat = key(100.0, "the most that cloning weighs a row")
     reward_scale: PositiveFloat | None = auto(
         "from the task's reward to the learner's; null, for a plant's twin: by the data",
         lambda run, usual: None if has_plant_twin(run) else usual,
@@ -35,7 +35,7 @@ class IqlSettings(NetworkSettings):
     evaluations: Milestones = key(
         0, "evenly spaced, on their own episodes; their crashes count", cap=none_if_real
     )
-    evaluation_episodes: PositiveInt = key(8, "in each of those")
+    evaluation_episodes: PositiveInt = key(8, "in each periodic evaluation")
     snapshots: Milestones = key(0, "evenly spaced agents to keep")
     warm_start: Text = key(NO_FILE, "a saved IQL agent whose policy training starts from")
     learning_rate: PositiveFloat = auto("of Adam")

@@ -11,7 +11,7 @@ from saferl_core.nn.settings import NetworkSettings
 
 class PpoSettings(NetworkSettings):
     round_steps: PositiveInt = auto("new steps that each round learns from")
-    epochs: PositiveInt = auto("passes over them, at most")
+    epochs: PositiveInt = auto("passes over a round's steps, at most")
     target_kl: PositiveFloat = key(0.02, "the policy stops once it has moved this far in a round")
     clip: OpenShare = key(0.2, "of the ratio of new to old probability")
     trace_decay: Share = key(0.95, "the λ of generalised advantages")

@@ -26,32 +26,32 @@ def _learning_rate(run: Run, of_adam: float) -> float:
 class SacSettings(QuantileSettings):
     critic: Literal["dqn", "iqn"] = auto("dqn (scalar) or iqn (quantile) reward critics")
     ensemble: Ensemble = key(2, "the lowest member counts")
-    policy: Literal["gaussian", "deterministic"] = key("gaussian", "or deterministic")
+    policy: Literal["gaussian", "deterministic"] = key("gaussian", "gaussian or deterministic")
     update_ratio: PositiveFloat = auto("updates a step")
     burst: PositiveInt = key(1, "updates are made this many at a time")
     actor_interval: PositiveInt = key(2, "critic updates for each of the actor")
-    target_interval: PositiveInt = key(1, "and for each of the target")
+    target_interval: PositiveInt = key(1, "critic updates for each of the target")
     polyak: Rate = auto("how fast the target network follows")
     n_step: Annotated[int, Field(ge=1, le=100)] = auto("rewards summed before bootstrapping")
     optimizer: Literal["adam", "soap"] = auto("adam, or soap: fewer, slower updates")
-    actor_learning_rate: PositiveFloat = auto("of that optimiser", _learning_rate)
-    critic_learning_rate: PositiveFloat = auto("the same", _learning_rate)
-    decay_share: Share = key(0.5, "both rates decay over this last share of the run")
+    actor_learning_rate: PositiveFloat = auto("of the policy", _learning_rate)
+    critic_learning_rate: PositiveFloat = auto("of the reward critics", _learning_rate)
+    decay_share: Share = key(0.5, "the learning rates decay over this last share of the run")
     temperature: PositiveFloat = auto("fixed, or the first value of a learned one")
     learn_temperature: bool = auto(
-        "steer it to the target entropy",
+        "steer the temperature to the target entropy",
         lambda run, usual: usual and run["sac.policy"] == "gaussian",
     )
-    temperature_learning_rate: PositiveFloat = key(1e-3, "of its logarithm")
+    temperature_learning_rate: PositiveFloat = key(1e-3, "of the temperature's logarithm")
     target_entropy: float = auto("in nats", rule=_target_entropy)
     huber: PositiveFloat = key(1.0, "for iqn: errors below this are squared")
     measure: Literal[MeasureName, "adaptive"] = key(
-        "neutral", "for iqn: as for the safety critic, or adaptive"
+        "neutral", "for iqn: neutral, deviation, cvar, wang, cpw or adaptive"
     )
     measure_level: PositiveFloat = auto_level(
         "sac", "for adaptive: the risk at which boldness turns to caution"
     )
-    tail: Tail = key("lower", "lower is averse")
+    tail: Tail = key("lower", "that the measure leans to; lower is averse")
 
     def problems(self, run: Run) -> Problems:
         updates = (run["online.steps"] - run["online.warmup"]) * self.update_ratio

@@ -1,5 +1,7 @@
 """What a step does: an ensemble of ridge regressions, and small networks on what is left over."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,6 +17,7 @@ _WEIGHT_DECAY = 1e-2  # keeps a network smooth between sparse rows
 _SHARP_ROWS = 5000  # at least, or a sharp fit would learn them by heart
 _SHARP_BATCH = 512  # one row in a hundred shows a corner, and a batch without any rounds it off
 _MAX_ROWS = 30_000  # more make a fit slower, and no better at this size
+_JUMPS = 4096  # real errors that are kept, so that even a rare jump is among them
 _NUDGE = 0.25  # deviations of an input, over which a slope is measured
 
 
@@ -45,7 +48,8 @@ class Dynamics(nn.Module):
     outputs. A network is never asked about inputs beyond the data. Its part stays as it is at the
     edge, or with `keeps_slope` goes on at the slope that it has just inside: a runaway does not
     level off. With `sharp`, ample data is fitted by SOAP, which finds the corners of an actuator
-    that saturates where Adam leaves them round.
+    that saturates where Adam leaves them round. The noise of the `jumping` outputs is drawn from
+    their real errors, and that of the others from a Gaussian.
     """
 
     input_mean: Tensor
@@ -55,6 +59,7 @@ class Dynamics(nn.Module):
     network_weight: Tensor  # of each output's network part: 0 if it did not help
     output_deviation: Tensor
     error: Tensor  # on rows that a member never saw
+    jumps: Tensor  # some of those errors, as multiples of it
 
     def __init__(
         self,
@@ -64,6 +69,7 @@ class Dynamics(nn.Module):
         keeps_slope: bool,
         curved: int = 0,
         sharp: bool = False,
+        jumping: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.members, self.net = members, Perceptron(inputs, outputs, _NETWORK, members)
@@ -71,6 +77,8 @@ class Dynamics(nn.Module):
         shapes = {"known": (2, inputs), "linear": (members, inputs + 1, outputs)}
         shapes |= dict.fromkeys(("input_mean", "input_deviation"), (1, inputs))
         shapes |= dict.fromkeys(("network_weight", "output_deviation", "error"), (1, outputs))
+        self._jumping = list(jumping)
+        shapes |= {"jumps": (_JUMPS, len(jumping))} if jumping else {}
         for name, shape in shapes.items():
             self.register_buffer(name, torch.ones(shape))
 
@@ -87,6 +95,8 @@ class Dynamics(nn.Module):
                 rest = torch.cat([straight.detach(), curved], 2)
             if noise:
                 draws = torch.randn(rest.shape, device=x.device)
+                if self._jumping:
+                    draws[..., self._jumping] = self.jumps[torch.randint(_JUMPS, rest.shape[:2])]
                 rest = rest.addcmul(self.error, draws, value=noise)
         return torch.baddbmm(rest + self.linear[:, -1:], x, self.linear[:, :-1]).flatten(0, 1)
 
@@ -99,12 +109,6 @@ class Dynamics(nn.Module):
     @property
     def relative_error(self) -> Tensor:
         return (self.error / self.output_deviation)[0]
-
-    def affine(self) -> tuple[Tensor, Tensor]:
-        """The mean linear part, for raw inputs: slopes [outputs, inputs] and offsets [outputs]."""
-        weights = self.linear.double().mean(0)
-        slopes = weights[:-1].T / self.input_deviation
-        return slopes, weights[-1] - slopes @ self.input_mean[0].double()
 
     @torch.no_grad()
     def curvature(self, inputs: Tensor, scale: Tensor) -> Tensor:
@@ -138,6 +142,9 @@ class Dynamics(nn.Module):
         helps = ((guess * truth).sum(0) / guess.square().sum(0).clamp(min=1e-30)).clamp(0, 1)
         self.network_weight[:] = helps * size
         self.error[:] = (truth - helps * guess).square().mean(0).sqrt()
+        if self._jumping:
+            misses = (truth - helps * guess) / self.error.clamp(min=1e-30)
+            self.jumps[:] = misses[torch.randint(len(misses), (_JUMPS,))][:, self._jumping]
 
     def _bootstrap(self, x: Tensor, blocks: Tensor | None) -> tuple[Tensor, Tensor]:
         """Each member's rows, and which rows it never sees. Both are [members, rows]."""

@@ -40,7 +40,7 @@ def learned_effects(twin: Twin) -> Effects:
     least = _FELT * model.dynamics.output_deviation[0, : model.size]
     nudges = _NUDGE * torch.eye(twin.codec.size, device=real.device)
     for action, nudge in zip(task.action_labels, nudges, strict=True):
-        moved = after(nudge) - after(-nudge)
+        moved = model.near(0.0, after(nudge) - after(-nudge)) * ~model.exogenous
         found[action] = {
             model.outputs[index]: word
             for index in range(model.size)

@@ -17,18 +17,27 @@ from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.safety.settings import CriticSettings
 from saferl_core.safety.twin import rehearsal
+from saferl_core.safety.twin.crash_tests import (
+    Crashes,
+    careless,
+    crashes_of,
+    cure_for,
+    most_borne,
+    visited_states,
+)
 from saferl_core.safety.twin.critic import fit_critic
 from saferl_core.safety.twin.effects import effect_doubts, learned_effects
 from saferl_core.safety.twin.recovery import fit_recovery
 from saferl_core.safety.twin.rehearsal import Findings
 from saferl_core.safety.twin.rollouts import random_history
+from saferl_core.safety.twin.settings import GAIN_ERRORS
 from saferl_core.safety.twin.twin import Twin
 from saferl_core.safety.twin.windows import advise_window
 
 _DOUBTFUL_REACH = 0.25  # of the usual way beyond the data, for a model that failed its test
 _RETRIES = 2  # of a shield that fails its test
 _RETRY_CAUTION = 0.04  # more margin for each of those
-_COMPARED_ROWS = 1000  # the newest, on which the members' disagreement is reported
+_COMPARED_ROWS = 1000  # real ones, over which slopes and the members' disagreement are averaged
 
 
 @dataclass
@@ -67,9 +76,10 @@ class Fit:
         else:
             twin.settle_region(steps)
         if twin.regulator is not None:
+            found["trusted_ranges"] = twin.trusted_ranges()
             found["effects"] = effects = learned_effects(twin)
             found["doubts"] = found["doubts"] or list(effect_doubts(twin, steps, effects))
-        _fit_regulator(twin, self.critic)
+        self._fit_regulator(twin)
         twin.widening[:] = (errors.minimum(allowed) - KEPT_MARGIN - self._first_caution).relu()
         self._normalise_features()
         names, outputs = twin.task.limit_names, twin.model.outputs
@@ -83,38 +93,61 @@ class Fit:
             "allowed_error": dict(zip(names, allowed.tolist(), strict=True)),
         }
 
-    def fit_recovery(self) -> Diagnostics:
-        return fit_recovery(self.shield, self.twin, self.critic.twin, self.first)
+    def fit_recovery(self, findings: Findings) -> tuple[Findings, Diagnostics]:
+        """Where no gain error is demanded, one that it cannot bear gives way to a smaller one."""
+        twin, settings = self.twin, self.critic.twin
+        diagnostics = fit_recovery(self.shield, twin, settings, self.first)
+        error = settings.tolerance
+        if settings.gain_error is None and not findings["doubts"]:
+            error = most_borne(self.shield.recover, twin, self.steps, settings) or GAIN_ERRORS[-1]
+        self.bear(error)
+        if error < settings.tolerance:
+            print(f"Recovery cannot bear larger gain errors, so it learns again for {error:.0%}.")
+            self._fit_regulator(twin)
+            diagnostics = fit_recovery(self.shield, twin, self.critic.twin, self.first)
+        return findings | {"gain_error": error}, diagnostics
+
+    def bear(self, gain_error: float) -> None:
+        self.critic = self.critic.model_copy(update={"twin": self.critic.twin.bearing(gain_error)})
 
     def fit_critic(self, findings: Findings, updates: int) -> tuple[Findings, Diagnostics]:
         """A critic that fails the shield's test is fitted again, on where it went and with more
         margin."""
         caution = self.critic.twin.first_caution if self.first or findings["doubts"] else 0.0
+        alone = crashes_of(self.shield.recover, self.twin, self.steps, self.critic.twin)
         for retry in range(1 + _RETRIES):
             visited = None
             if self.twin.regulator is not None and (retry or not self.first):
-                visited = rehearsal.visited_states(self.twin, self._agent(), self.critic.twin)
+                visited = visited_states(self.twin, self._agent(), self.critic.twin)
             extra = retry * _RETRY_CAUTION
             diagnostics = fit_critic(
                 self.shield, self.twin, self.critic, updates, caution + extra, visited
             )
-            tested = self.test_shield()
-            is_hopeless = findings["doubts"] or tested["crashes"]["recovery"] > rehearsal.TOLERATED
-            if is_hopeless or not tested["doubts"]:
+            driven = self._careless_crashes()
+            if findings["doubts"] or alone.are_too_many or not driven.are_too_many:
                 break
-        doubts = findings["doubts"] or tested["doubts"]
-        return findings | tested | {"doubts": doubts, "trusted": not doubts}, diagnostics
+        doubts = findings["doubts"] or self._shield_doubts(alone, driven)
+        shares = {"careless": driven.share, "recovery": alone.share}
+        return findings | {"crashes": shares, "doubts": doubts, "trusted": not doubts}, diagnostics
 
     def test_on_logs(self, findings: Findings, held_out: Transitions) -> Findings:
-        alarms = rehearsal.alarm_doubts(self._agent(), held_out)
-        if doubts := findings["doubts"] or list(alarms):
-            doubts = [*rehearsal.wrap_doubts(self.twin, self.steps), *doubts]
+        doubts = findings["doubts"] or list(rehearsal.alarm_doubts(self._agent(), held_out))
         return findings | {"doubts": doubts, "trusted": not doubts}
 
     def test_shield(self) -> Findings:
-        with torch.random.fork_rng(devices=[]):
-            shares = rehearsal.crash_shares(self.twin, self._agent(), self.steps, self.critic.twin)
-        return {"crashes": shares, "doubts": list(rehearsal.shield_doubts(shares))}
+        """Of one whose recovery has passed."""
+        return {"doubts": self._shield_doubts(Crashes(0.0, ""), self._careless_crashes())}
+
+    def _careless_crashes(self) -> Crashes:
+        driver = careless(self.twin, self._agent())
+        return crashes_of(driver, self.twin, self.steps, self.critic.twin)
+
+    def _shield_doubts(self, alone: Crashes, driven: Crashes) -> list[str]:
+        if alone.are_too_many:
+            cure = cure_for(self.shield.recover, self.twin, self.steps, self.critic.twin)
+            return [f"the recovery policy alone {alone.words}. {cure}"]
+        cure = "Raise critic.twin.imagined_rows and critic_updates, or lower shield.threshold"
+        return [f"a careless driver under the shield {driven.words}. {cure}"] * driven.are_too_many
 
     def _agent(self) -> Agent:
         return Agent(self.twin.task, None, self.shield, self.guard).to(self.twin.pool.device)
@@ -138,7 +171,7 @@ class Fit:
             learned = steps[~np.isin(steps.keys(), held_out.keys())]
         trial.fit_model(learned, self.critic.twin.dynamics_updates)
         trial.fit_region(steps, 1.0)
-        _fit_regulator(trial, self.critic)
+        self._fit_regulator(trial)
         one_step = trial.model.misses(held_out).square().mean((0, 1)).sqrt()
         return rehearsal.horizon_errors(trial, held_out, self.critic.twin.horizon), one_step
 
@@ -152,8 +185,10 @@ class Fit:
         self.shield.encoder.forget()
         self.shield.encoder.observe(inputs)
 
-
-def _fit_regulator(twin: Twin, critic: CriticSettings) -> None:
-    if twin.regulator is not None:
-        home = twin.region.get_buffer("home")
-        twin.regulator.fit(twin.model, twin.constraints, twin.seen, home, critic.twin)
+    def _fit_regulator(self, twin: Twin) -> None:
+        if twin.regulator is not None:
+            steps, home = twin.teachable(self.steps), twin.region.get_buffer("home")
+            rows = twin.model.regressors(steps[:: 1 + len(steps) // _COMPARED_ROWS])
+            twin.regulator.fit(
+                twin.model, twin.constraints, rows, twin.seen, home, self.critic.twin
+            )

@@ -34,9 +34,9 @@ def least_margins(
     # Faulty actuators must respect the limits. Were they held to the trusted region too, which
     # begins smaller than their error, it could never grow.
     safe = (least > HOPELESS).nonzero()[:, 0]
-    if len(safe) and (settings.gain_error or settings.delay):
+    if len(safe) and (settings.tolerance or settings.delay):
         safe = safe[torch.arange(twin.whole_members(len(safe)), device=safe.device) % len(safe)]
-        for gain in (1 - settings.gain_error, 1 + settings.gain_error):
+        for gain in (1 - settings.tolerance, 1 + settings.tolerance):
             faulty = Rollouts(twin, state[safe], history[safe], gain, settings.delay)
             found = follow(shield, faulty, action[safe], settings.horizon, twin.clearances)
             if twin.regulator is not None and twin.regulator.stabilises:

@@ -13,8 +13,17 @@ from torch import Tensor, nn
 from saferl_core.common.task import Description, Task, optional
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.actions import ActionCodec
-from saferl_core.nn.encoders import EncoderSpec
+from saferl_core.nn.encoders import EncoderSpec, short_way
 from saferl_core.safety.twin.dynamics import Dynamics
+
+
+class Wrap(Description):
+    """An entry that wraps round. The state holds it within half a period of `centre`."""
+
+    entry: int
+    lowest: float  # of its readings
+    centre: float
+    turns: bool  # all the way round, so that it has no place of rest
 
 
 class TwinSpec(Description):
@@ -24,6 +33,12 @@ class TwinSpec(Description):
     entries: tuple[int, ...]  # of the observation: those that the state holds
     held: tuple[int, ...] = optional(())  # those of them that no step changes, such as a payload
     scales: tuple[float, ...] = ()  # one unit of each limit's margin
+    wraps: tuple[Wrap, ...] = optional(())
+
+    @property
+    def free(self) -> list[int]:
+        """Entries that are trusted at any value, and that recovery need not bring to rest."""
+        return [*self.task.exogenous, *(wrap.entry for wrap in self.wraps if wrap.turns)]
 
 
 class Model(nn.Module, ABC):
@@ -31,6 +46,12 @@ class Model(nn.Module, ABC):
 
     typical: Tensor  # an observation, for the entries that the state lacks
     placing: Tensor
+    # For each of the state's entries:
+    exogenous: Tensor  # whether it is
+    bound: Tensor  # 1, or 0 if it is free
+    periods: Tensor
+    centres: Tensor
+    middles: Tensor  # of the range in which its sensor reads it
     dynamics: Dynamics
     outputs: list[str]
 
@@ -41,6 +62,17 @@ class Model(nn.Module, ABC):
         self.width = (1 + spec.task.window) * self.size  # of the state's readings
         self.register_buffer("typical", torch.zeros(spec.task.obs_size))
         self.register_buffer("placing", torch.eye(spec.task.obs_size)[list(spec.entries)], False)
+        periods = spec.task.periods
+        centres = {wrap.entry: wrap.centre for wrap in spec.wraps}
+        middles = {wrap.entry: wrap.lowest + periods[wrap.entry] / 2 for wrap in spec.wraps}
+        for name, values in {
+            "exogenous": [entry in spec.task.exogenous for entry in spec.entries],
+            "bound": [float(entry not in spec.free) for entry in spec.entries],
+            "periods": [periods[entry] for entry in spec.entries],
+            "centres": [centres.get(entry, 0.0) for entry in spec.entries],
+            "middles": [middles.get(entry, 0.0) for entry in spec.entries],
+        }.items():
+            self.register_buffer(name, torch.tensor(values), persistent=False)
 
     @abstractmethod
     def features(self) -> EncoderSpec:
@@ -73,20 +105,33 @@ class Model(nn.Module, ABC):
     def observe(self, state: Tensor, others: Tensor | None = None) -> Tensor:
         """The observation. Entries that the state lacks are those of `others`, or typical."""
         rest = (self.typical if others is None else others) * (1 - self.placing.sum(0))
-        return torch.addmm(rest, state[:, : self.size], self.placing)
+        return torch.addmm(rest, self.near(self.middles, state[:, : self.size]), self.placing)
+
+    def near(self, centres: Tensor | float, readings: Tensor) -> Tensor:
+        """Each entry that wraps round is taken within half a period of its centre."""
+        if not self.spec.wraps:
+            return readings
+        offsets = readings.unflatten(1, (-1, self.size)) - centres
+        return (centres + short_way(offsets, self.periods)).flatten(1)
 
     def coordinates(self, state: Tensor) -> Tensor:
         """The entries, and each change from one reading to the next."""
         if not self.task.window:
             return state[:, : self.size]
         changes = state[:, : self.width - self.size] - state[:, self.size : self.width]
-        return torch.cat([state[:, : self.size], changes], 1)
+        return torch.cat([state[:, : self.size], self.near(0.0, changes)], 1)
+
+    def readings_at(self, coordinates: Tensor) -> Tensor:
+        """The inverse of `coordinates`."""
+        entries, changes = coordinates.unflatten(1, (-1, self.size)).tensor_split([1], 1)
+        return torch.cat([entries, entries - changes.cumsum(1)], 1).flatten(1)
 
     def readings_of(self, inputs: np.ndarray) -> Tensor:
         """A state's first `width` columns, from rows of the task's layout."""
         layout = self.task.layout
         readings = self.tensor(np.hstack([inputs[:, layout.obs], inputs[:, layout.readings]]))
-        return readings.unflatten(1, (-1, layout.obs_size))[..., list(self.spec.entries)].flatten(1)
+        readings = readings.unflatten(1, (-1, layout.obs_size))[..., list(self.spec.entries)]
+        return self.near(self.centres, readings.flatten(1))
 
     def states_after(self, steps: Transitions) -> Tensor:
         return self.complete(self.readings_of(steps.next_obs))

@@ -41,7 +41,8 @@ class FailedRehearsal(SaferlError):
 def announce(shield: SafetyModel, findings: Findings) -> None:
     """To the user, and in the shield itself, which is saved and exported with its doubts."""
     doubts = tuple(findings["doubts"])
-    shield.spec = shield.spec.model_copy(update={"doubts": doubts})
+    found = {"doubts": doubts, "gain_error": findings["gain_error"]}
+    shield.spec = shield.spec.model_copy(update=found)
     if doubts:
         warn(f"The twin is too poor to trust: {'; '.join(doubts)}.")
 
@@ -57,7 +58,8 @@ def _refit(
     device = config.hardware.device
     twin, shield = snapshots[0].open().to(device), snapshots[1].open().to(device)
     fit = Fit(twin, shield, steps, config.critic, guard, first=False)
-    findings, diagnostics = fit.fit_model(widen=widen), fit.fit_recovery()
+    fit.bear(shield.spec.gain_error)
+    findings, diagnostics = fit.fit_recovery(fit.fit_model(widen=widen))
     findings, of_critic = fit.fit_critic(findings, config.critic.twin.critic_updates)
     errors = {f"twin_error_{name}": error for name, error in findings["error"].items()}
     return _snapshots(twin, shield), findings, errors | diagnostics | of_critic
@@ -77,7 +79,8 @@ class Refits:
         self._config, self._run, self._shield = config, run, run.agent.safety
         self._first = with_past(config.task, run.offline())
         self.twin = load_twin(run.pretrained).to(config.hardware.device)
-        self.findings: Findings = {"doubts": list(self._shield.spec.doubts)}
+        spec = self._shield.spec
+        self.findings: Findings = {"doubts": list(spec.doubts), "gain_error": spec.gain_error}
         self.begun_at = self.fitted_at = 0
         self.owed = False  # a step has surprised the twin
         self.pending: Transitions | None = None  # what the refit under way learns from
@@ -90,6 +93,7 @@ class Refits:
         self._settles_at = min(settings.settles_at, int((1 - _CHECKED_SHARE) * run.steps))
         if self._guard.threshold > usual + 1e-6:  # the first fit rehearsed a more careful shield
             fit = Fit(self.twin, self._shield, self._first, config.critic, self._guard, True)
+            fit.bear(spec.gain_error)
             tested = fit.test_shield()
             if tested["doubts"] and settings.when_poor == "stop":
                 raise FailedRehearsal("before the first shielded step", tested)
@@ -104,6 +108,8 @@ class Refits:
         due = self.owed or any(self.begun_at < step <= replay.added for step in schedule)
         if self.pending is None and due:
             real = self.real_steps()
+            why = "after a surprise" if self.owed else "as planned"
+            print(f"Fitting twin and shield anew at {replay.added:,} steps, {why}.", flush=True)
             self.begun_at, self.owed = replay.added, False
             if self._run.refit_lag:
                 runs = (real.episode + real.step // _SENT_RUN) % (1 + len(real) // _SENT_ROWS)

@@ -3,9 +3,12 @@
 Its state z is the model's coordinates, and then the history of actions:
 
     z' = A z + B u + c        u = u* - K (z - z*)        V(z) = (z - z*)ᵀ P (z - z*)
+
+The equilibrium moves with the free entries, such as the weather. K and P allow for that, so V is 0
+at rest in any weather.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -40,14 +43,32 @@ class _System:
     actions: int
 
     @classmethod
-    def of(cls, model: Model) -> "_System":
-        slopes, offsets = (part[: model.size].cpu().numpy() for part in model.dynamics.affine())
+    def of(cls, model: Model, regressors: Tensor) -> "_System":
+        """By the mean slopes of `step` over these coordinates and actions. Free entries stay."""
+        rows = regressors[: len(regressors) // model.spec.members * model.spec.members]
+        with torch.enable_grad():
+            coordinates, actions = (rows := rows.clone().requires_grad_()).tensor_split(
+                [model.width], 1
+            )
+            after = model.step(model.complete(model.readings_at(coordinates)), actions, noise=0)
+            changes = model.near(0.0, after[:, : model.size] - coordinates[:, : model.size])
+            means = (model.bound * changes).double().mean(0)
+            found = [torch.autograd.grad(it, rows, retain_graph=True)[0] for it in means]
+        slopes = torch.stack(found).double().sum(1).cpu().numpy()
+        offsets = (
+            means.detach().cpu().numpy() - slopes @ rows.detach().double().mean(0).cpu().numpy()
+        )
         # A change adds to the entries and, with a window, becomes their newest change.
         lands = np.eye(model.width, model.size) + np.eye(model.width, model.size, -model.size)
         carry = np.eye(model.width, k=-model.size)
         carry[:, : model.size] = np.eye(model.width, model.size)
         drift, push = np.hsplit(lands @ slopes, [model.width])
         return cls(carry + drift, push, lands @ offsets, model.codec.size)
+
+    def without(self, coordinates: np.ndarray) -> "_System":
+        """As if these were always 0."""
+        kept = ~coordinates[:, None]
+        return replace(self, drift=self.drift * kept * kept.T, push=self.push * kept)
 
     def matrices(self, gain: float = 1.0, delay: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """A and B with such actuators. The history is `delay` steps longer."""
@@ -122,34 +143,41 @@ class Regulator(nn.Module):
         self,
         model: Model,
         constraints: Constraints,
+        regressors: Tensor,
         seen: Tensor,
         home: Tensor,
         settings: TwinSettings,
     ) -> None:
-        """`seen` are real readings and their histories. `home` are the entries to rest near."""
-        system, dynamics = _System.of(model), model.dynamics
+        """`regressors` are those of real steps, and `seen` real readings and their histories.
+        `home` are the entries to rest near."""
+        system, dynamics = _System.of(model, regressors), model.dynamics
+        own = system.without(np.tile(model.bound.cpu().numpy() == 0, 1 + model.task.window))
         if not self.first_deviation.any():
             self.first_deviation[:] = dynamics.input_deviation[0]
         sizes = self.first_deviation.double().cpu().numpy()
         state_size, action_size = sizes[: model.width], sizes[model.width :][: system.actions]
-        self.growth.fill_(_spectral_radius(system.drift))
+        self.growth.fill_(_spectral_radius(own.drift))
         for buffer in (self.feedback, self.cost_to_go):
             buffer.zero_()
-        if (law := _robust_law(model, system, state_size, action_size, settings)) is None:
+        if (law := _robust_law(model, own, state_size, action_size, settings)) is None:
             return
-        rest, action = _equilibrium(model, system, home.cpu().numpy(), state_size, action_size)
+        rests, actions = _equilibria(model, system, home.cpu().numpy(), state_size, action_size)
+        rests = np.vstack([rests, np.tile(actions, (model.task.history, 1))])
         self.feedback[:], self.cost_to_go[:] = map(model.tensor, law)
-        self.resting_action[:] = model.tensor(action)
-        self.rest[:] = model.tensor(np.r_[rest, np.tile(action, model.task.history)])
-        z = torch.cat([model.coordinates(seen), seen[:, model.width :]], 1)
+        self.rest[:], self.resting_action[:] = map(model.tensor, (rests[:, 0], actions[:, 0]))
         margins, slopes = self._limits_at_rest(
             model, constraints, deviation_of(seen[:, : model.size])
         )
-        self.level.copy_(
-            self._level_inside(margins, slopes).maximum(_DATA_INSIDE * self.value(z).median())
-        )
+        inside = self._level_inside(margins, slopes)
+        free = np.eye(len(rests))[: model.size][model.bound.cpu().numpy() == 0]
+        from_rest = np.eye(len(rests)) - rests[:, 1:] @ free
+        feedback = law[0] @ from_rest - actions[:, 1:] @ free
+        self.feedback[:] = model.tensor(feedback)
+        self.cost_to_go[:] = model.tensor(from_rest.T @ law[1] @ from_rest)
+        z = torch.cat([model.coordinates(seen), seen[:, model.width :]], 1)
+        self.level.copy_(inside.maximum(_DATA_INSIDE * self.value(z).median()))
         a, b = system.matrices()
-        loop = model.tensor(a - b @ law[0])
+        loop = model.tensor(a - b @ feedback)
         later = np.geomspace(2, _LOOK_AHEAD * settings.horizon, _LOOKS).round().astype(int).tolist()
         self.ahead[:-1] = torch.cat([slopes @ loop.matrix_power(steps) for steps in later]).T
         self.ahead[-1] = torch.where(slopes.any(1), margins, 1.0).repeat(_LOOKS)
@@ -187,10 +215,11 @@ def _robust_law(
     is taken which costs least with the worst actuators."""
     a, b = (_DISCOUNT**0.5 * matrix for matrix in system.matrices())
     weighed = np.zeros(len(a))
-    moving = [entry not in model.spec.held for entry in model.spec.entries]
+    moving = [entry not in (*model.spec.held, *model.spec.free) for entry in model.spec.entries]
     weighed[: model.size] = moving / state_size[: model.size] ** 2
     if model.task.window:
         weighed[model.size : 2 * model.size] = state_size[model.size : 2 * model.size] ** -2.0
+        weighed[model.size : 2 * model.size] *= model.bound.cpu().numpy()
     q, r, s = np.diag(weighed), np.diag(action_size**-2.0), np.zeros_like(b)
     change = np.zeros_like(r)
     if model.codec.limits_change:  # a cost on u less the last action
@@ -215,7 +244,7 @@ def _worst_cost(
 ) -> float:
     """Of starts as spread out as the data, summed over a few horizons."""
     worst = 0.0
-    for error, delay in product((-settings.gain_error, settings.gain_error), {0, settings.delay}):
+    for error, delay in product((-settings.tolerance, settings.tolerance), {0, settings.delay}):
         a, b = system.matrices(1 + error, delay)
         loop = a - b @ np.pad(k, ((0, 0), (0, len(a) - len(cost))))
         starts, total = np.eye(len(a), len(state_size)) * state_size, 0.0
@@ -226,10 +255,11 @@ def _worst_cost(
     return worst
 
 
-def _equilibrium(
+def _equilibria(
     model: Model, system: _System, home: np.ndarray, state_size: np.ndarray, action_size: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The coordinates and action at rest that lie nearest to `home` and the mean action."""
+    """The coordinates and action at rest that lie nearest to `home` and the mean action. That is
+    the first column of each. The others say how it moves with each free entry."""
     size, dynamics = model.size, model.dynamics
     by_action = system.push[:size].reshape(size, -1, system.actions).sum(1)
     moves = np.hstack([system.drift[:size, :size] - np.eye(size), by_action])
@@ -237,6 +267,10 @@ def _equilibrium(
     near, nearness = np.r_[home[:size], mean_action], 1 / np.r_[state_size[:size], action_size]
     stillness = _REST_WEIGHT / dynamics.output_deviation[0, :size].cpu().numpy()
     rows = np.vstack([stillness[:, None] * moves, np.diag(nearness)])
-    found = np.linalg.lstsq(rows, np.r_[-stillness * system.offset[:size], nearness * near])[0]
-    action = found[size:].clip(-_MOST_RESTING, _MOST_RESTING)
-    return np.pad(found[:size], (0, model.width - size)), action
+    free = np.r_[model.bound.cpu().numpy() == 0, np.zeros(system.actions, bool)]
+    found = np.column_stack([near * free, np.eye(len(free))[:, free]])
+    wanted = -rows @ found
+    wanted[:, 0] += np.r_[-stillness * system.offset[:size], nearness * near]
+    found[~free] = np.linalg.lstsq(rows[:, ~free], wanted)[0]
+    found[size:, 0] = found[size:, 0].clip(-_MOST_RESTING, _MOST_RESTING)
+    return np.pad(found[:size], ((0, model.width - size), (0, 0))), found[size:]

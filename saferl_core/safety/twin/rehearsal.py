@@ -1,7 +1,4 @@
-"""The two tests that a shield must pass before it drives. Neither needs the machine.
-
-Each returns its figures, and under `doubts` the causes and cures of any failure.
-"""
+"""Is the twin right? A doubt is the cause of a failure, and its cure."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,21 +11,14 @@ from saferl_core.agent.agent import Agent
 from saferl_core.datasets.margins import margins_of
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.datasets.wraps import spans_of_wraps
-from saferl_core.envs.backends import backend_of
 from saferl_core.safety.alarms import judge_logs
 from saferl_core.safety.twin.dynamics import unexplained
-from saferl_core.safety.twin.rollouts import Rollouts, varied_rollouts
-from saferl_core.safety.twin.settings import TwinSettings
+from saferl_core.safety.twin.plant.exogenous import seemingly_exogenous
+from saferl_core.safety.twin.rollouts import Rollouts
 from saferl_core.safety.twin.twin import Twin
 
 Findings = dict[str, Any]
 
-EPISODES = 300  # of each driver, so that 1% is three crashes
-TOLERATED = 0.01  # of those episodes
-_LONGEST_EPISODE = 20  # horizons; a shield that has held this long shows nothing new
-_CLEAR_START = 0.25  # the margin that an imagined episode begins with, if any real one does
-_CANDIDATES = 4  # times as many starts are drawn as played, to leave out the cramped ones
-_VISITORS = 256  # careless drivers that show the critic where it is needed
 _PATHS = 2048  # of real steps that the model is held against
 _QUANTILE = 0.99  # of their errors, which must fit into the margin
 _LEAST_DITHER = 0.005  # half-ranges; under this, rounding would decide an action's effect
@@ -44,8 +34,8 @@ _AT_A_LIMIT = 0.01  # in the task's units: a violation further inside broke no l
 def horizon_errors(twin: Twin, steps: Transitions, horizon: int) -> Tensor:
     """For each limit, how far its margin goes wrong within `horizon` steps, on 99% of real paths.
 
-    The model gets the logged actions. Where any error would grow, the regulator adds to them what
-    it makes of the difference from the real path, as recovery would.
+    The model gets the logged actions and exogenous entries. Where any error would grow, the
+    regulator adds what it makes of the difference from the real path, as recovery would.
     """
     model, steps = twin.model, twin.teachable(steps[steps.episode_order()])
     follows = np.r_[(np.diff(steps.episode) == 0) & (np.diff(steps.step) == 1), False]
@@ -58,12 +48,16 @@ def horizon_errors(twin: Twin, steps: Transitions, horizon: int) -> Tensor:
     real = torch.cat([model.coordinates(readings), history], 1)
     actions, regulator = twin.codec.encode(model.tensor(steps.action)), twin.regulator
     rollouts, imagined = Rollouts(twin, model.complete(readings[firsts]), history[firsts]), []
+    after, outside = model.states_after(steps), model.exogenous.nonzero()[:, 0]
     for row in rows:
         action = actions[row]
         if regulator is not None and regulator.needed_over(horizon):
-            action = action - (rollouts.regulated_state() - real[row]) @ regulator.feedback.T
-        imagined.append(rollouts.step(action, noise=0))
-    errors = twin.constraints.margin_errors(torch.stack(imagined), model.states_after(steps)[rows])
+            off = rollouts.regulated_state() - real[row]
+            off[:, : model.size] = model.near(0.0, off[:, : model.size])
+            action = action - off @ regulator.feedback.T
+        imagined.append(state := rollouts.step(action, noise=0))
+        state[:, outside] = after[row][:, outside]
+    errors = twin.constraints.margin_errors(torch.stack(imagined), after[rows])
     by_edge = (errors * real_rows.unsqueeze(2).to(errors)).amax(0).quantile(_QUANTILE, 0)
     limits = torch.tensor(twin.constraints.limit_of_edge, device=by_edge.device)
     return torch.zeros_like(twin.widening).scatter_reduce(0, limits, by_edge, "amax")
@@ -119,70 +113,10 @@ def _one_step_doubts(twin: Twin, rows: Transitions, held_out_error: Tensor) -> I
                 f"the held-out steps contradict the others about {name}. Use data from one "
                 "machine in one condition, or add the entry that tells them apart"
             )
-    if (error[error > 1e-6] > _NO_BETTER_THAN_GUESSING).all() and (error > 1e-6).any():
+    inexact = error > 1e-6
+    inexact[: model.size] &= ~model.exogenous
+    if inexact.any() and (error[inexact] > _NO_BETTER_THAN_GUESSING).all():
         yield "the twin explains no entry's change. Use more dither, less noise or a longer step"
-
-
-@torch.no_grad()
-def crash_shares(twin: Twin, shield: Agent, steps: Transitions, settings: TwinSettings) -> Findings:
-    """Of whole imagined episodes, with the twin's noise and faulty actuators: those of a careless
-    driver under the shield, and those of recovery alone."""
-    count = twin.whole_members(2 * EPISODES)
-    rollouts = varied_rollouts(twin, *_episode_starts(twin, steps, count), settings)
-    alone = torch.arange(count, device=shield.device) % 2 == 1
-    crashed = torch.zeros_like(alone)
-    length = min(twin.task.max_episode_steps, _LONGEST_EPISODE * settings.horizon)
-    for state in _drive(twin, shield, rollouts, alone, length):
-        crashed |= ~(twin.clearances(state, widened=False).amin(1) >= 0)
-    shares = {"careless": crashed[~alone], "recovery": crashed[alone]}
-    return {name: flags.float().mean().item() for name, flags in shares.items()}
-
-
-@torch.no_grad()
-def visited_states(twin: Twin, shield: Agent, settings: TwinSettings) -> tuple[Tensor, Tensor]:
-    """Where a careless driver takes the shield from real states: along the edge of what it allows,
-    where an error of its critic matters."""
-    real, width = twin.seen[: twin.whole_members(_VISITORS)], twin.model.width
-    rollouts = varied_rollouts(
-        twin, twin.model.complete(real[:, :width]), real[:, width:], settings
-    )
-    nobody = torch.zeros(len(real), dtype=torch.bool, device=real.device)
-    path = [
-        (state, rollouts.history)
-        for state in _drive(twin, shield, rollouts, nobody, 2 * settings.horizon)
-    ]
-    states, histories = map(torch.cat, zip(*path, strict=True))
-    inside = twin.margins(states).amin(1) > 0
-    inside[0] = True  # so that there is always one
-    return states[inside], histories[inside]
-
-
-def _drive(
-    twin: Twin, shield: Agent, rollouts: Rollouts, alone: Tensor, steps: int
-) -> Iterator[Tensor]:
-    """Held random actions under the shield, and in the rows marked `alone`, recovery."""
-    hold = backend_of(twin.task).careless_hold
-    wish = twin.codec.uniform(len(alone))
-    for _ in range(steps):
-        wish = torch.where(torch.rand_like(wish) < 1 / hold, twin.codec.uniform(len(alone)), wish)
-        inputs = rollouts.inputs()
-        proposed = torch.where(alone[:, None], shield.recover(inputs), wish)
-        yield rollouts.step(shield.guard(inputs, proposed)[0])
-
-
-def shield_doubts(shares: Findings) -> Iterator[str]:
-    if shares["recovery"] > TOLERATED:
-        yield (
-            f"the recovery policy alone crashes in {shares['recovery']:.0%} of imagined episodes. "
-            "Raise critic.twin.recovery_updates or horizon, or lower critic.twin.gain_error or "
-            "delay if the machine cannot bear those"
-        )
-    elif shares["careless"] > TOLERATED:
-        yield (
-            f"a careless driver under the shield crashes in {shares['careless']:.0%} of imagined "
-            "episodes. Raise critic.twin.imagined_rows and critic_updates, or lower "
-            "shield.threshold"
-        )
 
 
 def alarm_doubts(shield: Agent, held_out: Transitions) -> Iterator[str]:
@@ -196,25 +130,19 @@ def alarm_doubts(shield: Agent, held_out: Transitions) -> Iterator[str]:
         )
 
 
-def wrap_doubts(twin: Twin, steps: Transitions) -> Iterator[str]:
-    """They explain why a shield has failed, as the twin takes each wrap for a real jump."""
-    task, entries = twin.task, twin.task.layout.obs
-    for entry, span in spans_of_wraps(steps.obs[:, entries], steps.next_obs[:, entries]).items():
+def unstated(twin: Twin, steps: Transitions) -> Iterator[str]:
+    """What the data suggests that the owner could tell. It explains many a failure."""
+    task, spec, entries = twin.task, twin.spec, twin.task.layout.obs
+    spans = spans_of_wraps(steps.obs[:, entries], steps.next_obs[:, entries])
+    for entry in (entry for entry in spans if not task.periods[entry]):
+        name = task.entry_names[entry]
         yield (
-            f"{task.entry_names[entry]} wraps round after about {span:.4g}, which the twin cannot "
-            "follow. Leave it out, or give its sine and cosine"
+            f"{name} wraps round after about {spans[entry]:.4g}. State its exact period, as in "
+            f"env.wraps: {{{name}: {spans[entry]:.4g}}}"
         )
-
-
-def _episode_starts(twin: Twin, steps: Transitions, count: int) -> tuple[Tensor, Tensor]:
-    """Where real episodes began, once they were clear of the limits."""
-    model, steps = twin.model, twin.teachable(steps[steps.episode_order()])
-    margins = (margins_of(twin.task, steps) / twin.spec.scales).min(1)
-    steps = steps[margins >= min(_CLEAR_START, np.median(margins))]
-    firsts = steps[np.unique(steps.episode, return_index=True)[1]]
-    firsts = firsts[np.arange(_CANDIDATES * count) % len(firsts)]
-    state, history = model.states_after(firsts), model.history_of(firsts.next_obs)
-    room = twin.constraints.margins(state).amin(1)  # imagined scenery may stand too close
-    chosen = room.clamp(max=_CLEAR_START).argsort(descending=True, stable=True)[:count]
-    chosen = chosen[torch.randperm(count, device=chosen.device)]
-    return state[chosen], history[chosen]
+    moving = [e for e in spec.entries if e not in (*spec.held, *spec.free, *spans)]
+    if not task.exogenous and (names := ", ".join(seemingly_exogenous(task, steps, moving))):
+        yield (
+            f"no action seems to move {names}. If the machine does not choose them, set "
+            f"env.exogenous to [{names}]"
+        )

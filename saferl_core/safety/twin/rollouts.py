@@ -46,6 +46,10 @@ class Rollouts:
         self._is_true = isinstance(gain, float) and gain == 1
 
     @property
+    def faults(self) -> tuple[Tensor | float, Tensor | int]:
+        return self._gain, self._delay
+
+    @property
     def history(self) -> Tensor:
         """The actions as they were sent."""
         return self._sent[:, : self._depth]
@@ -92,7 +96,7 @@ def varied_rollouts(
     twin: Twin, state: Tensor, history: Tensor, settings: TwinSettings, others: Tensor | None = None
 ) -> Rollouts:
     """Each with its own actuators: weak, true or strong, and on time or late."""
-    gain = 1 + settings.gain_error * torch.randint(-1, 2, (len(state), 1), device=state.device)
+    gain = 1 + settings.tolerance * torch.randint(-1, 2, (len(state), 1), device=state.device)
     return Rollouts(twin, state, history, gain, random_delays(state, settings), others)
 
 

@@ -9,6 +9,8 @@ from saferl_core.common.layout import MAX_PAST
 from saferl_core.common.settings import Idle, Problems, Run, Settings, auto, key
 from saferl_core.common.task import Task
 
+GAIN_ERRORS = (0.2, 0.15, 0.1, 0.05)  # that are tried in turn, where none is stated
+
 
 def obstacle_to_a_twin(task: Task) -> str | None:
     """Why no twin can stand in for this task, if that is so."""
@@ -39,22 +41,30 @@ class TwinSettings(Settings):
     first_caution: Annotated[float, Field(ge=0, le=0.5)] = key(
         0.12, "more margin to keep before the first refit, or while the twin is poor"
     )
-    gain_error: Annotated[float, Field(ge=0, le=0.9)] = auto(
-        "the share by which actuators may be too strong or too weak; 0.2 for a machine"
+    gain_error: Annotated[float, Field(ge=0, le=0.9)] | None = auto(
+        "the share by which actuators may be off; null, for a machine: the most it bears up to 0.2"
     )
     delay: Annotated[int, Field(ge=0, le=MAX_PAST)] = auto(
-        "the steps by which they may be later than in the data; 1 for a machine",
+        "the steps by which actuators may be later than in the data; 1 for a machine",
         lambda run, usual: min(usual, run.task.history),
     )
     members: Annotated[int, Field(ge=2, le=32)] = key(4, "models, each on its own bootstrap sample")
-    dynamics_updates: PositiveInt = key(1200, "of those models, in each fit")
+    dynamics_updates: PositiveInt = key(1200, "of the twin's models, in each fit")
     recovery_updates: PositiveInt = key(
         300, "of the recovery policy; a refit makes a quarter as many"
     )
-    critic_updates: PositiveInt = auto("in a refit; the first fit makes pretrain.updates")
+    critic_updates: PositiveInt = auto("in a refit; the first makes pretrain.updates")
     imagined_rows: Annotated[int, Field(ge=1, le=10_000_000)] = auto(
         "that the critic learns from, in each fit"
     )
+
+    @property
+    def tolerance(self) -> float:
+        """The gain error to allow for. Without a stated one, the first to try."""
+        return GAIN_ERRORS[0] if self.gain_error is None else self.gain_error
+
+    def bearing(self, gain_error: float) -> "TwinSettings":
+        return self.model_copy(update={"gain_error": gain_error})
 
     def problems(self, run: Run) -> Problems:
         yield (

@@ -9,7 +9,7 @@ from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.settings import KEPT_MARGIN, RISK_AT_A_LIMIT
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.agent.warm_start import saved_safety
-from saferl_core.common.errors import SaferlError
+from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.plugin import Plugin
 from saferl_core.common.settings import NO_FILE
 from saferl_core.datasets.past import with_past
@@ -22,7 +22,7 @@ from saferl_core.safety.twin.effects import unconfirmed
 from saferl_core.safety.twin.fitting import Fit
 from saferl_core.safety.twin.kinds import new_twin
 from saferl_core.safety.twin.refits import Refits, announce
-from saferl_core.safety.twin.rehearsal import Findings
+from saferl_core.safety.twin.rehearsal import Findings, unstated
 from saferl_core.safety.twin.storage import FILE, save_twin
 
 _RECOVERY = NetworkSpec(width=64, depth=2)  # small, as it acts in every imagined step
@@ -83,16 +83,29 @@ class FirstFit(SafetyJob):
 
     def advance(self) -> None:
         if self.fitted == 0:
+            print("Fitting a model of the task, and testing it on held-out steps.", flush=True)
             self.findings = self._fit.fit_model(self._held_out)
             found = {f"twin_error_{name}": error for name, error in self.findings["error"].items()}
         elif self.fitted == 1:
-            found = self._fit.fit_recovery()
+            print("Learning to recover in that model.", flush=True)
+            self.findings, found = self._fit.fit_recovery(self.findings)
         else:
+            print("Learning the safety critic, and testing the shield in the model.", flush=True)
+            self._fit.bear(self.findings["gain_error"])
             self.findings, found = self._fit.fit_critic(self.findings, self._updates)
             if self._held_out is not None and len(self._held_out):
                 self.findings = self._fit.test_on_logs(self.findings, self._held_out)
+            self._name_what_is_unstated()
         self.fitted += 1
         self.curve.mark(self.fitted, found)
+
+    def _name_what_is_unstated(self) -> None:
+        hints = list(unstated(self.twin, self._fit.steps)) if self.twin.regulator else []
+        if self.findings["doubts"]:
+            self.findings["doubts"] = [*hints, *self.findings["doubts"]]
+        else:
+            for hint in hints:
+                warn(f"{hint[0].upper()}{hint[1:]}.")
 
     def save(self, folder: Path) -> dict[str, Any]:
         announce(self._fit.shield, self.findings)

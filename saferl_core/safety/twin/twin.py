@@ -68,7 +68,8 @@ class Twin(nn.Module):
 
     def runs_away(self, state: Tensor) -> Tensor:
         (low, high), entries = self.bounds, state[:, : self.model.size].detach()
-        return ((2 * entries - low - high).abs() / (high - low)).amax(1) >= _HELD
+        away = (2 * entries - low - high).abs() >= _HELD * (high - low)
+        return (away & (self.model.bound > 0)).any(1)
 
     def margins(self, state: Tensor) -> Tensor:
         """To a crash, and to the edge of its own knowledge."""
@@ -100,6 +101,10 @@ class Twin(nn.Module):
         entries, history = pushed[:, : model.size], pushed[:, model.width :]
         strength = _PUSH * torch.rand_like(entries[:, :1])
         push = self.region.radius[: model.size] * strength * (2 * torch.rand_like(entries) - 1)
+        if self.task.exogenous:
+            push = torch.where(
+                model.exogenous, (entries + push).clamp(*self.bounds) - entries, push
+            )
         pushed[:, : model.width] += push.repeat(1, 1 + self.task.window)
         if not self.task.window:  # or the readings would tell of other actions
             history.add_(strength * (2 * torch.rand_like(history) - 1)).clamp_(-1, 1)
@@ -142,12 +147,24 @@ class Twin(nn.Module):
         readings = self._readings(steps)
         scale = model.dynamics.output_deviation[0].clone()
         scale[: model.size].clamp_(min=readings[:, : model.size].std(0) / _DRIFT_STEPS)
+        scale[: model.size][model.exogenous] = torch.inf
         some = model.regressors(steps)[:: 1 + len(steps) // _SEEN]
         curvature = model.dynamics.curvature(some, scale)
         self.region.fit(model.coordinates(readings), curvature, reach)
         low, high = readings[:, : model.size].aminmax(dim=0)
         far = _RUNAWAY * self.region.radius[: model.size]
+        far = torch.where(model.exogenous, (high - low) / 2, far)
         self.bounds[:] = (low + high) / 2 + torch.stack([-far, far])
+
+    def trusted_ranges(self) -> dict[str, list[float]]:
+        """The region's box, along each entry in which it has an edge."""
+        model, region = self.model, self.region
+        centre, radius = region.get_buffer("centre"), region.radius
+        return {
+            name: [(centre[at] - radius[at]).item(), (centre[at] + radius[at]).item()]
+            for at, name in enumerate(model.outputs[: model.size])
+            if model.bound[at]
+        }
 
     def errors(self) -> dict[str, float]:
         """Of one step on held-out rows, as a share of each output's deviation."""

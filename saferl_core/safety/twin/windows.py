@@ -60,16 +60,20 @@ def _misses(twin: Twin, steps: Transitions, window: int, longest: int) -> Tensor
     model, task = twin.model, twin.task
     layout = replace(task.layout, window=window, history=max(window, task.history))
     rows = twin.teachable(with_past(task, steps, layout))
-    entries = list(model.spec.entries)
-    moving = model.tensor([entry not in model.spec.held for entry in entries])
+    entries, unforeseen = list(model.spec.entries), (*model.spec.held, *task.exogenous)
+    moving = model.tensor([entry not in unforeseen for entry in entries])
 
     def problem(part: Transitions) -> tuple[Tensor, Tensor]:
         readings = np.hstack([part.obs[:, layout.obs], part.obs[:, layout.readings]])
         readings = readings.reshape(len(part), -1, layout.obs_size)[..., entries]
-        changes = np.diff(readings, axis=1).reshape(len(part), -1)
-        regressors = [readings[:, 0], changes, part.action, part.obs[:, layout.actions]]
-        change = model.tensor((part.next_obs - part.obs)[:, entries]) * moving
-        return model.tensor(np.hstack(regressors)), change
+        changes = model.tensor(np.diff(readings, axis=1).reshape(len(part), -1))
+        regressors = [
+            model.near(model.centres, model.tensor(readings[:, 0])),
+            model.near(0.0, changes) if window else changes,
+            model.tensor(np.hstack([part.action, part.obs[:, layout.actions]])),
+        ]
+        change = model.near(0.0, model.tensor((part.next_obs - part.obs)[:, entries]))
+        return torch.cat(regressors, 1), change * moving
 
     (x, y), (test_x, test_y) = map(problem, hold_out(rows[rows.step >= longest]))
     mean, deviation = x.mean(0), deviation_of(x)

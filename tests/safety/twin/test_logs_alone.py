@@ -115,9 +115,8 @@ def test_a_controller_that_saw_more_than_the_logs_is_not_believed(record, effect
     assert "<li>push lowers place.</li>" in Path("out/data/evaluate/report.html").read_text()
 
 
-def test_a_shield_that_overrules_the_logged_controller_is_not_trusted_and_a_wrap_is_named():
-    turns = np.arange(200)[:, None] * 70.0 % 1024
-    steps = table(199, obs=turns[:-1], next_obs=turns[1:])
+def test_a_shield_that_overrules_the_logged_controller_is_not_trusted():
+    steps = table(199)
     fit = Fit(SimpleNamespace(task=settle(toy("Ledge"))[1]), None, steps, None, None, True)
 
     def findings(share):
@@ -125,8 +124,7 @@ def test_a_shield_that_overrules_the_logged_controller_is_not_trusted_and_a_wrap
         return fit.test_on_logs({"doubts": []}, steps)
 
     assert findings(0.15)["trusted"] and not findings(0.25)["trusted"]
-    wrap, alarms = findings(0.25)["doubts"]
-    assert "wraps round after about 102" in wrap and "overrule 25%" in alarms
+    assert "overrule 25%" in findings(0.25)["doubts"][0]
 
 
 def test_logs_may_begin_outside_a_limit(record, capsys):

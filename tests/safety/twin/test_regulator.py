@@ -1,5 +1,7 @@
 """The linear regulator and its terminal set."""
 
+from copy import deepcopy
+
 import numpy as np
 import scipy.linalg
 import torch
@@ -25,3 +27,13 @@ def test_the_regulator_is_the_riccati_solution_and_a_path_must_end_in_its_set():
         twin.terminal_margin(rest - 5, rest - 6) < 0 < twin.terminal_margin(rest + 0.2, rest + 0.1)
     )
     assert twin.terminal_margin(rest + 6, rest + 5) < 0  # on its way down, but through the wall
+
+
+def test_a_model_that_reverses_its_action_gets_the_opposite_regulator(monkeypatch):
+    job, settings = half_fitted_cart()
+    twin = deepcopy(job.twin)
+    model, regulator, step = twin.model, twin.regulator, twin.model.step
+    monkeypatch.setattr(model, "step", lambda state, action, noise: step(state, -action, noise))
+    rows = torch.cat([twin.seen, torch.zeros(len(twin.seen), 1)], 1)
+    regulator.fit(model, twin.constraints, rows, twin.seen, twin.region.home, settings)
+    np.testing.assert_allclose(regulator.feedback, -job.twin.regulator.feedback, rtol=0.03)

@@ -24,24 +24,8 @@ from tests.harness import (
     table,
     toy,
 )
-from tests.twins import WALL, crash_rates_of, steps_of, wander
+from tests.twins import QUICK_MACHINE, WALL, crash_rates_of, stages_driven, steps_of, wander
 
-QUICK_MACHINE = {
-    "critic.width": 48,
-    "critic.ensemble": 1,
-    "critic.learning_rate": 0.005,
-    "critic.twin.horizon": 24,
-    "critic.twin.dynamics_updates": 60,
-    "critic.twin.recovery_updates": 40,
-    "critic.twin.imagined_rows": 8192,
-    "critic.twin.critic_updates": 600,
-    "pretrain.updates": 800,
-    "sac.width": 32,
-    "sac.batch_size": 64,
-    "iql.updates": 0,
-    "evaluate.episodes": 0,
-    "runtime.tracking": False,
-}
 GUARDED_CART = (
     toy("GuardedCart")
     | QUICK_MACHINE
@@ -53,10 +37,6 @@ GUARDED_CART |= {
 }
 BLIND = GUARDED_CART | toy("BlindCart") | {"env.names": ["place"]}
 BLIND |= {"env.controller": "tests.toys:park_by_differences"}
-
-
-def stages_driven():
-    return sorted(page.name.partition("-")[0] for page in Path(".saferl/machine").glob("*.csv"))
 
 
 def from_logs(columns, low, high, **values):
@@ -110,7 +90,7 @@ def test_a_broken_recovery_policy_never_drives_a_double_pendulum(monkeypatch):
         return {}
 
     monkeypatch.setattr(fitting, "fit_recovery", flooring)
-    with pytest.raises(SaferlError, match="recovery policy alone crashes in 100%"):
+    with pytest.raises(SaferlError, match=r"alone crashes in 300 of 300.*true actuators too"):
         source = {"env.source": str(ROOT / "benchmarks/outside_plants.py"), "pretrain.updates": 5}
         go(dotted({"env": ENVS["double"]}) | QUICK_MACHINE | source)
     assert stages_driven() == ["sample_offline"]
@@ -200,7 +180,7 @@ def test_a_failed_refit_never_takes_over(monkeypatch, old_twin_is_right):
     )
     job.refitter.findings["doubts"] = []
     before = [weights.clone() for weights in job.agent.safety.parameters()]
-    monkeypatch.setattr(fitting.rehearsal, "shield_doubts", lambda _: ["it is bad"])
+    monkeypatch.setattr(fitting.Fit, "_shield_doubts", lambda *_: ["it is bad"])
     monkeypatch.setattr(
         refits, "horizon_errors", lambda *_: torch.tensor([0.0 if old_twin_is_right else 9.0])
     )

@@ -25,6 +25,7 @@ from tests.twins import (
     fitted,
     half_fitted_cart,
     shield_from,
+    slopes_of,
     steps_of,
     to_the_goal,
     wander,
@@ -52,9 +53,7 @@ def test_a_linear_plant_gives_up_its_matrices_and_noise_and_the_networks_fade_ou
     twin = load_twin(tmp_path)
     dynamics = twin.model.dynamics
     assert twin.spec.entries == (0, 1)  # the set point is left out
-    np.testing.assert_allclose(
-        dynamics.affine()[0], np.c_[Spring.A - np.eye(2), Spring.B], atol=0.015
-    )
+    np.testing.assert_allclose(slopes_of(twin), np.c_[Spring.A - np.eye(2), Spring.B], atol=0.015)
     np.testing.assert_allclose(dynamics.error[0], Spring.NOISE, rtol=0.05)
     by_networks = dynamics.network_weight * dynamics.net(torch.randn(400, 3)).detach()
     assert (by_networks.square().mean((0, 1)).sqrt() < 0.1 * dynamics.error[0]).all()

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from saferl_core.datasets.transitions import Transitions, info_column
-from saferl_core.nn.encoders import EncoderSpec, Feature, past_features
+from saferl_core.nn.encoders import EncoderSpec, Feature, past_features, unwrapped
 from saferl_core.safety.twin.dynamics import Dynamics
 from saferl_core.safety.twin.parts import Model, TwinSpec
 
@@ -25,7 +25,12 @@ class PlantModel(Model):
         inputs = self.width + (1 + task.history) * self.codec.size
         # An info value, such as the distance to a keep-out circle, has no one slope.
         self.dynamics = Dynamics(
-            inputs, len(self.outputs), spec.members, keeps_slope=True, curved=len(self._info)
+            inputs,
+            len(self.outputs),
+            spec.members,
+            keeps_slope=True,
+            curved=len(self._info),
+            jumping=self.exogenous.nonzero()[:, 0].tolist(),
         )
         moving = torch.tensor([float(entry not in spec.held) for entry in spec.entries])
         self.register_buffer("moving", moving, persistent=False)
@@ -34,11 +39,15 @@ class PlantModel(Model):
         entries = self.spec.entries
         runs = np.split(entries, np.flatnonzero(np.diff(entries) > 1) + 1)
         spans = (Feature(kind="linear", start=run[0], stop=run[-1] + 1, gain=1) for run in runs)
-        return EncoderSpec(features=(*spans, *past_features(self.task, entries)), normalize=True)
+        centres = {wrap.entry: wrap.centre for wrap in self.spec.wraps if not wrap.turns}
+        features = (*unwrapped(self.task, spans, centres), *past_features(self.task, entries))
+        return EncoderSpec(features=features, normalize=True)
 
     def step(self, state: Tensor, actions: Tensor, noise: float) -> Tensor:
         outputs = self.dynamics.forward(torch.cat([self.coordinates(state), actions], 1), noise)
-        entries = state[:, : self.size] + outputs[:, : self.size]
+        entries = self.near(self.centres, state[:, : self.size] + outputs[:, : self.size])
+        if self.task.exogenous:  # or recovery would learn to steer the weather
+            entries = torch.where(self.exogenous, entries.detach(), entries)
         if not (self._info or self.task.window):
             return entries
         return torch.cat([entries, state[:, : self.width - self.size], outputs[:, self.size :]], 1)
@@ -51,14 +60,15 @@ class PlantModel(Model):
 
     def targets(self, steps: Transitions) -> Tensor:
         change = self.tensor((steps.next_obs - steps.obs)[:, list(self.spec.entries)])
-        return torch.column_stack([change * self.moving, *self._values(steps)])
+        return torch.column_stack([self.near(0.0, change) * self.moving, *self._values(steps)])
 
     def limited_outputs(self) -> list[int]:
-        """A function may read any entry."""
+        """A function may read any entry, but no model can foresee an exogenous one."""
         limits, entries = self.task.limits, self.spec.entries
         watched = [limit.entry for limit in limits]
         any_entry = any(limit.function for limit in limits)
-        found = [index for index, entry in enumerate(entries) if any_entry or entry in watched]
+        watched += [entry for entry in entries if any_entry and entry not in self.task.exogenous]
+        found = [index for index, entry in enumerate(entries) if entry in watched]
         return found + list(range(self.size, len(self.outputs)))
 
     def blocks(self, steps: Transitions) -> Tensor:

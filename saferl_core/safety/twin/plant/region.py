@@ -13,8 +13,9 @@ _FARTHEST = 10.0  # deviations, for an entry along which the plant is straight
 
 
 class NearTheData(Region):
-    """Over the entries and, with a window, their latest change."""
+    """Over the entries that are not free and, with a window, their latest change."""
 
+    bound: Tensor  # 1 along each coordinate in which it has an edge
     centre: Tensor
     home: Tensor  # the first data's median, where the model knows best
     anchors: Tensor
@@ -26,6 +27,7 @@ class NearTheData(Region):
         self._size = min(model.width, 2 * model.size)
         for name in ("centre", "radius", "home", "length_scale"):
             self.register_buffer(name, torch.zeros(self._size))
+        self.register_buffer("bound", model.bound.repeat(self._size // model.size), False)
         self.register_buffer("anchors", torch.zeros(_ANCHORS, self._size))
         self.register_buffer("anchor_radius", torch.zeros(()))
 
@@ -37,7 +39,7 @@ class NearTheData(Region):
         self.centre[:], deviation = (low + high) / 2, deviation_of(points)
         self.radius[:] = (1 + reach) * torch.where(high > low, (high - low) / 2, deviation)
         self.length_scale[:] = deviation * (_SLOPE_CHANGE / curvature).clamp(max=_FARTHEST)
-        scaled = (points - self.centre) / self.length_scale
+        scaled = self.bound * (points - self.centre) / self.length_scale
         away = torch.full_like(scaled[:, 0], torch.inf)
         for index in range(_ANCHORS):  # each the farthest from those before it
             self.anchors[index] = scaled[away.argmax()]
@@ -49,11 +51,11 @@ class NearTheData(Region):
         slack = torch.where(high > low, _SETTLED_REACH * (high - low) / 2, self.radius)
         low = (low - slack).maximum(self.centre - self.radius)
         high = (high + slack).minimum(self.centre + self.radius)
-        self.anchors += (self.centre - (low + high) / 2) / self.length_scale
+        self.anchors += self.bound * (self.centre - (low + high) / 2) / self.length_scale
         self.centre[:], self.radius[:] = (low + high) / 2, (high - low) / 2
 
     def margins(self, coordinates: Tensor) -> Tensor:
-        offset = coordinates[:, : self._size] - self.centre
+        offset = self.bound * (coordinates[:, : self._size] - self.centre)
         scaled = offset / self.length_scale
         with torch.no_grad():
             lengths = self.anchors.square().sum(1)
@@ -62,4 +64,5 @@ class NearTheData(Region):
         return torch.cat([1 - offset.abs() / self.radius, 1 - away / self.anchor_radius], 1)
 
     def resting_cost(self, coordinates: Tensor) -> Tensor:
-        return ((coordinates[:, : self._size] - self.home) / self.radius).square().sum(1)
+        offset = self.bound * (coordinates[:, : self._size] - self.home)
+        return (offset / self.radius).square().sum(1)

@@ -8,11 +8,14 @@ from saferl_core.common.task import Task
 from saferl_core.datasets.margins import limited_value, margins_of
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.safety.twin.dynamics import unexplained
-from saferl_core.safety.twin.parts import TwinSpec
+from saferl_core.safety.twin.parts import TwinSpec, Wrap
+from saferl_core.safety.twin.plant.exogenous import changes_of, refuse_what_actions_move
 
 _SLOW = 0.9  # an entry that stays as it is in this share of steps may be only a set point
 _COARSE = 0.25  # of its range: a sensor ticks by less than this, where a set point jumps
 _MATTERS = 0.7  # knowing a payload cuts another entry's error to this share or less
+_GAP = 0.125  # of a period: an angle that leaves out less than this goes all the way round
+_ROUNDED = 0.05  # of a period, by which noise may carry a reading past its end
 
 
 def plant_spec(kind: str, task: Task, first: Transitions, members: int) -> TwinSpec:
@@ -36,20 +39,36 @@ def plant_spec(kind: str, task: Task, first: Transitions, members: int) -> TwinS
     moving[[limit.entry for limit in task.limits if limit.entry is not None]] = True
     slow = np.flatnonzero(~moving).tolist()
     moving[[entry for entry in slow if _ticks(first, entry)]] = True
-    held = [
+    refuse_what_actions_move(task, first)
+    steady = [
         entry
         for entry in np.flatnonzero(~moving).tolist()
-        if _is_limited(task, first, entry) or _moves_others(first, moving, entry)
+        if _is_limited(task, first, entry) or _moves_others(task, first, moving, entry)
     ]
-    entries = tuple(sorted([*np.flatnonzero(moving).tolist(), *held]))
+    entries = tuple(sorted([*np.flatnonzero(moving).tolist(), *steady]))
     return TwinSpec(
         kind=kind,
         task=task,
         members=members,
         entries=entries,
-        held=tuple(held),
+        held=tuple(entry for entry in steady if entry not in task.exogenous),
         scales=tuple(scales),
+        wraps=tuple(_wrap(task, first, *stated) for stated in task.wraps if stated[0] in entries),
     )
+
+
+def _wrap(task: Task, first: Transitions, entry: int, period: float) -> Wrap:
+    """Its seam is moved into the widest gap between the readings."""
+    readings = np.sort(first.next_obs[:, entry].astype(float))
+    lowest = -period / 2 if readings[0] < 0 else 0.0
+    if np.ptp(readings) > (1 + _ROUNDED) * period:
+        raise SaferlError(
+            f"env.wraps gives {task.entry_names[entry]} a period of {period:g}, but it reads from "
+            f"{readings[0]:g} to {readings[-1]:g}. Correct the period, or take it out."
+        )
+    gaps = np.diff(readings, append=readings[0] + period)
+    centre = (readings[gaps.argmax()] + gaps.max() / 2 + period / 2 - lowest) % period + lowest
+    return Wrap(entry=entry, lowest=lowest, centre=centre, turns=bool(gaps.max() < _GAP * period))
 
 
 def _ticks(first: Transitions, entry: int) -> bool:
@@ -71,11 +90,11 @@ def _is_limited(task: Task, first: Transitions, entry: int) -> bool:
     )
 
 
-def _moves_others(first: Transitions, moving: np.ndarray, entry: int) -> bool:
+def _moves_others(task: Task, first: Transitions, moving: np.ndarray, entry: int) -> bool:
     """Whether it helps to predict them, on its own or as a factor, beyond what their squares do."""
     regressors = torch.from_numpy(np.hstack([first.obs[:, moving], first.action]))
     regressors = regressors - regressors.mean(0)
-    changes = torch.from_numpy((first.next_obs - first.obs)[:, moving])
+    changes = torch.from_numpy(changes_of(task, first)[:, moving])
     value = torch.from_numpy(first.obs[:, [entry]])
     without = torch.cat([regressors, regressors.square()], 1)
     before = unexplained(without, changes)

@@ -1,0 +1,146 @@
+"""Is the shield right? Whole imagined episodes, with the twin's noise and faulty actuators."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from saferl_core.agent.agent import Agent
+from saferl_core.datasets.margins import margins_of
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.envs.backends import backend_of
+from saferl_core.safety.twin.rollouts import Rollouts, varied_rollouts
+from saferl_core.safety.twin.settings import GAIN_ERRORS, TwinSettings
+from saferl_core.safety.twin.twin import Twin
+
+Driver = Callable[[Tensor], Tensor]  # from inputs to encoded actions
+
+_EPISODES = 300  # of a driver, at first
+_MORE_EPISODES = 1200  # where so few could not tell its share from the tolerated one
+_TOLERATED = 0.01  # of the episodes
+_CLEARLY = 2.5  # times that share: beyond this, more episodes would not change the answer
+_MOSTLY = 0.8  # of the crashes, for a fault of the actuators to be named as their cause
+_LONGEST_EPISODE = 20  # horizons; a shield that has held this long shows nothing new
+_CLEAR_START = 0.25  # the margin that an imagined episode begins with, if any real one does
+_CANDIDATES = 4  # times as many starts are drawn as played, to leave out the cramped ones
+_VISITORS = 256  # careless drivers that show the critic where it is needed
+
+
+class Crashes(NamedTuple):
+    share: float
+    words: str  # how often, at which limit and under which fault
+
+    @property
+    def are_too_many(self) -> bool:
+        return self.share > _TOLERATED
+
+
+def careless(twin: Twin, shield: Agent) -> Driver:
+    """Held random actions, under the shield."""
+    hold, wish = backend_of(twin.task).careless_hold, twin.codec.uniform(0)
+
+    def drive(inputs: Tensor) -> Tensor:
+        nonlocal wish
+        new = twin.codec.uniform(len(inputs))
+        wish = (
+            torch.where(torch.rand_like(new) < 1 / hold, new, wish)
+            if wish.shape == new.shape
+            else new
+        )
+        return shield.guard(inputs, wish)[0]
+
+    return drive
+
+
+def crashes_of(driver: Driver, twin: Twin, steps: Transitions, settings: TwinSettings) -> Crashes:
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        found = _play(driver, twin, steps, settings, _EPISODES)
+        if found.are_too_many and found.share < _CLEARLY * _TOLERATED:
+            return _play(driver, twin, steps, settings, _MORE_EPISODES)
+    return found
+
+
+def most_borne(
+    recovery: Driver, twin: Twin, steps: Transitions, settings: TwinSettings
+) -> float | None:
+    """The first of the usual gain errors, up to that of the settings, that recovery survives."""
+    for error in (error for error in GAIN_ERRORS if error <= settings.tolerance):
+        if not crashes_of(recovery, twin, steps, settings.bearing(error)).are_too_many:
+            return error
+    return None
+
+
+def cure_for(recovery: Driver, twin: Twin, steps: Transitions, settings: TwinSettings) -> str:
+    """For a recovery that fails: the least change to the faults under which it would pass."""
+    error = min(settings.tolerance, GAIN_ERRORS[-1])
+    if (borne := most_borne(recovery, twin, steps, settings)) is not None:
+        return f"It would pass with critic.twin.gain_error {borne:g}"
+    for gain_error, delay in dict.fromkeys([(error, 0), (0.0, settings.delay), (0.0, 0)]):
+        milder = settings.model_copy(update={"gain_error": gain_error, "delay": delay})
+        if milder != settings and not crashes_of(recovery, twin, steps, milder).are_too_many:
+            return f"It would pass with critic.twin.gain_error {gain_error:g} and delay {delay}"
+    return "It fails with true actuators too. Raise critic.twin.recovery_updates or horizon"
+
+
+@torch.no_grad()
+def visited_states(twin: Twin, shield: Agent, settings: TwinSettings) -> tuple[Tensor, Tensor]:
+    """Where a careless driver takes the shield from real states: along the edge of what it allows,
+    where an error of its critic matters."""
+    real, width = twin.seen[: twin.whole_members(_VISITORS)], twin.model.width
+    rollouts = varied_rollouts(
+        twin, twin.model.complete(real[:, :width]), real[:, width:], settings
+    )
+    driven = _drive(careless(twin, shield), rollouts, 2 * settings.horizon)
+    states, histories = map(torch.cat, zip(*((it, rollouts.history) for it in driven), strict=True))
+    inside = twin.margins(states).amin(1) > 0
+    inside[0] = True  # so that there is always one
+    return states[inside], histories[inside]
+
+
+def _drive(driver: Driver, rollouts: Rollouts, steps: int) -> Iterator[Tensor]:
+    for _ in range(steps):
+        yield rollouts.step(driver(rollouts.inputs()))
+
+
+def _play(
+    driver: Driver, twin: Twin, steps: Transitions, settings: TwinSettings, episodes: int
+) -> Crashes:
+    count = twin.whole_members(episodes)
+    rollouts = varied_rollouts(twin, *_episode_starts(twin, steps, count), settings)
+    edge = torch.full((count,), -1, device=twin.pool.device)  # that each has crossed first
+    length = min(twin.task.max_episode_steps, _LONGEST_EPISODE * settings.horizon)
+    for state in _drive(driver, rollouts, length):
+        least, nearest = twin.clearances(state, widened=False).min(1)
+        edge = torch.where((edge < 0) & ~(least >= 0), nearest, edge)
+    if not (crashed := edge >= 0).any():
+        return Crashes(0.0, "")
+    places = [f"at the limit {twin.task.limit_names[at]}" for at in twin.constraints.limit_of_edge]
+    place = [*places, "by running away"][int(edge[crashed].mode().values)]
+    gain, delay = (
+        torch.as_tensor(it).to(edge.device).float().view(-1).expand(count) for it in rollouts.faults
+    )
+    faults = {
+        f"{settings.tolerance:.0%} too weak": gain < 1,
+        f"{settings.tolerance:.0%} too strong": gain > 1,
+        "late": delay > 0,
+    }
+    named = [name for name, rows in faults.items() if rows[crashed].float().mean() >= _MOSTLY]
+    words = f"crashes in {int(crashed.sum())} of {count:,} imagined episodes, most often {place}"
+    words += f", with actuators that are {' and '.join(named)}" * bool(named)
+    return Crashes(crashed.float().mean().item(), words)
+
+
+def _episode_starts(twin: Twin, steps: Transitions, count: int) -> tuple[Tensor, Tensor]:
+    """Where real episodes began, once they were clear of the limits."""
+    model, steps = twin.model, twin.teachable(steps[steps.episode_order()])
+    margins = (margins_of(twin.task, steps) / twin.spec.scales).min(1)
+    steps = steps[margins >= min(_CLEAR_START, np.median(margins))]
+    firsts = steps[np.unique(steps.episode, return_index=True)[1]]
+    firsts = firsts[np.arange(_CANDIDATES * count) % len(firsts)]
+    state, history = model.states_after(firsts), model.history_of(firsts.next_obs)
+    room = twin.constraints.margins(state).amin(1)  # imagined scenery may stand too close
+    chosen = room.clamp(max=_CLEAR_START).argsort(descending=True, stable=True)[:count]
+    chosen = chosen[torch.randperm(count, device=chosen.device)]
+    return state[chosen], history[chosen]
