@@ -42,7 +42,7 @@ evaluate:                   # changing these reruns only evaluate
   episodes: auto            # for each agent, on the training backend
   reference_episodes: auto  # episodes on safety-gymnasium itself, when training used fast
   stress_episodes: auto     # of a careless driver under the shield
-  seed: auto                # of the evaluation's episodes; another one retrains nothing
+  seed: auto                # of the episodes; another one retrains nothing
   max_risk: null            # certify that the violation rate is at most this
   confidence: 0.95          # of the certificate that max_risk asks for
   cost_limit: auto          # the mean cost that the verdict holds each agent to; auto: penalty.cost_limit, if in use

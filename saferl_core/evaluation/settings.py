@@ -55,7 +55,7 @@ class EvaluateSettings(Settings):
     )
     stress_episodes: NonNegativeInt = auto("of a careless driver under the shield", _stress)
     seed: Seed = auto(
-        "of the evaluation's episodes; another one retrains nothing",
+        "of the episodes; another one retrains nothing",
         rule=lambda run, _: run["seed"],
     )
     max_risk: OpenShare | None = key(None, "certify that the violation rate is at most this")
