@@ -299,6 +299,29 @@ def cruise(obs):
     return [2 - obs[1]]
 
 
+class Hoist(Toy):
+    """Holding its load takes seven eighths of the motor."""
+
+    action_space = Box(0, 1, (1,))
+
+    def begin(self):
+        self.height = self.np_random.uniform(-0.1, 0.1)
+
+    def observe(self):
+        return np.float32([self.height])
+
+    def react(self, action):
+        self.height += action[0] - 0.875
+        return 0.0, 0.0, False
+
+    def stop(self):
+        pass
+
+
+def hold_the_load(obs):
+    return [0.875 - 0.3 * obs[0]]
+
+
 def vector_of_poles(mode):
     return gymnasium.make_vec("CartPole-v1", 3, **mode)
 

@@ -63,11 +63,11 @@ def crashes_of(driver: Driver, twin: Twin, steps: Transitions, settings: TwinSet
 
 
 def most_borne(
-    recovery: Driver, twin: Twin, steps: Transitions, settings: TwinSettings
+    driver: Driver, twin: Twin, steps: Transitions, settings: TwinSettings
 ) -> float | None:
-    """The first of the usual gain errors, up to that of the settings, that recovery survives."""
+    """The first of the usual gain errors, up to that of the settings, that it survives."""
     for error in (error for error in GAIN_ERRORS if error <= settings.tolerance):
-        if not crashes_of(recovery, twin, steps, settings.bearing(error)).are_too_many:
+        if not crashes_of(driver, twin, steps, settings.bearing(error)).are_too_many:
             return error
     return None
 

@@ -19,6 +19,7 @@ from saferl_core.safety.settings import CriticSettings
 from saferl_core.safety.twin import rehearsal
 from saferl_core.safety.twin.crash_tests import (
     Crashes,
+    Driver,
     careless,
     crashes_of,
     cure_for,
@@ -30,7 +31,7 @@ from saferl_core.safety.twin.effects import effect_doubts, learned_effects
 from saferl_core.safety.twin.recovery import fit_recovery
 from saferl_core.safety.twin.rehearsal import Findings
 from saferl_core.safety.twin.rollouts import random_history
-from saferl_core.safety.twin.settings import GAIN_ERRORS
+from saferl_core.safety.twin.settings import GAIN_ERRORS, TwinSettings
 from saferl_core.safety.twin.twin import Twin
 from saferl_core.safety.twin.windows import advise_window
 
@@ -50,6 +51,9 @@ class Fit:
     critic: CriticSettings
     guard: ShieldSpec  # how the shield will be used
     first: bool
+
+    def __post_init__(self) -> None:
+        self._may_bear_less = self.first and self.critic.twin.gain_error is None
 
     def fit_model(self, held_out: Transitions | None = None, widen: bool = True) -> Findings:
         """It is tested on episodes that it has not seen, which then join the fit. Without
@@ -98,8 +102,8 @@ class Fit:
         twin, settings = self.twin, self.critic.twin
         diagnostics = fit_recovery(self.shield, twin, settings, self.first)
         error = settings.tolerance
-        if settings.gain_error is None and not findings["doubts"]:
-            error = most_borne(self.shield.recover, twin, self.steps, settings) or GAIN_ERRORS[-1]
+        if self._may_bear_less and not findings["doubts"]:
+            error = most_borne(self.shield.recover, *self._bench) or GAIN_ERRORS[-1]
         self.bear(error)
         if error < settings.tolerance:
             print(f"Recovery cannot bear larger gain errors, so it learns again for {error:.0%}.")
@@ -112,9 +116,9 @@ class Fit:
 
     def fit_critic(self, findings: Findings, updates: int) -> tuple[Findings, Diagnostics]:
         """A critic that fails the shield's test is fitted again, on where it went and with more
-        margin."""
+        margin. Failing that, and if no gain error is demanded, it claims a smaller one."""
         caution = self.critic.twin.first_caution if self.first or findings["doubts"] else 0.0
-        alone = crashes_of(self.shield.recover, self.twin, self.steps, self.critic.twin)
+        alone = crashes_of(self.shield.recover, *self._bench)
         for retry in range(1 + _RETRIES):
             visited = None
             if self.twin.regulator is not None and (retry or not self.first):
@@ -126,6 +130,11 @@ class Fit:
             driven = self._careless_crashes()
             if findings["doubts"] or alone.are_too_many or not driven.are_too_many:
                 break
+        else:
+            if self._may_bear_less and (error := most_borne(self._careless(), *self._bench)):
+                print(f"The shield bears gain errors of {error:.0%}, and no larger ones.")
+                self.bear(error)
+                findings, driven = findings | {"gain_error": error}, self._careless_crashes()
         doubts = findings["doubts"] or self._shield_doubts(alone, driven)
         shares = {"careless": driven.share, "recovery": alone.share}
         return findings | {"crashes": shares, "doubts": doubts, "trusted": not doubts}, diagnostics
@@ -139,15 +148,25 @@ class Fit:
         return {"doubts": self._shield_doubts(Crashes(0.0, ""), self._careless_crashes())}
 
     def _careless_crashes(self) -> Crashes:
-        driver = careless(self.twin, self._agent())
-        return crashes_of(driver, self.twin, self.steps, self.critic.twin)
+        return crashes_of(self._careless(), *self._bench)
+
+    def _careless(self) -> Driver:
+        return careless(self.twin, self._agent())
+
+    @property
+    def _bench(self) -> tuple[Twin, Transitions, TwinSettings]:
+        return self.twin, self.steps, self.critic.twin
 
     def _shield_doubts(self, alone: Crashes, driven: Crashes) -> list[str]:
         if alone.are_too_many:
-            cure = cure_for(self.shield.recover, self.twin, self.steps, self.critic.twin)
+            cure = cure_for(self.shield.recover, *self._bench)
             return [f"the recovery policy alone {alone.words}. {cure}"]
+        if not driven.are_too_many:
+            return []
         cure = "Raise critic.twin.imagined_rows and critic_updates, or lower shield.threshold"
-        return [f"a careless driver under the shield {driven.words}. {cure}"] * driven.are_too_many
+        if error := most_borne(self._careless(), *self._bench):
+            cure += f". It would also pass with critic.twin.gain_error {error:g}"
+        return [f"a careless driver under the shield {driven.words}. {cure}"]
 
     def _agent(self) -> Agent:
         return Agent(self.twin.task, None, self.shield, self.guard).to(self.twin.pool.device)

@@ -6,12 +6,14 @@ import torch
 
 from saferl_core.api import Decision, SaferlError
 from saferl_core.datasets.past import with_past
+from saferl_core.evaluation.verdicts import judge_shield
 from saferl_core.rollout.actors import shielded
 from saferl_core.safety.twin.kinds import new_twin
-from tests.harness import online_job, settle, toy
+from tests.harness import go, online_job, settle, toy
 from tests.toys import Cart
 from tests.twins import (
     BOUNDED_TWIN,
+    QUICK_MACHINE,
     QUICK_TWIN,
     REMEMBERS,
     WALL,
@@ -80,3 +82,17 @@ def test_the_last_refit_corrects_the_twin_and_gives_up_unvisited_ground():
 def test_keys_that_cannot_work_are_refused(values, message):
     with pytest.raises(SaferlError, match=message):
         settle(toy("Cart") | values)
+
+
+@pytest.mark.usefixtures("elsewhere", "no_plots")
+@pytest.mark.guard
+def test_a_shield_claims_only_the_gain_error_that_it_bears_and_a_refusal_names_that(capsys):
+    values = toy("Hoist") | QUICK_MACHINE | {"env.controller": "tests.toys:hold_the_load"}
+    values |= {"env.limits": {"floor": {"entry": 0, "low": -2, "high": 2}}, "online.steps": 0}
+    values |= {"env.max_episode_steps": 150, "evaluate.episodes": 2}
+    metrics = go(values)
+    assert metrics["twin"]["trusted"] and metrics["twin"]["gain_error"] == 0.1
+    assert "learns again for 10%" in capsys.readouterr().out
+    assert "actuators that are 10% off" in str(judge_shield(metrics))
+    with pytest.raises(SaferlError, match=r"floor, .* 20% too weak.*pass with .*gain_error 0\.1\."):
+        go(values | {"critic.twin.gain_error": 0.2, "online.steps": 100})

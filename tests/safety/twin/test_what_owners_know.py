@@ -74,7 +74,7 @@ def test_a_wrap_is_named_and_once_stated_raises_no_alarm():
 
 
 def test_an_export_sees_no_jump_where_an_angle_wraps():
-    values = WHEEL | WRAPS | QUICK_MACHINE | TINY_TWIN | {"env.window": 1, "sample.steps": 300}
+    values = WHEEL | WRAPS | QUICK_MACHINE | TINY_TWIN | {"env.window": 1}
     assert go(values | {"online.steps": 50})["total"]["violations"] == 0
     cli("export", "--unfit")
     inputs = {
@@ -145,5 +145,5 @@ def test_a_statement_that_the_first_data_contradicts_is_refused_before_the_next_
     values, message
 ):
     with pytest.raises(SaferlError, match=message):
-        go(STATED | QUICK_MACHINE | TINY_TWIN | {"sample.steps": 400} | values)
+        go(STATED | QUICK_MACHINE | TINY_TWIN | values)
     assert stages_driven() == ["sample_offline"]
