@@ -82,7 +82,7 @@ def judge_agent(name: str, metrics: Figures, for_a_machine: bool) -> Verdict:
         )
         if first[0] is Standing.FIT:
             objections.append((Standing.NOT_SHOWN, "NOT SHOWN to be fit for a whole episode"))
-    evidence += _tolerance(metrics) * (name != "controller")
+    evidence += _tolerance(metrics) * (name in ("online", "iql"))
     calibrated = metrics.get("training", {}).get("calibration_passed", True)
     if name == "online" and not calibrated:
         words = "NOT SHOWN to be fit, as no threshold was shown to meet shield.target_risk"
