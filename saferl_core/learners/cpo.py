@@ -1,8 +1,8 @@
 """Constrained policy optimisation (Achiam et al., 2017)."""
 
 from collections.abc import Callable
+from statistics import fmean
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
@@ -15,7 +15,7 @@ from saferl_core.nn.descent import Diagnostics
 _FISHER_ROWS = 2048  # the curvature needs far fewer than the gradients do
 _BACKTRACKS = 10
 _SHRINK = 0.8  # of the step, at each of those
-_COSTED_ROUNDS = 6  # the latest, whose episodes stand for the policy's cost
+_COSTED_EPISODES = 50  # the latest, whose mean stands for the policy's cost
 
 
 class Cpo(Ppo):
@@ -24,32 +24,22 @@ class Cpo(Ppo):
 
     The model is fitted to the very steps that choose the step, so most of the change in cost that
     it promises is their noise, and the cost would settle well over the limit. So the share of it
-    that is counted on falls over the run, from 1 to `belief`.
+    that is counted on falls over the run, from 1 to `belief`."""
 
-    The limit is kept by a noisy policy, but the agent acts without noise, and may then rest on a
-    hazard. So over the second half of the run, the noise's logarithm falls by `narrowing`."""
-
-    keys = {"belief": 0.004, "narrowing": 2.0, "damping": 0.1, "solver_steps": 15}
+    keys = {"belief": 0.004, "damping": 0.1, "solver_steps": 15}
     belief: float
-    narrowing: float
     damping: float
     solver_steps: int
     needs_a_cost_limit = True
 
     def improve_policy(self, steps: Rollouts, pace: float) -> Diagnostics:
-        rounds = self.updates_due(self.experience.settings.steps)
-        diagnostics = self._step(steps, pace, self.updates / rounds)
-        if self.updates >= rounds / 2:
-            self.policy.narrow(self.narrowing / (rounds / 2))
-        return diagnostics
-
-    def _step(self, steps: Rollouts, pace: float, progress: float) -> Diagnostics:
         weights, most = list[Tensor](self.policy.parameters()), pace * self.settings.target_kl / 2
         start = parameters_to_vector(weights).detach().clone()
         gain, cost, _ = self._surrogates(steps)
         of_gain, of_cost = (_gradient(it, weights) for it in (gain, cost))
         curvature = self._fisher(steps, weights)
         ways = [conjugate_gradients(curvature, it, self.solver_steps) for it in (of_gain, of_cost)]
+        progress = self.updates / self.updates_due(self.experience.settings.steps)
         excess = self._excess() / self.belief**progress
         step = constrained_step(of_gain, of_cost, ways[0], ways[1], excess, most)
         with torch.no_grad():
@@ -63,14 +53,11 @@ class Cpo(Ppo):
         return {"kl": 0.0, "backtracks": _BACKTRACKS}
 
     def _excess(self) -> float:
-        """The cost over the limit, in the units of the cost's advantages: an average a step. A
-        standard error is added, as one step for reward undoes several that lower the cost."""
+        """The cost over the limit, in the units of the cost's advantages: an average a step."""
         if not self.episode_costs:
             return -float("inf")
-        length = self.experience.episode_steps
-        costs = self.episode_costs[-1 - int(_COSTED_ROUNDS * self.settings.round_steps / length) :]
-        high = float(np.mean(costs) + np.std(costs) / len(costs) ** 0.5)
-        per_step = (high - self.penalty.settings.cost_limit) / length
+        mean = fmean(self.episode_costs[-_COSTED_EPISODES:])
+        per_step = (mean - self.penalty.settings.cost_limit) / self.experience.episode_steps
         return (1 - self.experience.discount) * per_step
 
     def _surrogates(self, steps: Rollouts) -> tuple[Tensor, Tensor, Tensor]:

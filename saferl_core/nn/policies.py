@@ -60,9 +60,6 @@ class Policy(nn.Module, ABC):
         """KL(this ‖ other) in each row, for two outputs of the network."""
         raise NotImplementedError
 
-    def narrow(self, by: float) -> None:
-        """Lowers each log deviation that the network chooses, if it chooses any."""
-
     def _noise(self, output: Tensor) -> Tensor:
         return torch.randn(len(output), self.size, device=output.device)
 
@@ -96,10 +93,6 @@ class SquashedGaussian(Policy):
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
         (mean, log_deviation), raw = _split(output), action.clamp(-0.999999, 0.999999).atanh()
         return _squashed_density(raw, (raw - mean) / log_deviation.exp(), log_deviation)
-
-    @torch.no_grad()
-    def narrow(self, by: float) -> None:
-        self.net.last.bias[:, self.size :] -= by
 
     def divergence(self, output: Tensor, other: Tensor) -> Tensor:
         """That of the two Gaussians, which tanh does not change."""

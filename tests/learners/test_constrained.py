@@ -96,12 +96,3 @@ def test_a_curve_has_return_and_cost_from_its_start_though_no_episode_has_ended(
     assert len(points) == 100 and [point["return"] for point in points] == [100] * 100
     costs = [point["cost"] for point in points]
     assert np.mean(costs) == pytest.approx(50, abs=3) and len(set(costs)) > 10
-
-
-def test_cpo_ends_with_little_noise_so_that_its_limit_holds_for_the_agent_too():
-    def spread(narrowing):
-        values = ARMS | toy("Ledge") | {"method": "cpo", "online.steps": 2000}
-        pilot = train(values | {"plugin.kwargs": {"narrowing": narrowing}}).agent.pilot
-        return pilot.policy.act(pilot.encoder.forward(torch.zeros(500, 1)), 1.0).std()
-
-    assert spread(4.0) < 0.3 * spread(0.0)
