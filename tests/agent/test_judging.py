@@ -24,7 +24,7 @@ from tests.harness import (
     toy,
 )
 from tests.toys import Cart, Follower, Lift
-from tests.twins import BOUNDED_TWIN, BRIEF_CRITIC, FAULTY
+from tests.twins import BOUNDED_TWIN, BRIEF_CRITIC, FAULTY, half_fitted_cart
 
 
 class Scripted(gymnasium.Env):
@@ -146,8 +146,8 @@ def test_risk_rises_at_a_danger_that_is_first_met_online(method):
     assert safe < 0.1 and fatal > 0.8
 
 
-def test_a_blend_takes_the_nearest_action_that_passes(cart):
-    job = cart[0]
+def test_a_blend_takes_the_nearest_action_that_passes():
+    job, _ = half_fitted_cart()
     agent = Agent(job.twin.task, None, job.agent.safety, ShieldSpec(type="blend", threshold=0.5))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(agent.safety.critic, "forward", lambda features, action: action[:, 0])

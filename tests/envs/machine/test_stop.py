@@ -212,7 +212,7 @@ def test_the_clock_reads_ahead_by_what_a_decision_takes_and_never_drifts():
         assert not clock.tick(now, None)
         clock.read_at = now = clock.time_to_read
     assert sent == pytest.approx(100.003 + 0.02 * np.arange(5))
-    assert clock.due - clock.time_to_read == pytest.approx(0.004)
+    assert clock.due - clock.time_to_read == pytest.approx(0.003 + 0.004)  # and a handover
 
 
 @pytest.mark.parametrize(
