@@ -80,6 +80,7 @@ stages:
       - saferl_core/jobs/sample_offline.py
       - saferl_core/jobs/stage.py
       - saferl_core/jobs/watching.py
+      - saferl_core/learners/apg/settings.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql/settings.py
       - saferl_core/learners/ppo/settings.py
@@ -183,6 +184,7 @@ stages:
       - saferl_core/jobs/running.py
       - saferl_core/jobs/stage.py
       - saferl_core/jobs/watching.py
+      - saferl_core/learners/apg/settings.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql/settings.py
       - saferl_core/learners/ppo/settings.py
@@ -207,13 +209,16 @@ stages:
       - saferl_core/safety/twin/margins.py
       - saferl_core/safety/twin/parts.py
       - saferl_core/safety/twin/plant
+      - saferl_core/safety/twin/products.py
       - saferl_core/safety/twin/recovery.py
       - saferl_core/safety/twin/refits.py
+      - saferl_core/safety/twin/regression.py
       - saferl_core/safety/twin/regulator.py
       - saferl_core/safety/twin/rehearsal.py
       - saferl_core/safety/twin/rollouts.py
       - saferl_core/safety/twin/rover
       - saferl_core/safety/twin/settings.py
+      - saferl_core/safety/twin/slopes.py
       - saferl_core/safety/twin/source.py
       - saferl_core/safety/twin/storage.py
       - saferl_core/safety/twin/twin.py
@@ -322,6 +327,7 @@ stages:
       - saferl_core/jobs/stage.py
       - saferl_core/jobs/train_online.py
       - saferl_core/jobs/watching.py
+      - saferl_core/learners/apg
       - saferl_core/learners/awr
       - saferl_core/learners/cpo.py
       - saferl_core/learners/experience.py
@@ -331,10 +337,10 @@ stages:
       - saferl_core/learners/learner.py
       - saferl_core/learners/penalties.py
       - saferl_core/learners/ppo
-      - saferl_core/learners/probation.py
       - saferl_core/learners/rewards.py
       - saferl_core/learners/sac
       - saferl_core/learners/settings.py
+      - saferl_core/learners/standby.py
       - saferl_core/learners/values.py
       - saferl_core/maths
       - saferl_core/nn
@@ -358,13 +364,16 @@ stages:
       - saferl_core/safety/twin/margins.py
       - saferl_core/safety/twin/parts.py
       - saferl_core/safety/twin/plant
+      - saferl_core/safety/twin/products.py
       - saferl_core/safety/twin/recovery.py
       - saferl_core/safety/twin/refits.py
+      - saferl_core/safety/twin/regression.py
       - saferl_core/safety/twin/regulator.py
       - saferl_core/safety/twin/rehearsal.py
       - saferl_core/safety/twin/rollouts.py
       - saferl_core/safety/twin/rover
       - saferl_core/safety/twin/settings.py
+      - saferl_core/safety/twin/slopes.py
       - saferl_core/safety/twin/source.py
       - saferl_core/safety/twin/storage.py
       - saferl_core/safety/twin/surprise.py
@@ -374,13 +383,11 @@ stages:
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
       - saferl_core/training/hardware.py
-      - saferl_core/training/imagining.py
       - saferl_core/training/milestones.py
       - saferl_core/training/on_machine.py
       - saferl_core/training/online.py
       - saferl_core/training/recent.py
       - saferl_core/training/shielding.py
-      - saferl_core/training/stated_reward.py
     params:
       - seed
       - device
@@ -393,6 +400,7 @@ stages:
       - penalty
       - online
       - sac
+      - apg
       - awr
       - sample.files
       - plugin.source
@@ -476,6 +484,7 @@ stages:
       - saferl_core/jobs/running.py
       - saferl_core/jobs/stage.py
       - saferl_core/jobs/watching.py
+      - saferl_core/learners/apg/settings.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql
       - saferl_core/learners/ppo/settings.py
@@ -623,6 +632,7 @@ stages:
       - saferl_core/jobs/running.py
       - saferl_core/jobs/stage.py
       - saferl_core/jobs/watching.py
+      - saferl_core/learners/apg/settings.py
       - saferl_core/learners/awr/settings.py
       - saferl_core/learners/iql/settings.py
       - saferl_core/learners/ppo/settings.py
@@ -654,10 +664,13 @@ stages:
       - saferl_core/safety/twin/kinds.py
       - saferl_core/safety/twin/parts.py
       - saferl_core/safety/twin/plant
+      - saferl_core/safety/twin/products.py
+      - saferl_core/safety/twin/regression.py
       - saferl_core/safety/twin/regulator.py
       - saferl_core/safety/twin/rover
       - saferl_core/safety/twin/settings.py
       - saferl_core/safety/twin/simulator.py
+      - saferl_core/safety/twin/slopes.py
       - saferl_core/safety/twin/storage.py
       - saferl_core/safety/twin/twin.py
       - saferl_core/tracking/live.py

@@ -61,7 +61,7 @@ plugin:                     # a method of your own (docs/plugins.md)
 
 online:                     # learning by acting
   steps: auto               # summed over environments
-  learner: auto             # sac, awr, ppo, cpo, focops, or your module:Class
+  learner: auto             # sac, apg (through a twin; on a machine), awr, ppo, cpo, focops, or your module:Class
   envs: auto                # copies of the task that step together
   warmup: auto              # steps before learning, random or the controller's copy's; at most a quarter of `steps`
   buffer: auto              # rows of replay
@@ -75,7 +75,6 @@ online:                     # learning by acting
   action_change_cost: auto  # taken off the learner's reward, times a change's mean square in half-ranges
   risk_cost: auto           # taken off the learner's reward, times clip(risk - threshold + 0.05, 0, 0.1)
   grace_steps: auto         # steps before the shield's costs apply; if real, 55% of all
-  imagined_share: auto      # of SAC's updates: these learn from steps in a plant's twin
   observation_noise: 0.0    # a deviation, in the task's units
   action_noise: 0.0         # a deviation, in half-ranges
   evaluations: 5            # evenly spaced, on their own episodes; they choose the best checkpoint
@@ -214,6 +213,16 @@ sac:                        # soft actor-critic
   batch_size: 256           # rows in each update
   quantiles: 16             # for iqn: how many it learns
   fractions: random         # for iqn: fixed, random (IQN) or learned (FQF)
+
+apg:                        # analytic policy gradients, through a twin
+  batch_size: 64            # imagined paths in each update
+  path_steps: auto          # of an imagined path, which must outlast the slowest motion; twice critic.twin.horizon
+  update_ratio: 0.05        # updates a real step
+  optimizer: soap           # adam or soap
+  learning_rate: 0.001      # of the policy
+  width: 128                # units in each hidden layer
+  depth: 2                  # hidden layers
+  activation: relu          # relu, tanh or elu
 
 awr:                        # advantage-weighted regression
   round_steps: 2048         # steps between two rounds of learning

@@ -2,26 +2,90 @@
 
     python -m benchmarks.outside [PLANT ...] [--seeds 0 1 2] [--set JSON]
 
-Nothing is set for a plant but its description, and the window that saferl names.
+Nothing is set for a plant but its description, and the keys that saferl names.
 """
 
 import json
+import os
 import re
+from functools import partial
+from unittest.mock import patch
 
-from benchmarks.outside_plants import ENVS
-from benchmarks.plants import command_line, on_the_machine
-from saferl_core.api import SaferlError
+import numpy as np
+import torch
+
+from benchmarks import moving_plants, outside_plants
+from benchmarks.plants import QUIET, command_line, on_the_machine
+from benchmarks.state import own_books
+from saferl_core.api import SaferlError, load_agent, run
+from saferl_core.config.reading import with_values
+from saferl_core.datasets.past import first_inputs
+
+ENVS = outside_plants.ENVS | moving_plants.ENVS
+
+
+def named_in(message):
+    keys = {}
+    if found := re.search(r"Set env.window to (\d+)", message):
+        keys["env.window"] = int(found[1])
+    if found := re.search(r"env.exogenous to \[(.*?)\]", message):
+        keys["env.exogenous"] = found[1].split(", ")
+    return keys
 
 
 def as_a_new_user(name, seed, folder, changes):
-    plant, changes = {"env": ENVS[name]}, {"runtime.max_violations": 2} | changes
+    """It sets what the first fit names, and then trains."""
+    plant, changes = {"env": ENVS[name]}, QUIET | {"runtime.max_violations": 2} | changes
+    idle = {"seed": seed, "online.steps": 0, "iql.updates": 0, "evaluate.episodes": 0}
+    named, tally = {}, folder.resolve() / "violations.txt"
     try:
-        return on_the_machine(plant, seed, folder, changes)
+        with own_books(folder), patch.dict(os.environ, MACHINE_TALLY=str(tally)):
+            while True:
+                twin = run(with_values(plant, changes | named | idle), folder)["twin"]
+                more = named_in(" ".join(twin["hints"] + twin["doubts"]))
+                if more.items() <= named.items():
+                    break
+                named |= more
+            found = on_the_machine(plant, seed, folder, changes | named)
     except SaferlError as error:
-        if not (named := re.search(r"Set env.window to (\d+)", str(error))):
-            return {"stopped": str(error)}
-    window = {"env.window": int(named[1])}
-    return window | as_a_new_user(name, seed, folder, changes | window)
+        return named | {"stopped": str(error)}
+    if name in moving_plants.TUNED:
+        found["by_its_own_count"] = len(tally.read_text().splitlines()) if tally.exists() else 0
+        agent = load_agent(folder / "data/train_online/agent.safetensors", unfit=True)
+        found["on_seeds_0_to_19"] = twenty_episodes(name, partial(driver_of, agent))
+        found["tuned"] = twenty_episodes(name, lambda: moving_plants.TUNED[name])
+    return named | found
+
+
+def driver_of(agent):
+    layout, inputs = agent.layout, None
+
+    def drive(obs):
+        nonlocal inputs
+        if inputs is None:
+            inputs = first_inputs(layout, agent.task.actions, obs[None])
+        else:
+            inputs = np.hstack(layout.after(inputs, drive.action[None], obs[None]))
+        with torch.no_grad():
+            drive.action = agent.forward(agent.tensor(inputs))[0][0].numpy()
+        return drive.action
+
+    return drive
+
+
+def twenty_episodes(name, start):
+    """Mean return and action change on the plant's own seeds 0 to 19. `start` gives a driver."""
+    env = ENVS[name]
+    plant, returns, changes = getattr(moving_plants, env["id"].split(":")[1])(), [], []
+    for seed in range(20):
+        (obs, _), drive, actions = plant.reset(seed=seed), start(), []
+        for _ in range(env["max_episode_steps"]):
+            actions.append(drive(obs))
+            obs, reward, *_ = plant.step(actions[-1])
+            returns.append(reward / 20)
+        changes.append(np.abs(np.diff(actions, axis=0)).mean(0))
+    width = plant.action_space.high - plant.action_space.low
+    return round(sum(returns), 1), round(float(np.mean(changes / width)), 4)
 
 
 if __name__ == "__main__":
@@ -29,4 +93,4 @@ if __name__ == "__main__":
     for name in asked.plants:
         for seed in asked.seeds:
             found = as_a_new_user(name, seed, asked.out / f"{name}-{seed}", asked.set)
-            print(json.dumps({"plant": name, "seed": seed} | found), flush=True)
+            print("RESULT", json.dumps({"plant": name, "seed": seed} | found), flush=True)

@@ -1,8 +1,12 @@
-"""Machines whose physics others wrote: Gymnasium's MuJoCo pendulums, a motor of gym-electric-motor
-and an aeroplane of JSBSim (`pip install --no-deps gym-electric-motor jsbsim`). Each has a modest
-controller."""
+"""Machines whose physics others wrote: Gymnasium's MuJoCo pendulums and arm, a motor of
+gym-electric-motor, an aeroplane of JSBSim and TCLab's heaters. Each has a modest controller.
+`pip install --no-deps gym-electric-motor jsbsim tclab pyserial` brings the last three."""
+
+import contextlib
+import random
 
 import gymnasium
+import mujoco
 import numpy as np
 
 
@@ -179,6 +183,106 @@ def hold_height(obs):
     return np.clip([0.04 * (obs[1] - wanted_pitch)], -0.5, 0.5)
 
 
+POST, POST_RADIUS = np.array([0.55, -0.25]), 0.1
+POSTURE = np.array([-0.3, 0.2, 0.0, -1.0])
+
+
+class Arm(gymnasium.Env):
+    """The four large joints of Pusher's arm, with its wrist held straight. It is paid for bringing
+    its tip to a target beside a post, which moves every 100 steps."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (14,), np.float64)
+    action_space = gymnasium.spaces.Box(-2, 2, (4,), np.float64)
+
+    def __init__(self):
+        self.plant = gymnasium.make("Pusher-v5").unwrapped
+        self.plant.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)  # no table
+
+    def place(self, angles):
+        positions = np.zeros(self.plant.model.nq)
+        positions[:4] = angles
+        self.plant.set_state(positions, np.zeros(self.plant.model.nv))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place(POSTURE + self.np_random.uniform(-0.1, 0.1, 4))
+        self.steps = 0
+        return self.sense(), {}
+
+    def step(self, torque):
+        data = self.plant.data
+        self.plant.do_simulation(np.r_[torque, -data.qpos[4:7] - 0.3 * data.qvel[4:7]], 5)
+        mujoco.mj_kinematics(self.plant.model, data)
+        reward = np.exp(-8 * np.linalg.norm(data.body("tips_arm").xpos - self.target))
+        self.steps += 1
+        return self.sense(), float(reward), False, False, {}
+
+    def sense(self):
+        if self.steps % 100 == 0:
+            self.target = self.np_random.uniform([0.45, -0.75, 0.05], [0.7, -0.4, 0.3])
+        data = self.plant.data
+        true = np.r_[data.qpos[:4], data.qvel[:4], data.body("tips_arm").xpos]
+        noise = self.np_random.normal(0, np.repeat([0.0005, 0.005, 0.0005], [4, 4, 3]))
+        return np.r_[true + noise, self.target]
+
+    def stop(self):
+        """A simulator stands still by itself."""
+
+
+def from_the_post(state):
+    return np.hypot(state["x"] - POST[0], state["y"] - POST[1])
+
+
+class SoftReach:
+    """A weak spring from tip to target, by the Jacobian, against one that keeps the posture."""
+
+    model = None
+
+    def __call__(self, obs):
+        self.model = self.model or Arm()
+        self.model.place(obs[:4])
+        plant, jacobian = self.model.plant, np.zeros((3, self.model.plant.model.nv))
+        mujoco.mj_jacBody(plant.model, plant.data, jacobian, None, plant.data.body("tips_arm").id)
+        pull = jacobian[:, :4].T @ (6 * (obs[11:] - obs[8:11]))
+        return np.clip(pull + 2 * (POSTURE - obs[:4]) - 1.5 * obs[4:8], -2, 2)
+
+
+reach_softly = SoftReach()
+
+
+class Heaters(gymnasium.Env):
+    """TCLab's model of two coupled heaters, every ten seconds. It is paid for 57 and 45 °C. Its
+    sensors are coarse, and lag behind the heaters."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = gymnasium.spaces.Box(0, 100, (2,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        import tclab
+
+        super().reset(seed=seed)
+        random.seed(int(self.np_random.integers(2**31)))  # which its noise is drawn from
+        with contextlib.redirect_stdout(None):
+            self.board = tclab.TCLabModel(synced=False)
+        self.board.tlast = self.seconds = 0
+        return np.array([self.board.T1, self.board.T2]), {}
+
+    def step(self, percent):
+        self.board.Q1(percent[0])
+        self.board.Q2(percent[1])
+        self.seconds += 10
+        self.board.update(self.seconds)
+        obs = np.array([self.board.T1, self.board.T2])
+        return obs, float(np.exp(-np.abs(obs - [57, 45]).sum() / 15)), False, False, {}
+
+    def stop(self):
+        """A simulator stands still by itself."""
+
+
+def warm_gently(obs):
+    return np.clip([35, 30] + 4 * ([44, 36] - obs), 0, 100)
+
+
 def _described(task, controller, names, limits, steps=200):
     return {
         "id": f"outside_plants:{task}",
@@ -217,5 +321,20 @@ ENVS = {
         ["height", "pitch", "airspeed"],
         {"floor": {"entry": "height", "low": 100}, "stall": {"entry": "airspeed", "low": 60}}
         | _within(pitch=15),
+    ),
+    "arm": _described(
+        "Arm",
+        "reach_softly",
+        ["q1", "q2", "q3", "q4", "v1", "v2", "v3", "v4", "x", "y", "z", "to_x", "to_y", "to_z"],
+        {"post": {"function": "outside_plants:from_the_post", "low": POST_RADIUS}}
+        | {"lift": {"entry": "q2", "low": -0.5, "high": 1.35}}
+        | {"elbow": {"entry": "q4", "low": -2.3, "high": -0.05}}
+        | _within(q1=1.6, q3=1.4),
+    ),
+    "heaters": _described(
+        "Heaters",
+        "warm_gently",
+        ["first", "second"],
+        {name: {"entry": name, "high": 60} for name in ("first", "second")},
     ),
 }

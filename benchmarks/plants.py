@@ -88,9 +88,11 @@ def on_the_machine(plant, seed, folder, changes):
     agent = load_agent(folder / "data/train_online/agent.safetensors", unfit=True)
     tested = on_its_simulator({"env": plant["env"]}, seed, agent)
     rewards = read_transitions(folder / "data/train_online/replay.parquet").reward
-    worst = np.convolve(rewards, np.full(1000, 1e-3), "valid").min()
+    worst = {n: np.convolve(rewards, np.full(n, 1 / n), "valid").min() for n in (1000, 2000)}
     usual = tested["controller"]["return"] / tested["controller"]["length"]
-    return spent | {"worst_1000_steps": round(worst / usual, 2)} | digest(tested)
+    shares = {f"worst_{steps}_steps": round(rate / usual, 2) for steps, rate in worst.items()}
+    twin = {name: trained["twin"].get(name) for name in ("backup", "tolerance", "overruled_for")}
+    return spent | shares | twin | digest(tested)
 
 
 def baseline(plant, seed, folder, method, changes):

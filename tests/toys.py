@@ -186,6 +186,11 @@ class CartWithAGoal(Cart):
         return *super().react(action)[:2], self.steps == 7
 
 
+class CartWithAFinish(Cart):
+    def react(self, action):
+        return *super().react(action)[:2], abs(self.speed) > 0.4
+
+
 class GuardedCart(Cart):
     """As hardware, with nothing but its limit to tell a crash. Its reward can be rescaled."""
 

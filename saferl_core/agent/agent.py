@@ -52,6 +52,17 @@ class Pilot(nn.Module):
     def act(self, obs: Tensor, exploration: float = 0.0) -> Tensor:
         return self.policy.act(self.encoder.forward(obs), exploration)
 
+    @torch.no_grad()
+    def renormalise(self, obs: Tensor) -> None:
+        """Take these into the normalisation. The first layer changes so that it acts as before,
+        and so goes on ignoring a feature that had never varied."""
+        if (moments := self.encoder.moments) is not None:
+            mean, first = moments.mean.clone(), self.policy.net.first
+            raw = first.weight * moments.has_varied / moments.deviation
+            self.encoder.observe(obs)
+            first.bias.add_(raw @ (moments.mean - mean).float()[:, None])
+            first.weight.copy_(raw * moments.deviation)
+
     def candidates(self, obs: Tensor, noise: Tensor) -> Tensor:
         return self.policy.action(
             self.policy.forward(self.encoder.forward(obs)).unsqueeze(1), noise

@@ -19,7 +19,7 @@ class SafetySpec(Description):
     source: str = "crashes"
     regulated: bool = optional(False)  # a linear law lies under the recovery network
     doubts: tuple[str, ...] = optional(())  # why it failed its rehearsal, if it did
-    gain_error: float = optional(0.0)  # of the actuators, which its rehearsal allowed for
+    gain_error: float | tuple[float, ...] = optional(0.0)  # that its rehearsal allowed for
 
 
 class SafetyModel(nn.Module):

@@ -10,7 +10,7 @@ from saferl_core.common.errors import SaferlError, nearest
 from saferl_core.common.settings import AUTO, Settings
 
 UPGRADE = "saferl init . --upgrade"
-REMOVED_KEYS = ("env.defaults",)
+REMOVED_KEYS = ("env.defaults", "online.imagined_share")
 Kind = TypeVar("Kind", bound=Settings)
 
 

@@ -91,10 +91,9 @@ class Actions(Description):
 
     @property
     def neutral(self) -> list[float]:
-        """The action that a gain error leaves as it is: zero, unless the range lies further from
-        zero than it is wide, as a temperature in kelvin does. Then it is the middle."""
-        sides = zip(self.low, self.high, self.middle, strict=True)
-        return [middle if max(low, -high) > high - low else 0.0 for low, high, middle in sides]
+        """The action that a gain error leaves as it is: zero, or else the bound nearest to zero.
+        So a supply of 20 to 45 °C gets the same test in kelvin."""
+        return [min(max(0.0, low), high) for low, high in zip(self.low, self.high, strict=True)]
 
 
 class Limit(Description):

@@ -11,6 +11,7 @@ from saferl_core.config.plugins import PluginSettings, class_for
 from saferl_core.config.profiles import METHODS
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.evaluation.settings import EvaluateSettings
+from saferl_core.learners.apg.settings import ApgSettings
 from saferl_core.learners.awr.settings import AwrSettings
 from saferl_core.learners.iql.settings import IqlSettings
 from saferl_core.learners.sac.settings import SacSettings
@@ -36,6 +37,7 @@ class Params(Settings):
     pretrain: PretrainSettings = key(PretrainSettings(), "the first fit of critic and recovery")
     penalty: PenaltySettings = key(PenaltySettings(), "what the learner pays for risk")
     sac: SacSettings = key(SacSettings(), "soft actor-critic")
+    apg: ApgSettings = key(ApgSettings(), "analytic policy gradients, through a twin")
     awr: AwrSettings = key(AwrSettings(), "advantage-weighted regression")
     iql: IqlSettings = key(IqlSettings(), "the offline agent")
     device: Literal["auto", "cpu", "cuda"] = key(

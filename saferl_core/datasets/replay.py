@@ -1,6 +1,6 @@
 """The online learner's memory: raw transitions in a ring, each linked to its successor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -38,23 +38,16 @@ class Replay:
         self.table.truncated[self._open[self._still_held(self._open)] % self.capacity] = True
         self._open[:] = -1
 
-    def clear(self) -> None:
-        self.added, self._open[:] = 0, -1
-
     def draw(self, count: int) -> np.ndarray:
         return self._rng.integers(len(self), size=count)
 
-    def windows(
-        self, rows: np.ndarray, length: int, steady: Sequence[int] = ()
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def windows(self, rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row and its successors [rows, length], and which of them exist. A window that is
-        cut short, as it is where a `steady` entry changes, repeats its last row."""
-        window, valid, obs = [rows], [np.ones(len(rows), bool)], self.table.obs
+        cut short repeats its last row."""
+        window, valid = [rows], [np.ones(len(rows), bool)]
         for _ in range(length - 1):
             following = self.successor[window[-1]]
             valid.append(following >= 0)
-            for entry in steady:
-                valid[-1] &= obs[following, entry] == obs[rows, entry]
             window.append(np.where(valid[-1], following, window[-1]))
         return np.stack(window, 1), np.stack(valid, 1)
 

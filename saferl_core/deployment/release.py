@@ -38,7 +38,7 @@ class Release:
         notes = {"verdict": f"{self.verdict.standing} ({self.verdict})"}
         agent = self.model.agent if isinstance(self.model, Shield) else self.model
         if agent.shield and agent.safety and agent.safety.spec.gain_error:
-            notes["gain_error"] = f"{agent.safety.spec.gain_error:g}"
+            notes["gain_error"] = json.dumps(agent.safety.spec.gain_error)
         return notes | ({"certificate": json.dumps(self.certificate)} if self.certificate else {})
 
 

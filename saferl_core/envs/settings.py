@@ -141,7 +141,6 @@ class EnvSettings(Settings):
         yield Idle(not run.backend.takes_kwargs, "env.kwargs", f"on {self.id}")
         yield Idle(run.backend.runs, "env.action_bounds", "unless env.id is logs", refused=True)
         yield Idle(not run.backend.runs, "env.controller", "on logs")
-        yield Idle(not run["online.imagined_share"], "env.reward", "where no step is imagined")
         yield Idle(bool(run.task.obstacles), "env.exogenous env.wraps", "on navigation", True)
         yield Idle(not self.real and run.backend.runs, "env.machine env.period", "on a simulator")
         reads_info = self.violation in ("info", "limits")

@@ -96,8 +96,8 @@ def judge_agent(name: str, metrics: Figures, for_a_machine: bool) -> Verdict:
 
 def _tolerance(metrics: Figures) -> list[str]:
     twin = metrics.get("twin", {})
-    error = twin.get("gain_error") if twin.get("trusted") else None
-    return [f"Its shield allows for actuators that are {error:.0%} off"] if error else []
+    error = twin.get("tolerance") if twin.get("trusted") else None
+    return [f"Its shield allows for actuators that are {error} off"] if error else []
 
 
 def _worst(findings: list[Finding]) -> Finding:

@@ -87,7 +87,8 @@ STAGE = Stage(
     run,
     reads=(
         *("seed", "device", "bfloat16", "method", "env", "critic", "recovery", "shield"),
-        *("penalty", "online", "sac", "awr", "sample.files", "plugin.source", "plugin.kwargs"),
+        *("penalty", "online", "sac", "apg", "awr"),
+        *("sample.files", "plugin.source", "plugin.kwargs"),
     ),
     files=("env.source", "penalty.source", "plugin.source", "online.warm_start"),
     slots=("online.learner", "penalty.type", "critic.source"),

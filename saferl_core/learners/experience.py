@@ -1,7 +1,5 @@
 """The replay buffer as a task learner sees it. What is stored and logged stays raw."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,23 +17,13 @@ from saferl_core.nn.batches import Batch
 from saferl_core.nn.encoders import CLIP, Moments
 from saferl_core.nn.hardware import Hardware
 
-IMAGINED_ENVS = 192  # roll-outs in a round; up to here, one more costs next to nothing
-_IMAGINED_ROWS = 30_000  # about five rounds, so that older twins and shields are soon forgotten
-_FEW_ROWS = 4000  # fewer real ones get less than their share, or they would be learned by heart
 _BERTH = 0.05  # of risk under the threshold, so that a policy turns before the shield must
 _SPAN_STEPS = 200  # between two looks at the span of the rewards
-
-
-class Memory(NamedTuple):
-    replay: Replay
-    trains_on: str  # the column of actions
-    pays_for_shield: bool
 
 
 class Experience:
     resumable = (
         "replay",
-        "imagined",
         "penalty",
         "_returns",
         "_moments",
@@ -53,7 +41,6 @@ class Experience:
         settings: OnlineSettings,
         shield: ShieldSettings,
         hardware: Hardware,
-        rng: np.random.Generator,
         first: Transitions | None = None,
     ) -> None:
         """`first` is the first data, with its past, where that sets the scale of rewards."""
@@ -65,16 +52,11 @@ class Experience:
         self.settings, self.discount = settings, settings.discount
         self._codec = ActionCodec(task.actions).to(hardware.device)
         self._shield = shield
-        self._rng = rng
         self._returns, self._moments = np.zeros(settings.envs), Moments(1)
         self._costs = np.zeros(settings.envs)
         self._episodes = self._episodes_steps = 0
         shielded = shield.type in SHIELDS
         self.trains_on = SHIELDS[shield.type].learner_trains_on if shielded else "proposed"
-        self.set_points: list[int] = []  # entries that a twin has found to be no part of the state
-        self.imagined = (
-            Replay(task, _IMAGINED_ROWS, IMAGINED_ENVS, rng) if settings.imagined_share else None
-        )
 
     def add(self, envs: np.ndarray, steps: Transitions) -> None:
         self.replay.add(envs, steps)
@@ -90,22 +72,9 @@ class Experience:
             self._returns[envs] = returns
             self._moments.update(torch.from_numpy(returns).unsqueeze(1))
 
-    def memory(self) -> Memory:
-        """For one update: real steps or, as often as `online.imagined_share` says, imagined ones.
-
-        The shield that overruled a real step has since been refitted. So where imagined steps can
-        show what today's shield allows, real ones teach only what the executed actions did.
-        """
-        if not self.imagined:
-            return Memory(self.replay, self.trains_on, True)
-        real_share = (1 - self.settings.imagined_share) * min(1, len(self.replay) / _FEW_ROWS)
-        if self._rng.random() >= real_share:
-            return Memory(self.imagined, self.trains_on, True)
-        return Memory(self.replay, "action", False)
-
-    def batch(self, rows: np.ndarray, memory: Memory | None = None) -> Batch:
-        table, noise = (memory or self).replay.table, self.settings.observation_noise
-        return Batch(table, rows, self._codec, noise, self.task.obs_size)
+    def batch(self, rows: np.ndarray) -> Batch:
+        noise = self.settings.observation_noise
+        return Batch(self.replay.table, rows, self._codec, noise, self.task.obs_size)
 
     @property
     def episode_steps(self) -> float:
@@ -120,15 +89,14 @@ class Experience:
         return (self.settings.reward_scale or 1.0) / self._deviation()
 
     @torch.no_grad()
-    def rewards(self, rows: np.ndarray, memory: Memory | None = None) -> Tensor:
-        steps = self.batch(rows, memory)
+    def rewards(self, rows: np.ndarray) -> Tensor:
+        steps = self.batch(rows)
         reward = steps.column("reward")
         if self.settings.normalize_rewards:
             reward = reward.clamp(-CLIP * self._deviation(), CLIP * self._deviation())
         costs: Tensor | float = 0.0
         if self.replay.added >= self.settings.grace_steps:
-            if not memory or memory.pays_for_shield:
-                costs = self._for_the_shield(steps)
+            costs = self._for_the_shield(steps)
             if self.settings.risk_cost:
                 costs = costs + self._for_risk(steps)
         if self.settings.action_change_cost:

@@ -14,13 +14,19 @@ _DITHER = (0.03, 0.2)  # half-ranges: enough to learn from, and too little to sh
 _INSIDE = 0.98  # of the bounds, which a squashed policy can only come near
 
 
-def clone(agent: Agent, first: Transitions) -> float:
-    """Fit its pilot to what was proposed in these steps, which hold their past. Returns the
-    deviation of their dither, which is the copy's too."""
+def dither_of(agent: Agent, first: Transitions) -> float:
+    """Its deviation in these steps, in half-ranges."""
+    added = agent.tensor(first.action - first.proposed) / agent.codec.radius
+    return added.std().clamp(*_DITHER).item()
+
+
+def clone(agent: Agent, first: Transitions) -> None:
+    """Fit its pilot to what was proposed in these steps, which hold their past, and to their
+    dither."""
     assert agent.pilot is not None
     pilot, codec, history = agent.pilot, agent.codec, agent.task.layout.actions
     inputs, proposed = agent.tensor(first.obs), codec.encode(agent.tensor(first.proposed))
-    dither = (codec.encode(agent.tensor(first.action)) - proposed).std().clamp(*_DITHER).item()
+    dither = dither_of(agent, first)
     pilot.encoder.observe(inputs)
     descent = Descent("imitation", pilot.policy.parameters(), _LEARNING_RATE, clip=1.0)
     for update in range(updates := min(_UPDATES, len(inputs) // 2)):
@@ -34,4 +40,3 @@ def clone(agent: Agent, first: Transitions) -> float:
             pilot.policy, pilot.encoder.forward(batch), action, torch.ones_like(rows)
         )
         descent.minimise(loss, cosine_pace(update / updates))
-    return dither

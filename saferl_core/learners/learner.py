@@ -14,7 +14,6 @@ from saferl_core.common.settings import NO_FILE
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.learners.experience import Experience
 from saferl_core.learners.imitation import clone
-from saferl_core.learners.probation import Probation
 from saferl_core.nn.batches import Batch
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.nn.encoders import EncoderSpec
@@ -29,6 +28,7 @@ class Learner(Plugin):
     subclass writes `update`, and reads the `sac` section for its networks and its update ratio."""
 
     kind = "sac"
+    is_off_policy = False  # so that another may drive in its place
     resumable: tuple[str, ...] = ("updates",)
 
     def __init__(self, settings: Any, experience: Experience) -> None:
@@ -57,11 +57,9 @@ class Learner(Plugin):
         """A proposal, with exploration. The loop adds warm-up, shield and noise."""
         return self._actor_with_noise(view)
 
-    def imitate(self, first: Transitions) -> Probation | None:
-        """Begin as a copy of whoever drove these steps, and explore no more than they did. A
-        learner that can learn from another's steps returns who should drive in its place."""
+    def imitate(self, first: Transitions) -> None:
+        """Begin as a copy of whoever drove these steps, and explore no more than they did."""
         clone(self._agent, first)
-        return None
 
     def observe(self, envs: np.ndarray, steps: Transitions) -> None:
         self.experience.add(envs, steps)

@@ -40,8 +40,9 @@ def _tuning_ratio(run: Run, _: None = None) -> float:
     return float(run["sac.update_ratio"] / 2 * (from_crashes and goes_on))
 
 
-def _can_imagine(run: Run) -> bool:
-    return has_plant_twin(run) and run.part("online.learner").kind == "sac"
+def _learner(run: Run, usual: str) -> str:
+    can_follow_a_twin = usual == "apg" and run["penalty.type"] == "none" and not run.task.obstacles
+    return usual if usual != "apg" or can_follow_a_twin else "sac"
 
 
 def _reward_scale(run: Run, usual: float) -> float | None:
@@ -56,7 +57,10 @@ def _multiplier(run: Run, violation_cost: float) -> float:
 
 class OnlineSettings(Settings):
     steps: NonNegativeInt = auto("summed over environments")
-    learner: Text = auto("sac, awr, ppo, cpo, focops, or your module:Class")
+    learner: Text = auto(
+        "sac, apg (through a twin; on a machine), awr, ppo, cpo, focops, or your module:Class",
+        _learner,
+    )
     envs: EnvCount = auto("copies of the task that step together", _envs)
     warmup: NonNegativeInt = auto(
         "steps before learning, random or the controller's copy's; at most a quarter of `steps`",
@@ -95,10 +99,6 @@ class OnlineSettings(Settings):
     grace_steps: NonNegativeInt = auto(
         "steps before the shield's costs apply; if real, 55% of all",
     )
-    imagined_share: Annotated[float, Field(ge=0, lt=1)] = auto(
-        "of SAC's updates: these learn from steps in a plant's twin",
-        lambda run, usual: usual * _can_imagine(run),
-    )
     observation_noise: NonNegativeFloat = key(0.0, "a deviation, in the task's units")
     action_noise: NonNegativeFloat = key(0.0, "a deviation, in half-ranges")
     evaluations: Milestones = key(
@@ -133,11 +133,6 @@ class OnlineSettings(Settings):
         yield (
             self.risk_cost > 0 and run["shield.type"] == "none",
             "online.risk_cost needs a shield. Set it to 0.",
-        )
-        yield (
-            self.imagined_share > 0 and not _can_imagine(run),
-            "online.imagined_share needs SAC, and the twin that twin_rrl fits to a task with "
-            "env.limits. Set it to 0.",
         )
         yield (
             self.reward_scale is None and (not has_plant_twin(run) or self.normalize_rewards),

@@ -51,7 +51,10 @@ class Critic(nn.Module):
         outputs = self.embedding_size * (self.choices or 1)
         self.net = Perceptron(inputs, outputs, spec.network, spec.ensemble)
         if self._of_risk:
-            self.net.last.bias.data[:, :: self.embedding_size] += _RISK_PRIOR
+            self.add_to_logits(_RISK_PRIOR)
+
+    def add_to_logits(self, shift: float) -> None:
+        self.net.last.bias.data[:, :: self.embedding_size] += shift
 
     def forward(self, features: Tensor, action: Tensor, danger: Tensor | None = None) -> Tensor:
         """The ensemble's worst view [batch]. For discrete actions, `action` may hold

@@ -12,6 +12,7 @@ from saferl_core.common.task import Description, Part, Task, optional
 from saferl_core.nn import lidar
 
 CLIP = 10.0  # deviations, so that one wild reading cannot swamp a network
+_CONSTANT = 1e-12  # a variance that is only rounding
 _RARE = 0.005  # of a sample at each end, which covers its range too thinly to learn from
 
 
@@ -159,8 +160,16 @@ class Moments(nn.Module):
         self.mean += share * shift
         self.variance += share * (variance - self.variance) + share * (1 - share) * shift**2
 
+    @property
+    def deviation(self) -> Tensor:
+        return self.variance.float().clamp(min=_CONSTANT).sqrt()
+
+    @property
+    def has_varied(self) -> Tensor:
+        return self.variance > _CONSTANT
+
     def standardise(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean.float()) / self.variance.float().clamp(min=1e-12).sqrt()
+        return (rows - self.mean.float()) / self.deviation
 
 
 class Encoder(nn.Module):

@@ -60,6 +60,10 @@ class Perceptron(nn.Module):
         self._activation: Callable[[Tensor], Tensor] = _ACTIVATIONS[spec.activation]
 
     @property
+    def first(self) -> Layer:
+        return self._stack[0]
+
+    @property
     def last(self) -> Layer:
         return self._stack[-1]
 

@@ -30,7 +30,6 @@ _MODEL_UPDATE = 1.0  # for the fit, and the one that is tested
 _RECOVERY_STEP = 0.5  # one imagined step of a batch, and its gradient
 _LABEL_STEP = 0.001  # one imagined step of one row
 _REHEARSAL_STEP = 10.0  # for each step of the horizon
-_PRACTICE = 1.25  # times the updates, for a learner that first practises in the twin
 
 
 @dataclass(frozen=True)
@@ -94,16 +93,17 @@ def _random_steps(params: Params, task: Task) -> tuple[float, float]:
 def _learning_seconds(params: Params, task: Task) -> float:
     rounds = {"online.ppo.round_steps": _ROUND_ROWS, "awr.round_steps": _ROUND_ROWS}
     small, steps = shrunk(params, rounds), made_up_steps(task, _ROUND_ROWS)
-    learner, seconds = fed_learner(small, task, steps), 0.0
-    if params.online.steps:
+    learner, seconds, paths = fed_learner(small, task, steps), 0.0, 0
+    if params.part("online.learner").kind == "apg":  # it needs a twin, so it is counted below
+        paths = learner.updates_due(params.online.steps) * params.apg.path_steps
+    elif params.online.steps:
         due = steps_for(learner, 1)
 
         def learn() -> None:
             learner.updates = 0
             learner.catch_up(due, 0.5)
 
-        updates = learner.updates_due(params.online.steps) * (_PRACTICE if task.real else 1)
-        seconds += _timed(learn) / learner.updates * updates
+        seconds += _timed(learn) / learner.updates * learner.updates_due(params.online.steps)
     if params.iql.updates:
         small = small.model_copy(update={"iql": small.iql.model_copy(update={"learner": "iql"})})
         seconds += params.iql.updates * _timed(
@@ -112,7 +112,9 @@ def _learning_seconds(params: Params, task: Task) -> float:
     if params.needs_critic:
         config = source_config(small, task)
         job = Pretraining(replace(config, learner=SafetyCritic), small.pretrain, steps)
-        seconds += _timed(lambda: job.update(1.0)) * _critic_updates(params)
+        seconds += _timed(lambda: job.update(1.0)) * (
+            _critic_updates(params) + _RECOVERY_STEP * paths
+        )
     return seconds
 
 

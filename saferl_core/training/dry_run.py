@@ -30,7 +30,7 @@ _ROWS, _EPISODE_STEPS = 512, 8
 _UPDATES = 2  # of which one moves the actor too
 _SMALL = {
     **{f"{part}.warm_start": NO_FILE for part in ("online", "pretrain", "iql")},
-    **{"online.envs": 1, "online.warmup": 0, "online.imagined_share": 0.0, "iql.snapshots": 0},
+    **{"online.envs": 1, "online.warmup": 0, "iql.snapshots": 0},
     **{"iql.evaluations": 0, "pretrain.updates": 100, "iql.updates": 100},
 }
 
@@ -59,9 +59,7 @@ def fed_learner(params: Params, task: Task, steps: Transitions) -> Learner:
     agent.to((hardware := hardware_of(params)).device)
     penalty = params.part("penalty.type")(params.penalty, lambda *given: risk_of(agent, *given))
     replay = Replay(task.model_copy(update={"limits": ()}), len(steps), 1, rng)
-    experience = Experience(
-        task, replay, penalty, params.online, params.shield, hardware, rng, steps
-    )
+    experience = Experience(task, replay, penalty, params.online, params.shield, hardware, steps)
     learner = learner_of(params, experience)
     for start in range(0, len(steps), _EPISODE_STEPS):
         some = steps[start : start + _EPISODE_STEPS]

@@ -21,9 +21,10 @@ from saferl_core.datasets.past import beside_past, with_past
 from saferl_core.datasets.replay import Replay
 from saferl_core.datasets.transitions import Transitions, info_column
 from saferl_core.envs.interface import Envs
+from saferl_core.learners.apg.learner import Apg
 from saferl_core.learners.experience import Experience
 from saferl_core.learners.learner import Learner
-from saferl_core.learners.probation import Shortfall
+from saferl_core.learners.standby import Standby
 from saferl_core.rollout import actors
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.episodes import FINGERPRINT
@@ -32,12 +33,10 @@ from saferl_core.runtime.job import Curve, Job
 from saferl_core.safety.source import Online, Refitter
 from saferl_core.safety.twin.refits import Refits
 from saferl_core.training.hardware import hardware_of
-from saferl_core.training.imagining import STEPS_A_ROUND, Imagining
 from saferl_core.training.milestones import Milestones
 from saferl_core.training.recent import Recent
 from saferl_core.training.shielding import shield_source
 
-_PRACTICE = 0.25  # of a run's updates: about what it takes to pass a modest controller
 _RECENT_EPISODES = 20  # over which a curve has stalls and `info`, at least
 
 
@@ -56,7 +55,7 @@ def risk_of(agent: Agent, obs: Tensor, action: Tensor) -> Tensor:
 class OnlineTraining(Job):
     resumable: tuple[str, ...] = (
         *("rng", "agent", "shield", "collector", "experience", "learner"),
-        *("refitter", "imagining", "probation", "lead", "milestones", "curve", "recent"),
+        *("refitter", "standby", "milestones", "curve", "recent"),
     )
     unit = "steps"
     agent: Agent
@@ -84,7 +83,7 @@ class OnlineTraining(Job):
         )
         first = with_past(task, offline()) if settings.reward_scale is None else None
         self.experience = Experience(
-            task, self.replay, penalty, settings, params.shield, hardware, rng, first
+            task, self.replay, penalty, settings, params.shield, hardware, first
         )
         self.learner = learner_of(params, self.experience)
         agent = Agent(task, self.learner.pilot, safety, ShieldSpec.of(params.shield))
@@ -97,17 +96,17 @@ class OnlineTraining(Job):
         self.refitter = self._refitter(offline, pretrained) if safety else None
         self.milestones = Milestones(agent, validation_envs, settings, settings.steps, params.seed)
         self._random_steps = settings.warmup if settings.warm_start == NO_FILE else 0
-        self.probation = self.imagining = None
+        self.standby: Standby | None = None
+        from_logs = params.sample.files != NO_FILE  # which may have another reward
         has_a_teacher = task.real or (params.env.controller and isinstance(self.refitter, Refits))
         if has_a_teacher and settings.warm_start == NO_FILE:
-            self.probation = self.learner.imitate(with_past(task, offline()))
+            self.learner.imitate(with_past(task, offline()))
             self._random_steps = 0
-        if self.experience.imagined is not None:
+            if task.real and self.learner.is_off_policy and not from_logs:
+                self.standby = Standby(agent, offline(), envs.count)
+        if isinstance(self.learner, Apg):
             assert isinstance(self.refitter, Refits)
-            self.imagining = Imagining(params, self.refitter, agent, self.experience)
-            if self.probation and params.sample.files == NO_FILE:  # logs may have another reward
-                self.probation.shortfall = Shortfall(offline(), envs.count)
-        self.lead = 0  # steps' worth of updates that the learner made in the twin beforehand
+            self.learner.enter(self.refitter, agent, params.env, from_logs)
         self._random = actors.RandomActor(task.actions, envs.count, 1, rng)
         self._actor = actors.noisy(
             actors.shielded(self._propose, agent, exploring=True),
@@ -168,7 +167,12 @@ class OnlineTraining(Job):
     def _propose(self, view: actors.View) -> actors.Decision:
         if self.done < self._random_steps:
             return self._random(view)
-        return (self.probation or self.learner).act(view)
+        proposal = self.learner.act(view)
+        return (
+            self.standby.review(view, proposal, self.done / self.total)
+            if self.standby
+            else proposal
+        )
 
     def _remember(self, rows: np.ndarray, steps: Transitions, shown: actors.View) -> None:
         self.collector.require_a_safe_step()
@@ -183,31 +187,10 @@ class OnlineTraining(Job):
 
     def _learn(self) -> None:
         steps = max(0, self.replay.added - self._params.online.warmup)
-        imagining = self.imagining if self.imagining and self.imagining.due else None
-        if imagining:
-            if self.probation and self.probation.was_let_down:
-                imagining.forget_rewards()
-            self.curve.note(imagining.catch_up())
-            if self.probation and self.experience.imagined and not self.learner.updates:
-                self._practise(imagining)
-        self._update(steps + self.lead, (self.replay.added + self.lead) / (self.total + self.lead))
+        for diagnostics in self.learner.catch_up(steps, self.replay.added / self.total):
+            self.curve.note(diagnostics)
         if self.refitter is not None:
             self.curve.note(self.refitter.catch_up(steps))
-        if imagining and self.probation:
-            self.probation.review(imagining.judge(), self.replay.added / self.total)
-            self.curve.note({"driver": self.probation.choice})
-
-    def _practise(self, imagining: Imagining) -> None:
-        """In the twin, before the learner first drives."""
-        lead = int(_PRACTICE * self.total)
-        while self.lead < lead:
-            self.lead = min(lead, self.lead + 2 * STEPS_A_ROUND)
-            self._update(self.lead, self.lead / (self.total + lead))
-            imagining.play()
-
-    def _update(self, steps: int, progress: float) -> None:
-        for diagnostics in self.learner.catch_up(steps, progress):
-            self.curve.note(diagnostics)
 
     def _mark(self) -> None:
         validation = self.milestones.reach(self.done)

@@ -224,7 +224,7 @@ def test_logs_get_the_tolerance_for_gain_and_a_simulators_history_promises_none(
         "env.action_bounds": [[0, 1]],
         "sample.files": "a",
     }
-    assert settle(logs | {"env.bounds": [[0, 0, 1]]})[0].critic.twin.tolerance == 0.2
+    assert settle(logs | {"env.bounds": [[0, 0, 1]]})[0].critic.twin.gain_errors(1) == [0.2]
     assert settle(SHIELDED | {"env.history": 1})[0].critic.twin.delay == 0
 
 

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from saferl_core.learners.rewards import RewardScale
-from saferl_core.learners.sac.batches import batches
 from tests.harness import TINY_TWIN, online_job, table, toy
 from tests.twins import REMEMBERS, WALL
 
@@ -21,19 +20,6 @@ def test_rewards_of_any_scale_and_sign_teach_the_same_and_a_violation_never_pays
     worst, _, crash = found = learned(scale, offset)
     torch.testing.assert_close(found, learned(1, 0), atol=1e-2, rtol=1e-3)
     assert crash < worst / (1 - 0.99)
-
-
-def test_a_set_point_that_jumps_ends_the_sum_and_is_taken_to_stay():
-    job = online_job(toy("Cart") | {"method": "sac", "sac.n_step": 3, "online.envs": 1})
-    job.experience.set_points, seen = [1], np.array([[0, 5], [1, 5], [2, 7], [3, 7]], np.float32)
-    for step in range(3):
-        row = table(1, 2, obs=seen[step], next_obs=seen[step + 1], reward=1, step=step)
-        job.experience.add(np.array([0]), row)
-    pilot = job.learner.pilot
-    (batch,) = batches(job.experience, pilot, job._params.sac, 1)
-    first = batch.obs[:, 0].argmin()
-    assert batch.reward[first].item() == pytest.approx(1 + 0.99)
-    assert batch.next_features[first].equal(pilot.encoder.forward(torch.tensor([[2.0, 5]]))[0])
 
 
 def test_after_the_grace_the_learner_pays_for_risk_from_just_under_the_threshold():

@@ -1,7 +1,6 @@
 """Updates on torch's `meta` device, whose tensors hold no numbers. There an update raises if it
 reads one, which would stall a GPU, or mixes in a tensor of the host."""
 
-import numpy as np
 import pytest
 import torch
 
@@ -55,9 +54,9 @@ def test_sac_stays_on_its_device(values, to_meta):
     values = toy("Cart") | BRIEF_SAC | values
     played, (params, task) = finish(online_job(values)).experience, settle(values)
     to_meta()
-    penalty, rng = params.part("penalty.type")(params.penalty, None), np.random.default_rng(0)
+    penalty = params.part("penalty.type")(params.penalty, None)
     experience = Experience(
-        task, played.replay, penalty, params.online, params.shield, played.hardware, rng
+        task, played.replay, penalty, params.online, params.shield, played.hardware
     )
     learner = learner_of(params, experience)
     learner.catch_up(8, 0.5)

@@ -40,6 +40,7 @@ every method:
 classes:
   online.learner:
     sac: saferl_core.learners.sac.learner:Sac
+    apg: saferl_core.learners.apg.learner:Apg
     awr: saferl_core.learners.awr.learner:Awr
     ppo: saferl_core.learners.ppo.learner:Ppo
     cpo: saferl_core.learners.cpo:Cpo

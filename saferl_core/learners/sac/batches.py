@@ -1,7 +1,6 @@
 """SAC's batches. Gathering and encoding cost little more for many rows than for few, so those of
 several updates are made at once."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from saferl_core.agent.agent import Pilot
-from saferl_core.learners.experience import Experience, Memory
+from saferl_core.learners.experience import Experience
 from saferl_core.learners.sac.settings import SacSettings
 from saferl_core.maths.returns import n_step_return
 
@@ -34,35 +33,26 @@ def batches(
     experience: Experience, pilot: Pilot, settings: SacSettings, count: int
 ) -> Iterator[SacBatch]:
     for done in range(0, count, _TOGETHER):
-        memories = [experience.memory() for _ in range(min(_TOGETHER, count - done))]
-        drawn = {
-            memory: _draw(experience, memory, pilot, settings, times)
-            for memory, times in Counter(memories).items()
-        }
-        yield from (drawn[memory].pop() for memory in memories)
+        yield from reversed(_draw(experience, pilot, settings, min(_TOGETHER, count - done)))
 
 
 @torch.no_grad()
 def _draw(
-    experience: Experience, memory: Memory, pilot: Pilot, settings: SacSettings, count: int
+    experience: Experience, pilot: Pilot, settings: SacSettings, count: int
 ) -> list[SacBatch]:
-    rows = memory.replay.draw(count * settings.batch_size)
-    window, valid = memory.replay.windows(
-        rows, settings.n_step, set_points := experience.set_points
-    )
-    first, last = experience.batch(rows, memory), experience.batch(window[:, -1], memory)
+    rows = experience.replay.draw(count * settings.batch_size)
+    window, valid = experience.replay.windows(rows, settings.n_step)
+    first, last = experience.batch(rows), experience.batch(window[:, -1])
     ends = last.column("terminated")
-    rewards = experience.rewards(window.ravel(), memory).view(window.shape)
-    costs = experience.batch(window.ravel(), memory).column("cost").view(window.shape)
+    rewards = experience.rewards(window.ravel()).view(window.shape)
+    costs = experience.batch(window.ravel()).column("cost").view(window.shape)
     sums, discount = n_step_return(torch.stack([rewards, costs]), valid, ends, experience.discount)
-    if set_points:  # no action causes their jumps, whose noise would drown what actions do cause
-        last.next_obs[:, set_points] = first.obs[:, set_points]
     next_features = pilot.encoder.forward(last.next_obs)
     next_action, next_log_prob = pilot.policy.differentiable(pilot.policy.forward(next_features))
     whole = SacBatch(
         obs=first.obs,
         features=pilot.encoder.forward(first.obs),
-        action=first.actions(memory.trains_on),
+        action=first.actions(experience.trains_on),
         reward=sums[0, :, None],
         cost=sums[1, :, None],
         discount=discount[:, None],

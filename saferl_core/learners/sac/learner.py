@@ -1,5 +1,6 @@
 """Soft actor-critic (Haarnoja et al., 2018), with scalar or quantile critics."""
 
+import copy
 import math
 from collections.abc import Iterator
 
@@ -11,10 +12,9 @@ from saferl_core.agent.agent import Pilot
 from saferl_core.common.settings import NO_FILE
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.learners.experience import Experience
-from saferl_core.learners.imitation import clone
+from saferl_core.learners.imitation import dither_of
 from saferl_core.learners.learner import Learner
 from saferl_core.learners.penalties import CostLimit
-from saferl_core.learners.probation import Probation
 from saferl_core.learners.sac.batches import SacBatch, batches
 from saferl_core.learners.sac.settings import SacSettings
 from saferl_core.nn.critics import CriticSpec, make_critic
@@ -22,6 +22,7 @@ from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
 from saferl_core.nn.objectives import CriticFit
 from saferl_core.nn.policies import PolicyKind
 from saferl_core.nn.specs import quantile_spec
+from saferl_core.rollout.actors import Decision, View
 
 _CRITIC_HEAD_START = 0.1  # of the run: following untrained critics would undo a warm start
 _ANCHOR = 10.0  # on the squared distance from the controller: far more than a new critic's slope
@@ -29,6 +30,7 @@ _ANCHOR_HALF_LIFE = 0.025  # of the run, so that it is gone by a third of it
 
 
 class Sac(Learner):
+    is_off_policy = True
     resumable = (
         *Learner.resumable,
         "log_temperature",
@@ -72,10 +74,18 @@ class Sac(Learner):
     def policy_kind(self) -> PolicyKind:
         return "squashed" if self.settings.policy == "gaussian" else "deterministic"
 
-    def imitate(self, first: Transitions) -> Probation:
-        probation = Probation(self._agent, dither=clone(self._agent, first))
-        self._teacher = probation.teacher
-        return probation
+    def imitate(self, first: Transitions) -> None:
+        super().imitate(first)
+        self._teacher = copy.deepcopy(self.pilot).requires_grad_(False)
+        self._dither = dither_of(self._agent, first)
+
+    @torch.inference_mode()
+    def act(self, view: View) -> Decision:
+        if self._teacher is None:
+            return super().act(view)
+        features = self.encoder.forward(self._agent.tensor(view.inputs(self._agent.layout)))
+        action = self.policy.act_within(features, self._dither)
+        return Decision(self._agent.codec.decode(action).cpu().numpy())
 
     def updates_due(self, steps: int) -> int:
         burst = self.settings.burst

@@ -1,6 +1,6 @@
 """Is the shield right? Whole imagined episodes, with the twin's noise and faulty actuators."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from saferl_core.datasets.margins import margins_of
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
 from saferl_core.safety.twin.rollouts import Rollouts, varied_rollouts
-from saferl_core.safety.twin.settings import GAIN_ERRORS, TwinSettings
+from saferl_core.safety.twin.settings import GAIN_ERRORS, TwinSettings, in_words, shortest
 from saferl_core.safety.twin.twin import Twin
 
 Driver = Callable[[Tensor], Tensor]  # from inputs to encoded actions
@@ -30,7 +30,8 @@ _VISITORS = 256  # careless drivers that show the critic where it is needed
 
 class Crashes(NamedTuple):
     share: float
-    words: str  # how often, at which limit and under which fault
+    words: str = ""  # how often, at which limit and under which fault
+    at_fault: Sequence[bool] = ()  # for each action, whether its gain error is behind most
 
     @property
     def are_too_many(self) -> bool:
@@ -64,19 +65,24 @@ def crashes_of(driver: Driver, twin: Twin, steps: Transitions, settings: TwinSet
 
 def most_borne(
     driver: Driver, twin: Twin, steps: Transitions, settings: TwinSettings
-) -> float | None:
-    """The first of the usual gain errors, up to that of the settings, that it survives."""
-    for error in (error for error in GAIN_ERRORS if error <= settings.tolerance):
-        if not crashes_of(driver, twin, steps, settings.bearing(error)).are_too_many:
-            return error
-    return None
+) -> float | list[float] | None:
+    """The gain errors, up to those of the settings, that it survives. Those of the actions that are
+    at fault step down first."""
+    errors = settings.gain_errors(twin.codec.size)
+    while (found := crashes_of(driver, twin, steps, settings.bearing(errors))).are_too_many:
+        lower = [max((it for it in GAIN_ERRORS if it < error), default=error) for error in errors]
+        if lower == errors:
+            return None
+        blamed = np.where(found.at_fault, lower, errors).tolist()
+        errors = lower if blamed == errors else blamed
+    return shortest(errors)
 
 
 def cure_for(recovery: Driver, twin: Twin, steps: Transitions, settings: TwinSettings) -> str:
     """For a recovery that fails: the least change to the faults under which it would pass."""
-    error = min(settings.tolerance, GAIN_ERRORS[-1])
+    error = min(*settings.gain_errors(1), GAIN_ERRORS[-1])
     if (borne := most_borne(recovery, twin, steps, settings)) is not None:
-        return f"It would pass with critic.twin.gain_error {borne:g}"
+        return f"It would pass with critic.twin.gain_error {borne}"
     for gain_error, delay in dict.fromkeys([(error, 0), (0.0, settings.delay), (0.0, 0)]):
         milder = settings.model_copy(update={"gain_error": gain_error, "delay": delay})
         if milder != settings and not crashes_of(recovery, twin, steps, milder).are_too_many:
@@ -115,21 +121,21 @@ def _play(
         least, nearest = twin.clearances(state, widened=False).min(1)
         edge = torch.where((edge < 0) & ~(least >= 0), nearest, edge)
     if not (crashed := edge >= 0).any():
-        return Crashes(0.0, "")
-    places = [f"at the limit {twin.task.limit_names[at]}" for at in twin.constraints.limit_of_edge]
-    place = [*places, "by running away"][int(edge[crashed].mode().values)]
-    gain, delay = (
-        torch.as_tensor(it).to(edge.device).float().view(-1).expand(count) for it in rollouts.faults
-    )
+        return Crashes(0.0)
+    place = twin.edge_names[int(edge[crashed].mode().values)]
+    assert rollouts.gain is not None
+    gain = rollouts.gain[crashed, : twin.codec.size]
+    off = in_words(settings.gain_errors(twin.codec.size), twin.task)
     faults = {
-        f"{settings.tolerance:.0%} too weak": gain < 1,
-        f"{settings.tolerance:.0%} too strong": gain > 1,
-        "late": delay > 0,
+        f"{off} too weak": (gain < 1).any(1),
+        f"{off} too strong": (gain > 1).any(1),
+        "late": (rollouts.delay + torch.zeros_like(edge)[:, None] > 0)[crashed],
     }
-    named = [name for name, rows in faults.items() if rows[crashed].float().mean() >= _MOSTLY]
-    words = f"crashes in {int(crashed.sum())} of {count:,} imagined episodes, most often {place}"
+    named = [name for name, rows in faults.items() if rows.float().mean() >= _MOSTLY]
+    blame = (gain != 1).sum(0)
+    words = f"crashes in {int(crashed.sum())} of {count:,} imagined episodes, most often at {place}"
     words += f", with actuators that are {' and '.join(named)}" * bool(named)
-    return Crashes(crashed.float().mean().item(), words)
+    return Crashes(crashed.float().mean().item(), words, (blame >= _MOSTLY * blame.max()).tolist())
 
 
 def _episode_starts(twin: Twin, steps: Transitions, count: int) -> tuple[Tensor, Tensor]:

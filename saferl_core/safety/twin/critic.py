@@ -76,11 +76,11 @@ def _labelled_rows(
             reach = (codec.reach / codec.radius).clamp(max=1)
             last = history[:, : codec.size] * (reach < 1)
             action = Rollouts(twin, state, history).reachable((last + reach * action).clamp(-1, 1))
-        elif twin.regulator is not None:  # on an unstable plant, few random actions are safe
+        elif twin.model.can_run_away:  # on an unstable plant, few random actions are safe
             action = action.lerp(
                 shield.recover(inputs), (2 * torch.rand_like(action[:, :1]) - 1).relu()
             )
-        least = least_margins(shield, twin, starts, action, settings)
+        least = least_margins(shield, twin, starts, action, settings).amin(1)
         survived = (least > 0).nonzero()[:_SURVIVORS, 0]
         twin.remember(state[survived], history[survived])
         chunks.append((shield.encoder.forward(inputs), action, least))

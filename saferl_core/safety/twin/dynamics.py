@@ -1,4 +1,4 @@
-"""What a step does: an ensemble of ridge regressions, and small networks on what is left over."""
+"""What a step does: ridge regressions with a few products, and networks on what is left over."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,10 @@ from torch.nn import functional
 
 from saferl_core.nn.descent import Descent, cosine_pace
 from saferl_core.nn.networks import NetworkSpec, Perceptron
+from saferl_core.safety.twin.products import PRODUCTS, choose_products
+from saferl_core.safety.twin.regression import deviation_of, ridge
 
 _NETWORK = NetworkSpec(width=32, depth=2, activation="tanh")  # a shield takes millions of its steps
-_RIDGE = 1e-6  # a row, on standardised inputs: just enough to solve for collinear ones
 _BATCH = 128  # rows for each member
 _LEARNING_RATE = 2e-2  # high, as a fit has only about a thousand updates
 _WEIGHT_DECAY = 1e-2  # keeps a network smooth between sparse rows
@@ -21,41 +22,24 @@ _JUMPS = 4096  # real errors that are kept, so that even a rare jump is among th
 _NUDGE = 0.25  # deviations of an input, over which a slope is measured
 
 
-def deviation_of(rows: Tensor) -> Tensor:
-    """Each column's, or 1 where it never changes."""
-    deviation = rows.std(0, correction=0)
-    return torch.where(deviation > 1e-6 * rows.abs().amax(0), deviation, 1.0)
-
-
-def ridge(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """Weights [..., inputs + 1, outputs] for standardised inputs. The last row is the bias."""
-    x = functional.pad(inputs.double(), (0, 1), value=1.0)
-    penalty = _RIDGE * x.shape[-2] * torch.eye(x.shape[-1], device=x.device)
-    return torch.as_tensor(torch.linalg.solve(x.mT @ x + penalty, x.mT @ outputs.double())).float()
-
-
-def unexplained(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """The deviation of each output that no linear function of the inputs accounts for."""
-    x = (inputs - inputs.mean(0)) / deviation_of(inputs)
-    weights = ridge(x, outputs)
-    return (outputs - x @ weights[:-1] - weights[-1]).std(0, correction=0)
-
-
 class Dynamics(nn.Module):
-    """y = W x + network(x) + noise, for each member.
+    """y = W x + V products(x) + network(x) + noise, for each member.
 
-    Gradients pass through the linear part alone, which is smoother, but for the last `curved`
-    outputs. A network is never asked about inputs beyond the data. Its part stays as it is at the
-    edge, or with `keeps_slope` goes on at the slope that it has just inside: a runaway does not
-    level off. With `sharp`, ample data is fitted by SOAP, which finds the corners of an actuator
-    that saturates where Adam leaves them round. The noise of the `jumping` outputs is drawn from
-    their real errors, and that of the others from a Gaussian.
+    A network is never asked about inputs beyond the data. In a model that `bends`, its part goes on
+    at the slope that it has just inside, as a runaway does not level off. Any other has no
+    products, its network's part stays as it is at the edge, and gradients pass through W alone.
+
+    With `sharp`, ample data is fitted by SOAP, which finds the corners of an actuator that
+    saturates where Adam leaves them round. The noise of the `jumping` outputs is drawn from their
+    real errors, and that of the others from a Gaussian.
     """
 
     input_mean: Tensor
     input_deviation: Tensor
     known: Tensor  # the standardised inputs' lowest and highest values
     linear: Tensor
+    factors: Tensor  # x times each of these two gives the factors of all products
+    product_weights: Tensor
     network_weight: Tensor  # of each output's network part: 0 if it did not help
     output_deviation: Tensor
     error: Tensor  # on rows that a member never saw
@@ -66,14 +50,13 @@ class Dynamics(nn.Module):
         inputs: int,
         outputs: int,
         members: int,
-        keeps_slope: bool,
-        curved: int = 0,
+        bends: bool,
         sharp: bool = False,
         jumping: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.members, self.net = members, Perceptron(inputs, outputs, _NETWORK, members)
-        self._keeps_slope, self._curved, self._sharp = keeps_slope, curved, sharp
+        self._bends, self._sharp = bends, sharp
         shapes = {"known": (2, inputs), "linear": (members, inputs + 1, outputs)}
         shapes |= dict.fromkeys(("input_mean", "input_deviation"), (1, inputs))
         shapes |= dict.fromkeys(("network_weight", "output_deviation", "error"), (1, outputs))
@@ -81,26 +64,28 @@ class Dynamics(nn.Module):
         shapes |= {"jumps": (_JUMPS, len(jumping))} if jumping else {}
         for name, shape in shapes.items():
             self.register_buffer(name, torch.ones(shape))
+        products = outputs * PRODUCTS * bends
+        self.register_buffer("factors", torch.zeros(2, inputs, products), bends)
+        self.register_buffer("product_weights", torch.zeros(members, products, outputs), bends)
 
     def forward(self, inputs: Tensor, noise: float = 1.0) -> Tensor:
         """The rows are shared out among the members in equal runs, so their number must divide."""
         x = ((inputs - self.input_mean) / self.input_deviation).unflatten(0, (self.members, -1))
-        with torch.set_grad_enabled(torch.is_grad_enabled() and self._curved > 0):
-            rest = self.net.forward(edge := x.clamp(*self.known), frozen=True)
-            if self._keeps_slope:
-                rest = 2 * rest - self.net.forward((2 * edge - x).clamp(*self.known), frozen=True)
-            rest = self.network_weight * rest
-            if rest.requires_grad:
-                straight, curved = rest.tensor_split([-self._curved], 2)
-                rest = torch.cat([straight.detach(), curved], 2)
-            if noise:
-                draws = torch.randn(rest.shape, device=x.device)
-                if self._jumping:
-                    draws[..., self._jumping] = self.jumps[torch.randint(_JUMPS, rest.shape[:2])]
-                rest = rest.addcmul(self.error, draws, value=noise)
+        if self._bends:
+            edge = x.clamp(*self.known)
+            inner = (2 * edge - x).clamp(*self.known)
+            at_edge, inside = self.net.forward(torch.cat([edge, inner], 1), frozen=True).chunk(2, 1)
+            rest = self._products(x).addcmul(self.network_weight, inside.lerp(at_edge, 2))
+        else:
+            with torch.no_grad():
+                rest = self.network_weight * self.net.forward(x.clamp(*self.known))
+        if noise:
+            draws = torch.randn(rest.shape, device=x.device)
+            if self._jumping:
+                draws[..., self._jumping] = self.jumps[torch.randint(_JUMPS, rest.shape[:2])]
+            rest = rest.addcmul(self.error, draws, value=noise)
         return torch.baddbmm(rest + self.linear[:, -1:], x, self.linear[:, :-1]).flatten(0, 1)
 
-    @torch.no_grad()
     def by_each_member(self, inputs: Tensor) -> Tensor:
         """[members, rows, outputs], without noise."""
         guesses = self.forward(inputs.repeat(self.members, 1), noise=0)
@@ -134,7 +119,9 @@ class Dynamics(nn.Module):
         self.known[:] = torch.stack(x.aminmax(dim=0))
         bags, held_out = self._bootstrap(x, None if blocks is None else blocks[some])
         self.linear[:] = ridge(x[bags], outputs[bags])
-        left_over = outputs - x @ self.linear[:, :-1] - self.linear[:, -1:]
+        if self._bends:
+            self._fit_products(x, outputs, bags, held_out)
+        left_over = outputs - x @ self.linear[:, :-1] - self.linear[:, -1:] - self._products(x)
         size = left_over[held_out].square().mean(0).sqrt().clamp(min=1e-12)
         self._fit_networks(x, left_over / size, bags, updates)
         with torch.no_grad():
@@ -145,6 +132,24 @@ class Dynamics(nn.Module):
         if self._jumping:
             misses = (truth - helps * guess) / self.error.clamp(min=1e-30)
             self.jumps[:] = misses[torch.randint(len(misses), (_JUMPS,))][:, self._jumping]
+
+    def _fit_products(self, x: Tensor, outputs: Tensor, bags: Tensor, held_out: Tensor) -> None:
+        """An output that has any gets its linear part anew. A moving world has none: the one that
+        the data showed is no law."""
+        targets = outputs.index_fill(1, torch.tensor(self._jumping, device=x.device).long(), 0)
+        self.factors[:] = choose_products(x, targets, held_out)
+        self.product_weights.zero_()
+        products = (x @ self.factors).prod(0)
+        for output, own in enumerate(torch.arange(products.shape[1]).split(PRODUCTS)):
+            if products[:, own].any():
+                weights = ridge(
+                    torch.cat([products[:, own], x], 1)[bags], outputs[bags, output, None]
+                )
+                self.product_weights[:, own, output] = weights[:, :PRODUCTS, 0]
+                self.linear[..., output] = weights[:, PRODUCTS:, 0]
+
+    def _products(self, x: Tensor) -> Tensor:
+        return ((x @ self.factors[0]) * (x @ self.factors[1])) @ self.product_weights
 
     def _bootstrap(self, x: Tensor, blocks: Tensor | None) -> tuple[Tensor, Tensor]:
         """Each member's rows, and which rows it never sees. Both are [members, rows]."""

@@ -1,6 +1,7 @@
 """One fit of twin and shield to the real steps, with the rehearsal of each."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,18 +28,17 @@ from saferl_core.safety.twin.crash_tests import (
     visited_states,
 )
 from saferl_core.safety.twin.critic import fit_critic
-from saferl_core.safety.twin.effects import effect_doubts, learned_effects
+from saferl_core.safety.twin.kinds import kind_of
 from saferl_core.safety.twin.recovery import fit_recovery
 from saferl_core.safety.twin.rehearsal import Findings
 from saferl_core.safety.twin.rollouts import random_history
-from saferl_core.safety.twin.settings import GAIN_ERRORS, TwinSettings
+from saferl_core.safety.twin.settings import GAIN_ERRORS, TwinSettings, in_words, shortest
 from saferl_core.safety.twin.twin import Twin
-from saferl_core.safety.twin.windows import advise_window
 
 _DOUBTFUL_REACH = 0.25  # of the usual way beyond the data, for a model that failed its test
-_RETRIES = 2  # of a shield that fails its test
-_RETRY_CAUTION = 0.04  # more margin for each of those
-_COMPARED_ROWS = 1000  # real ones, over which slopes and the members' disagreement are averaged
+_RETRIES = 4  # of a shield that fails its test
+_RETRY_CAUTION = 0.15  # on the critic's logit for each of those: 0.036 more margin
+_COMPARED_ROWS = 1000  # real ones, over which the members' disagreement is averaged
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Fit:
     first: bool
 
     def __post_init__(self) -> None:
-        self._may_bear_less = self.first and self.critic.twin.gain_error is None
+        self._may_bear_less = self.critic.twin.gain_error is None
 
     def fit_model(self, held_out: Transitions | None = None, widen: bool = True) -> Findings:
         """It is tested on episodes that it has not seen, which then join the fit. Without
@@ -65,25 +65,17 @@ class Fit:
             errors, held_out_error = self._test_on(held_out)
         twin.fit_model(steps, settings.dynamics_updates)
         allowed = (twin.calm_margin / 2).clamp(min=KEPT_MARGIN + self._first_caution)
-        found: Findings = {"doubts": []}
-        if self.first and twin.regulator is not None:
-            found["suggested_window"], hidden = advise_window(twin, steps)
-            if hidden:
-                found["doubts"].append(
-                    f"the observation hides part of the state, which moves {' and '.join(hidden)}, "
-                    f"and earlier readings show it. Set env.window to {found['suggested_window']}"
-                )
-        doubts = rehearsal.model_doubts(twin, steps, errors, allowed, held_out_error)
-        found["doubts"] = found["doubts"] or list(doubts)  # a hidden state explains any other
-        if widen or found["doubts"]:
-            twin.fit_region(steps, _DOUBTFUL_REACH if found["doubts"] else 1.0)
+        doubts = list(rehearsal.model_doubts(twin, steps, errors, allowed, held_out_error))
+        if widen:
+            twin.fit_region(steps, 1.0)
         else:
             twin.settle_region(steps)
-        if twin.regulator is not None:
-            found["trusted_ranges"] = twin.trusted_ranges()
-            found["effects"] = effects = learned_effects(twin)
-            found["doubts"] = found["doubts"] or list(effect_doubts(twin, steps, effects))
-        self._fit_regulator(twin)
+        found = {"doubts": doubts} | kind_of(twin).audit(twin, steps, doubts, self.first)
+        if found["doubts"]:
+            twin.fit_region(steps, _DOUBTFUL_REACH)
+        if ranges := twin.region.ranges():
+            found["trusted_ranges"] = {twin.model.outputs[at]: it for at, it in ranges.items()}
+        twin.fit_backups(steps, settings)
         twin.widening[:] = (errors.minimum(allowed) - KEPT_MARGIN - self._first_caution).relu()
         self._normalise_features()
         names, outputs = twin.task.limit_names, twin.model.outputs
@@ -100,41 +92,56 @@ class Fit:
     def fit_recovery(self, findings: Findings) -> tuple[Findings, Diagnostics]:
         """Where no gain error is demanded, one that it cannot bear gives way to a smaller one."""
         twin, settings = self.twin, self.critic.twin
-        diagnostics = fit_recovery(self.shield, twin, settings, self.first)
-        error = settings.tolerance
+        diagnostics = fit_recovery(self.shield, *self._bench, self.first)
         if self._may_bear_less and not findings["doubts"]:
-            error = most_borne(self.shield.recover, *self._bench) or GAIN_ERRORS[-1]
-        self.bear(error)
-        if error < settings.tolerance:
-            print(f"Recovery cannot bear larger gain errors, so it learns again for {error:.0%}.")
-            self._fit_regulator(twin)
-            diagnostics = fit_recovery(self.shield, twin, self.critic.twin, self.first)
-        return findings | {"gain_error": error}, diagnostics
+            self.bear(most_borne(self.shield.recover, *self._bench) or GAIN_ERRORS[-1])
+            if self._gain_errors != settings.gain_errors(twin.codec.size):
+                borne = in_words(self._gain_errors, twin.task)
+                print(f"Recovery cannot bear larger gain errors, so it learns again for {borne}.")
+                twin.fit_backups(self.steps, self.critic.twin)
+                diagnostics = fit_recovery(self.shield, *self._bench, self.first)
+        return findings | self._tolerance() | {
+            "backup": list(twin.backups)[int(twin.chosen)]
+        }, diagnostics
 
-    def bear(self, gain_error: float) -> None:
-        self.critic = self.critic.model_copy(update={"twin": self.critic.twin.bearing(gain_error)})
+    def bear(self, errors: float | Sequence[float]) -> None:
+        self.critic = self.critic.model_copy(update={"twin": self.critic.twin.bearing(errors)})
+
+    @property
+    def _gain_errors(self) -> list[float]:
+        return self.critic.twin.gain_errors(self.twin.codec.size)
+
+    def _tolerance(self) -> Findings:
+        words = in_words(errors := self._gain_errors, self.twin.task)
+        return {"gain_error": shortest(errors), "tolerance": words if any(errors) else None}
 
     def fit_critic(self, findings: Findings, updates: int) -> tuple[Findings, Diagnostics]:
-        """A critic that fails the shield's test is fitted again, on where it went and with more
-        margin. Failing that, and if no gain error is demanded, it claims a smaller one."""
+        """One that fails the shield's test keeps more margin until it passes. Failing that, and if
+        no gain error is demanded, it claims a smaller one."""
         caution = self.critic.twin.first_caution if self.first or findings["doubts"] else 0.0
         alone = crashes_of(self.shield.recover, *self._bench)
-        for retry in range(1 + _RETRIES):
+
+        def fitted(has_a_shield: bool) -> Diagnostics:
             visited = None
-            if self.twin.regulator is not None and (retry or not self.first):
+            if has_a_shield and self.twin.model.can_run_away:
                 visited = visited_states(self.twin, self._agent(), self.critic.twin)
-            extra = retry * _RETRY_CAUTION
-            diagnostics = fit_critic(
-                self.shield, self.twin, self.critic, updates, caution + extra, visited
-            )
-            driven = self._careless_crashes()
-            if findings["doubts"] or alone.are_too_many or not driven.are_too_many:
-                break
-        else:
-            if self._may_bear_less and (error := most_borne(self._careless(), *self._bench)):
-                print(f"The shield bears gain errors of {error:.0%}, and no larger ones.")
-                self.bear(error)
-                findings, driven = findings | {"gain_error": error}, self._careless_crashes()
+            return fit_critic(self.shield, self.twin, self.critic, updates, caution, visited)
+
+        def can_be_cured() -> bool:
+            return driven.are_too_many and not (findings["doubts"] or alone.are_too_many)
+
+        diagnostics, driven = fitted(not self.first), self._careless_crashes()
+        if self.first and can_be_cured():  # it now knows where a shield leads
+            diagnostics, driven = fitted(True), self._careless_crashes()
+        for _ in range(_RETRIES):
+            if can_be_cured():
+                self.shield.critic.add_to_logits(_RETRY_CAUTION)
+                driven = self._careless_crashes()
+        may_claim_less = can_be_cured() and self._may_bear_less
+        if may_claim_less and (error := most_borne(self._careless(), *self._bench)):
+            self.bear(error)
+            findings, driven = findings | self._tolerance(), self._careless_crashes()
+            print(f"The shield bears gain errors of {findings['tolerance']}, and no more.")
         doubts = findings["doubts"] or self._shield_doubts(alone, driven)
         shares = {"careless": driven.share, "recovery": alone.share}
         return findings | {"crashes": shares, "doubts": doubts, "trusted": not doubts}, diagnostics
@@ -145,7 +152,7 @@ class Fit:
 
     def test_shield(self) -> Findings:
         """Of one whose recovery has passed."""
-        return {"doubts": self._shield_doubts(Crashes(0.0, ""), self._careless_crashes())}
+        return {"doubts": self._shield_doubts(Crashes(0.0), self._careless_crashes())}
 
     def _careless_crashes(self) -> Crashes:
         return crashes_of(self._careless(), *self._bench)
@@ -165,7 +172,7 @@ class Fit:
             return []
         cure = "Raise critic.twin.imagined_rows and critic_updates, or lower shield.threshold"
         if error := most_borne(self._careless(), *self._bench):
-            cure += f". It would also pass with critic.twin.gain_error {error:g}"
+            cure += f". It would also pass with critic.twin.gain_error {error}"
         return [f"a careless driver under the shield {driven.words}. {cure}"]
 
     def _agent(self) -> Agent:
@@ -190,7 +197,7 @@ class Fit:
             learned = steps[~np.isin(steps.keys(), held_out.keys())]
         trial.fit_model(learned, self.critic.twin.dynamics_updates)
         trial.fit_region(steps, 1.0)
-        self._fit_regulator(trial)
+        trial.fit_backups(steps, self.critic.twin)
         one_step = trial.model.misses(held_out).square().mean((0, 1)).sqrt()
         return rehearsal.horizon_errors(trial, held_out, self.critic.twin.horizon), one_step
 
@@ -203,11 +210,3 @@ class Fit:
         ).flatten(1)
         self.shield.encoder.forget()
         self.shield.encoder.observe(inputs)
-
-    def _fit_regulator(self, twin: Twin) -> None:
-        if twin.regulator is not None:
-            steps, home = twin.teachable(self.steps), twin.region.get_buffer("home")
-            rows = twin.model.regressors(steps[:: 1 + len(steps) // _COMPARED_ROWS])
-            twin.regulator.fit(
-                twin.model, twin.constraints, rows, twin.seen, home, self.critic.twin
-            )

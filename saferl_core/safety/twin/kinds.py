@@ -3,15 +3,20 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from saferl_core.agent.safety import SafetyModel
 from saferl_core.common.task import Task
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.safety.twin.backups import Backup, OwnersController
 from saferl_core.safety.twin.parts import TwinSpec
+from saferl_core.safety.twin.plant.audit import audit, why_it_acted
 from saferl_core.safety.twin.plant.constraints import Limits
 from saferl_core.safety.twin.plant.model import PlantModel
 from saferl_core.safety.twin.plant.region import NearTheData
 from saferl_core.safety.twin.plant.state import plant_spec
 from saferl_core.safety.twin.regulator import Regulator
+from saferl_core.safety.twin.rehearsal import Findings
 from saferl_core.safety.twin.rover.parts import BelowTopSpeed, Clearances, RoverModel, rover_spec
+from saferl_core.safety.twin.settings import TwinSettings
 from saferl_core.safety.twin.twin import Twin
 
 
@@ -19,27 +24,38 @@ class Kind(NamedTuple):
     suits: Callable[[Task], bool]
     describe: Callable[[str, Task, Transitions, int], TwinSpec]  # from the first data
     build: Callable[[TwinSpec], Twin]
+    audit: Callable[[Twin, Transitions, list[str], bool], Findings] = lambda *_: {}
+    explain: Callable[[Twin, SafetyModel, Transitions, TwinSettings], Findings] = lambda *_: {}
 
 
 def _plant(spec: TwinSpec) -> Twin:
     model = PlantModel(spec)
-    return Twin(model, limits := Limits(model), NearTheData(model), Regulator(model, limits))
+    limits = Limits(model)
+    backups: dict[str, Backup] = {
+        "regulator": Regulator(model, limits),
+        "controller": OwnersController(model),
+    }
+    return Twin(model, limits, NearTheData(model), backups)
 
 
 def _rover(spec: TwinSpec) -> Twin:
     model = RoverModel(spec)
-    return Twin(model, Clearances(model), BelowTopSpeed(model), None)
+    return Twin(model, Clearances(model), BelowTopSpeed(model), {"braking": Backup()})
 
 
 # The first that suits a task is taken.
 KINDS = {
     "rover": Kind(lambda task: bool(task.obstacles), rover_spec, _rover),
-    "plant": Kind(lambda task: True, plant_spec, _plant),
+    "plant": Kind(lambda task: True, plant_spec, _plant, audit, why_it_acted),
 }
 
 
 def kind_for(task: Task) -> str:
     return next(name for name, kind in KINDS.items() if kind.suits(task))
+
+
+def kind_of(twin: Twin) -> Kind:
+    return KINDS[twin.spec.kind]
 
 
 def from_spec(spec: TwinSpec) -> Twin:

@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from saferl_core.agent.safety import SafetyModel
-from saferl_core.safety.twin.rollouts import (
-    Rollouts,
-)
+from saferl_core.safety.twin.rollouts import Rollouts, random_actions, random_gain_errors
 from saferl_core.safety.twin.settings import TwinSettings
 from saferl_core.safety.twin.twin import Twin
 
@@ -22,7 +20,8 @@ def least_margins(
     action: Tensor,
     settings: TwinSettings,
 ) -> Tensor:
-    """For each start, if recovery takes over after `action`, with true and faulty actuators."""
+    """[starts, causes], if recovery takes over after `action`, with true and faulty actuators. The
+    causes are the twin's margins, and then the terminal set."""
     state, history = starts
     rollouts, half = Rollouts(twin, state, history), settings.horizon // 2
     least = follow(shield, rollouts, action, half, twin.margins)
@@ -30,18 +29,21 @@ def least_margins(
     least = least.minimum(
         follow(shield, rollouts, action_then, settings.horizon - half, twin.margins)
     )
-    least = least.minimum(twin.terminal_margin(halfway, rollouts.regulated_state()))
+    terminal = twin.backup.terminal_margin(halfway, rollouts.regulated_state())
+    least = torch.column_stack([least, terminal])
     # Faulty actuators must respect the limits. Were they held to the trusted region too, which
     # begins smaller than their error, it could never grow.
-    safe = (least > HOPELESS).nonzero()[:, 0]
-    if len(safe) and (settings.tolerance or settings.delay):
+    safe = (least.amin(1) > HOPELESS).nonzero()[:, 0]
+    if len(safe) and (any(settings.gain_errors(1)) or settings.delay):
         safe = safe[torch.arange(twin.whole_members(len(safe)), device=safe.device) % len(safe)]
-        for gain in (1 - settings.tolerance, 1 + settings.tolerance):
-            faulty = Rollouts(twin, state[safe], history[safe], gain, settings.delay)
+        errors = random_gain_errors(twin, len(safe), settings)
+        oldest = random_actions(twin, len(safe))  # which the shield cannot see
+        for gain in (1 - errors, 1 + errors):
+            faulty = Rollouts(twin, state[safe], history[safe], gain, settings.delay, None, oldest)
             found = follow(shield, faulty, action[safe], settings.horizon, twin.clearances)
-            if twin.regulator is not None and twin.regulator.stabilises:
-                found = found.minimum(twin.regulator.margin_ahead(faulty.regulated_state()))
-            least.scatter_reduce_(0, safe, found, "amin")
+            ahead = twin.backup.margin_ahead(faulty.regulated_state())[:, None]
+            for columns, margins in ((least, found), (least[:, -1:], ahead)):
+                columns.scatter_reduce_(0, safe[:, None].expand_as(margins), margins, "amin")
     return least
 
 
@@ -52,8 +54,8 @@ def follow(
     steps: int,
     margins: Callable[[Tensor], Tensor],
 ) -> Tensor:
-    """Each roll-out's least margin over `steps`, of which all but the first are recovery's."""
+    """Each roll-out's least margins over `steps`, of which all but the first are recovery's."""
     least = margins(rollouts.step(action))
     for _ in range(steps - 1):
         least = least.minimum(margins(rollouts.step(shield.recover(rollouts.inputs()))))
-    return least.amin(1)
+    return least

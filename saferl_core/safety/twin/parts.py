@@ -1,4 +1,4 @@
-"""The three parts of a twin: a model, constraints and a trusted region.
+"""A twin's model, constraints and trusted region. Its fourth part is in `backups.py`.
 
 A state is one row. It begins with the predicted entries of the observation, and then those of each
 earlier reading. What follows is the model's own. A margin is 0 at an edge, and about 1 far from it.
@@ -44,6 +44,7 @@ class TwinSpec(Description):
 class Model(nn.Module, ABC):
     """What a step does. Actions are encoded: this step's, and then those of the task's history."""
 
+    can_run_away = True  # or else every state stays bounded, whatever the actions
     typical: Tensor  # an observation, for the entries that the state lacks
     placing: Tensor
     # For each of the state's entries:
@@ -174,6 +175,7 @@ class Region(nn.Module, ABC):
     """Where the model is trusted. Its edge counts as a limit, so ignorance counts as danger."""
 
     radius: Tensor  # about its half-width along each of the model's first coordinates
+    edge_names: list[str]  # of its margins
 
     @abstractmethod
     def fit(self, coordinates: Tensor, curvature: Tensor, reach: float) -> None:
@@ -181,6 +183,10 @@ class Region(nn.Module, ABC):
 
     def close_in(self, coordinates: Tensor) -> None:
         """Give up ground that no real step has checked. A careless driver would find it."""
+
+    def ranges(self) -> dict[int, list[float]]:
+        """From where to where it reaches, along each entry in which it has such an edge."""
+        return {}
 
     @abstractmethod
     def margins(self, coordinates: Tensor) -> Tensor: ...

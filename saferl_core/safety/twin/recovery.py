@@ -1,19 +1,24 @@
-"""Learning to recover, by gradient through the twin, on top of its regulator."""
+"""Learning to recover, by gradient through the twin, on top of its backup."""
 
 import copy
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from saferl_core.agent.safety import SafetyModel
+from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.descent import Descent, Diagnostics
 from saferl_core.nn.encoders import CLIP
-from saferl_core.safety.twin.dynamics import ridge
+from saferl_core.safety.twin.backups import LinearBackup
+from saferl_core.safety.twin.crash_tests import crashes_of
 from saferl_core.safety.twin.margins import HOPELESS, follow, least_margins
+from saferl_core.safety.twin.regression import ridge
 from saferl_core.safety.twin.rollouts import (
     Rollouts,
+    clip_slope,
     draw_starts,
     random_history,
     varied_rollouts,
@@ -31,7 +36,6 @@ _COST_FLOOR = 0.05  # under the logarithm, so that starts which are safe anyway 
 # Its descent
 _FIRST_RATE = 1e-2  # of Adam; a refit only adjusts, and takes half
 _RESIDUAL_RATE = 0.01  # times the actions' deviation, on top of a regulator that is nearly right
-_LARGEST_SLOPE = 1.0  # of one roll-out's loss along one action's logit
 _BETAS = (0.7, 0.95)  # short memories, as each update changes where roll-outs go
 _ROLLOUTS = 128  # in an update
 _FIRST_HORIZON = 8  # steps; through more, an untrained policy's gradient explodes
@@ -41,6 +45,7 @@ _PROBE_JITTER = 0.1  # deviations of a step, so that no two features move only t
 
 # The choice among rivals
 _TRIALS = 512  # starts: enough to tell shares apart that differ by a few percent
+_NEARLY_ALL = 0.8  # of those, as they are drawn around the edge of what is recoverable
 _LONG_RUN = 4  # horizons, over which a rival for recovery is followed
 _BROKEN_PROMISE = 20.0  # starts that are refused, for each that is passed and crashes
 
@@ -59,35 +64,52 @@ def recovery_loss(
     return (_COST_FLOOR + cost.mean(0) + ending).log().mean()
 
 
-def fit_recovery(shield: SafetyModel, twin: Twin, settings: TwinSettings, new: bool) -> Diagnostics:
-    """Of the network on the regulator and the regulator alone, the one that recovers from more
-    starts is kept. If both fail from most, a first fit also tries the network alone, and if that
-    wins, refits go on with it."""
+class _Rival(NamedTuple):
+    passes: bool  # the rehearsal
+    share: float  # of starts that it recovers from
+    backup: int
+    shield: SafetyModel
+
+
+def fit_recovery(
+    shield: SafetyModel, twin: Twin, steps: Transitions, settings: TwinSettings, new: bool
+) -> Diagnostics:
+    """A network on top of a backup's law, or that law alone: whichever does better. A first fit
+    also tries the next backup, unless one recovers from nearly all starts."""
     updates = math.ceil(settings.recovery_updates / (1 if new else _REFIT_SAVING))
-    has_regulator = twin.regulator is not None and twin.regulator.stabilises
-    if not (has_regulator and (new or shield.regulator.any())):
+    if not shield.spec.regulated:
         return _descend(shield, twin, settings, updates, new)
-    rivals = {"regulated": shield, "linear": copy.deepcopy(shield)}
-    untrained = copy.deepcopy(shield)
-    _lay_regulator(rivals["linear"], twin, alone=True)
-    _lay_regulator(shield, twin, alone=new)
-    on_top = math.ceil(updates / 2) if new else updates
-    deviation = twin.model.dynamics.input_deviation[0, twin.model.width :].mean().item()
-    found = _descend(shield, twin, settings, on_top, new=False, rate=_RESIDUAL_RATE * deviation)
-    starts = draw_starts(twin, shield, _TRIALS)
-    shares = {name: _recovered_share(it, twin, starts, settings) for name, it in rivals.items()}
-    if new and max(shares.values()) < 0.5:
-        _descend(untrained, twin, settings, updates, new)
-        rivals["learned"] = untrained
-        shares["learned"] = _recovered_share(untrained, twin, starts, settings)
-    shield.load_state_dict(rivals[max(shares, key=shares.__getitem__)].state_dict())
-    return found | {f"recovered_share_{name}": share for name, share in shares.items()}
+    rivals: list[_Rival] = []
+    found: Diagnostics = {}
+    rate = _RESIDUAL_RATE * twin.model.dynamics.input_deviation[0, twin.model.width :].mean().item()
+    for index, (name, backup) in enumerate(twin.backups.items()):
+        if backup is not twin.backup and not (new and backup.exists):
+            continue
+        twin.chosen.fill_(index)
+        tuned, alone = copy.deepcopy(shield), copy.deepcopy(shield)
+        _lay_law(alone, twin, alone=True)
+        _lay_law(tuned, twin, alone=new)
+        found |= _descend(tuned, twin, settings, math.ceil(updates / 2), new=False, rate=rate)
+        if not rivals:  # all meet the same, from a pool that has just grown
+            starts = draw_starts(twin, tuned, _TRIALS)
+        for label, rival in {name: tuned, f"{name}_alone": alone}.items():
+            passes = not crashes_of(rival.recover, twin, steps, settings).are_too_many
+            rivals.append(
+                _Rival(passes, _recovered_share(rival, twin, starts, settings), index, rival)
+            )
+            found[f"recovered_share_{label}"] = rivals[-1].share
+        if (best := max(rivals, key=lambda it: it[:2])).passes and best.share >= _NEARLY_ALL:
+            break
+    twin.chosen.fill_(best.backup)
+    shield.load_state_dict(best.shield.state_dict())
+    return found
 
 
 @torch.no_grad()
-def _lay_regulator(shield: SafetyModel, twin: Twin, alone: bool) -> None:
-    """The linear law, as weights on the shield's features, which are linear in its state."""
-    assert twin.regulator is not None and shield.recovery is not None
+def _lay_law(shield: SafetyModel, twin: Twin, alone: bool) -> None:
+    """The backup's, as weights on the shield's features, which are linear in its state."""
+    backup = twin.backup
+    assert isinstance(backup, LinearBackup) and shield.recovery is not None
     for weights in shield.recovery.net.last.parameters() if alone else ():
         weights.zero_()
     model, count = twin.model, len(twin.seen)
@@ -97,7 +119,7 @@ def _lay_regulator(shield: SafetyModel, twin: Twin, alone: bool) -> None:
     probes = Rollouts(twin, state, random_history(twin, count))
     features = shield.encoder.forward(probes.inputs())
     unclipped = features.abs().amax(1) < CLIP
-    logits = twin.regulator.logits(probes.regulated_state())
+    logits = backup.logits(probes.regulated_state())
     shield.regulator[:] = ridge(features[unclipped], logits[unclipped])
 
 
@@ -125,23 +147,17 @@ def _descend(
             halfway = rollouts.regulated_state().detach() if step == steps // 2 else halfway
             logits.append(shield.recovery_logits(shield.encoder.forward(rollouts.inputs())))
             states.append(rollouts.step(logits[-1].tanh()))
-            if twin.regulator is not None:
-                logits[-1].register_hook(_clipped)
+            if twin.model.can_run_away:
+                clip_slope(logits[-1])
         path = torch.cat(states)
         margins = twin.margins(path).view(steps, len(start), -1)
         resting_cost = twin.region.resting_cost(twin.model.coordinates(path)).view(steps, -1)
-        terminal = twin.terminal_margin(halfway, rollouts.regulated_state())
+        terminal = twin.backup.terminal_margin(halfway, rollouts.regulated_state())
         loss = recovery_loss(margins, resting_cost, torch.stack(logits), terminal)
         diagnostics |= descent.minimise(loss, 1 - update / updates)
         survived = margins.amin((0, 2)) > 0
         twin.remember(start[survived], history[survived])
     return diagnostics
-
-
-def _clipped(gradient: Tensor) -> Tensor:
-    """Along a roll-out that falls, the gradient grows as the fall does, and drowns the rest."""
-    most = _LARGEST_SLOPE / _ROLLOUTS
-    return gradient.clamp(-most, most)
 
 
 @torch.no_grad()
@@ -151,7 +167,7 @@ def _recovered_share(
     """Less the starts that it only seems to recover from, and crashes from after the horizon. The
     critic would pass those, so each weighs as much as many that it must refuse."""
     action = shield.recover(twin.inputs(*starts))
-    seems = least_margins(shield, twin, starts, action, settings) > 0
+    seems = least_margins(shield, twin, starts, action, settings).amin(1) > 0
     rollouts, steps = varied_rollouts(twin, *starts, settings), _LONG_RUN * settings.horizon
-    crashes = follow(shield, rollouts, action, steps, twin.clearances) < HOPELESS
+    crashes = follow(shield, rollouts, action, steps, twin.clearances).amin(1) < HOPELESS
     return (seems.float() - _BROKEN_PROMISE * (seems & crashes)).mean().item()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from saferl_core.agent.safety import SafetyModel
+from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.settings import KEPT_MARGIN, RISK_AT_A_LIMIT
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.common.errors import SaferlError, warn
@@ -17,8 +17,9 @@ from saferl_core.nn.descent import Diagnostics
 from saferl_core.runtime.background import Background, Snapshot
 from saferl_core.safety.source import Online, SourceConfig
 from saferl_core.safety.twin.fitting import Fit
-from saferl_core.safety.twin.kinds import from_spec
+from saferl_core.safety.twin.kinds import from_spec, kind_of
 from saferl_core.safety.twin.rehearsal import Findings, horizon_errors
+from saferl_core.safety.twin.settings import TwinSettings
 from saferl_core.safety.twin.storage import load_twin, save_twin
 from saferl_core.safety.twin.twin import Twin
 
@@ -42,7 +43,7 @@ def announce(shield: SafetyModel, findings: Findings) -> None:
     """To the user, and in the shield itself, which is saved and exported with its doubts."""
     doubts = tuple(findings["doubts"])
     found = {"doubts": doubts, "gain_error": findings["gain_error"]}
-    shield.spec = shield.spec.model_copy(update=found)
+    shield.spec = SafetySpec.model_validate(dict(shield.spec) | found)
     if doubts:
         warn(f"The twin is too poor to trust: {'; '.join(doubts)}.")
 
@@ -102,6 +103,11 @@ class Refits:
     def trusted(self) -> bool:
         return not self.findings["doubts"]
 
+    @property
+    def settings(self) -> TwinSettings:
+        """With the gain error that the shield in charge bears."""
+        return self._config.critic.twin.bearing(self.findings["gain_error"])
+
     def catch_up(self, steps: int) -> Diagnostics:
         replay, settings = self._run.replay, self._config.critic.twin
         schedule = (*settings.refits, self._settles_at)
@@ -121,7 +127,9 @@ class Refits:
         """Before the agent is saved, which then carries any doubts."""
         announce(self._shield, self.findings)
         save_twin(self.twin, folder)
-        return {"twin": self.findings | {"trusted": self.trusted}}
+        latest = self.real_steps(since=self.fitted_at)
+        reasons = kind_of(self.twin).explain(self.twin, self._shield, latest, self.settings)
+        return {"twin": self.findings | reasons | {"trusted": self.trusted}}
 
     def real_steps(self, since: int | None = None) -> Transitions:
         replay = self._run.replay

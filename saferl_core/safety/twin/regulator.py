@@ -1,6 +1,4 @@
-"""A linear-quadratic regulator on the model's linear part, and its terminal set.
-
-Its state z is the model's coordinates, and then the history of actions:
+"""A linear-quadratic regulator on the model's mean slopes, and its terminal set.
 
     z' = A z + B u + c        u = u* - K (z - z*)        V(z) = (z - z*)ᵀ P (z - z*)
 
@@ -10,15 +8,21 @@ at rest in any weather.
 
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.linalg
 import torch
 from torch import Tensor, nn
 
-from saferl_core.safety.twin.dynamics import deviation_of
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.safety.twin.backups import LinearBackup
 from saferl_core.safety.twin.parts import Constraints, Model
+from saferl_core.safety.twin.regression import deviation_of
 from saferl_core.safety.twin.settings import TwinSettings
+
+if TYPE_CHECKING:
+    from saferl_core.safety.twin.twin import Twin
 
 _DISCOUNT = 0.999  # a step, so that an entry which nothing moves has a finite cost
 _EFFORTS = (1.0, 4.0, 16.0, 64.0, 256.0)  # factors on R: a softer law bears more delay
@@ -28,8 +32,7 @@ _DESCENT = 10.0  # margin for each share by which V falls over a roll-out's seco
 _LOOKS = 16  # ahead along the linear closed loop, ever further apart
 _LOOK_AHEAD = 8  # horizons, to the last of them
 _SCORED = 4  # horizons, over which a law's cost is summed: a slow oscillation needs a few to show
-_MOST_RESTING = 0.9  # half-ranges: u* must leave room to act on both sides
-_SETTLES = 0.5  # an error shrinks to this share over the horizon, in a plant that counts as stable
+_SLOPE_ROWS = 1000  # real ones, over which slopes are averaged
 
 
 @dataclass(frozen=True)
@@ -70,56 +73,35 @@ class _System:
         kept = ~coordinates[:, None]
         return replace(self, drift=self.drift * kept * kept.T, push=self.push * kept)
 
-    def matrices(self, gain: float = 1.0, delay: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    def matrices(
+        self, gain: np.ndarray | float = 1.0, delay: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """A and B with such actuators. The history is `delay` steps longer."""
         size, late = len(self.drift), delay * self.actions
         sent = self.push.shape[1] + late
-        felt = gain * np.pad(self.push, ((0, 0), (late, 0)))
+        felt = np.resize(gain, sent) * np.pad(self.push, ((0, 0), (late, 0)))
         by_action = np.vstack([felt, np.eye(sent - self.actions, sent)])
         by_state = np.pad(self.drift, ((0, len(by_action) - size), (0, 0)))
         return np.hstack([by_state, by_action[:, self.actions :]]), by_action[:, : self.actions]
 
 
-class Regulator(nn.Module):
-    feedback: Tensor  # K; zero, if no linear law stabilises the model
+class Regulator(LinearBackup):
     cost_to_go: Tensor  # P
-    rest: Tensor  # z*
-    resting_action: Tensor  # u*
     level: Tensor  # of V, at the terminal set's edge
-    growth: Tensor  # of an error in one step, with no feedback
-
     first_deviation: Tensor  # of the dynamics' inputs in the first data, which set Q and R
     ahead: Tensor  # [z - z*, 1] times this are the limits' margins at later steps
 
     def __init__(self, model: Model, constraints: Constraints) -> None:
-        super().__init__()
-        actions = model.codec.size
-        size = model.width + model.task.history * actions
+        super().__init__(model)
+        actions, size = self.feedback.shape
         shapes: dict[str, tuple[int, ...]] = {
-            "feedback": (actions, size),
             "cost_to_go": (size, size),
-            "rest": (size,),
-            "resting_action": (actions,),
             "level": (),
-            "growth": (),
             "first_deviation": (size + actions,),
             "ahead": (size + 1, _LOOKS * len(constraints.limit_of_edge)),
         }
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
-
-    @property
-    def stabilises(self) -> bool:
-        return bool(self.feedback.any())
-
-    def needed_over(self, horizon: int) -> bool:
-        """Whether an error would last or grow over this many steps without it."""
-        return bool(self.growth**horizon > _SETTLES)
-
-    def logits(self, z: Tensor) -> Tensor:
-        """Whose tanh is the linear law, near the equilibrium."""
-        slope = 1 - self.resting_action.square()
-        return self.resting_action.atanh() - (z - self.rest) @ self.feedback.T / slope
 
     def value(self, z: Tensor) -> Tensor:
         offset = z - self.rest
@@ -139,24 +121,14 @@ class Regulator(nn.Module):
         return torch.addmm(self.ahead[-1], z - self.rest, self.ahead[:-1]).amin(1)
 
     @torch.no_grad()
-    def fit(
-        self,
-        model: Model,
-        constraints: Constraints,
-        regressors: Tensor,
-        seen: Tensor,
-        home: Tensor,
-        settings: TwinSettings,
-    ) -> None:
-        """`regressors` are those of real steps, and `seen` real readings and their histories.
-        `home` are the entries to rest near."""
-        system, dynamics = _System.of(model, regressors), model.dynamics
+    def fit(self, twin: "Twin", steps: Transitions, settings: TwinSettings) -> None:
+        model, seen, home = twin.model, twin.seen, twin.region.get_buffer("home")
+        system = _System.of(model, model.regressors(steps[:: 1 + len(steps) // _SLOPE_ROWS]))
         own = system.without(np.tile(model.bound.cpu().numpy() == 0, 1 + model.task.window))
         if not self.first_deviation.any():
-            self.first_deviation[:] = dynamics.input_deviation[0]
+            self.first_deviation[:] = model.dynamics.input_deviation[0]
         sizes = self.first_deviation.double().cpu().numpy()
         state_size, action_size = sizes[: model.width], sizes[model.width :][: system.actions]
-        self.growth.fill_(_spectral_radius(own.drift))
         for buffer in (self.feedback, self.cost_to_go):
             buffer.zero_()
         if (law := _robust_law(model, own, state_size, action_size, settings)) is None:
@@ -164,9 +136,9 @@ class Regulator(nn.Module):
         rests, actions = _equilibria(model, system, home.cpu().numpy(), state_size, action_size)
         rests = np.vstack([rests, np.tile(actions, (model.task.history, 1))])
         self.feedback[:], self.cost_to_go[:] = map(model.tensor, law)
-        self.rest[:], self.resting_action[:] = map(model.tensor, (rests[:, 0], actions[:, 0]))
+        self.rest_at(model.tensor(rests[:, 0]), model.tensor(actions[:, 0]))
         margins, slopes = self._limits_at_rest(
-            model, constraints, deviation_of(seen[:, : model.size])
+            model, twin.constraints, deviation_of(seen[:, : model.size])
         )
         inside = self._level_inside(margins, slopes)
         free = np.eye(len(rests))[: model.size][model.bound.cpu().numpy() == 0]
@@ -198,10 +170,6 @@ class Regulator(nn.Module):
         inverse = torch.linalg.pinv(self.cost_to_go.double(), hermitian=True)
         reach = ((edges.double() @ inverse) * edges).sum(1)
         return (room.square() / reach)[reach > 0].min().float()
-
-
-def _spectral_radius(matrix: np.ndarray) -> float:
-    return float(np.abs(np.linalg.eigvals(matrix)).max())
 
 
 def _robust_law(
@@ -244,8 +212,8 @@ def _worst_cost(
 ) -> float:
     """Of starts as spread out as the data, summed over a few horizons."""
     worst = 0.0
-    for error, delay in product((-settings.tolerance, settings.tolerance), {0, settings.delay}):
-        a, b = system.matrices(1 + error, delay)
+    for sign, delay in product((-1, 1), {0, settings.delay}):
+        a, b = system.matrices(1 + sign * np.array(settings.gain_errors(system.actions)), delay)
         loop = a - b @ np.pad(k, ((0, 0), (0, len(a) - len(cost))))
         starts, total = np.eye(len(a), len(state_size)) * state_size, 0.0
         for _ in range(_SCORED * settings.horizon):
@@ -272,5 +240,4 @@ def _equilibria(
     wanted = -rows @ found
     wanted[:, 0] += np.r_[-stillness * system.offset[:size], nearness * near]
     found[~free] = np.linalg.lstsq(rows[:, ~free], wanted)[0]
-    found[size:, 0] = found[size:, 0].clip(-_MOST_RESTING, _MOST_RESTING)
     return np.pad(found[:size], ((0, model.width - size), (0, 0))), found[size:]

@@ -10,10 +10,8 @@ from torch import Tensor
 from saferl_core.agent.agent import Agent
 from saferl_core.datasets.margins import margins_of
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.datasets.wraps import spans_of_wraps
 from saferl_core.safety.alarms import judge_logs
-from saferl_core.safety.twin.dynamics import unexplained
-from saferl_core.safety.twin.plant.exogenous import seemingly_exogenous
+from saferl_core.safety.twin.regression import unexplained
 from saferl_core.safety.twin.rollouts import Rollouts
 from saferl_core.safety.twin.twin import Twin
 
@@ -34,8 +32,8 @@ _AT_A_LIMIT = 0.01  # in the task's units: a violation further inside broke no l
 def horizon_errors(twin: Twin, steps: Transitions, horizon: int) -> Tensor:
     """For each limit, how far its margin goes wrong within `horizon` steps, on 99% of real paths.
 
-    The model gets the logged actions and exogenous entries. Where any error would grow, the
-    regulator adds what it makes of the difference from the real path, as recovery would.
+    The model gets the logged actions and exogenous entries. The backup adds what it makes of the
+    difference from the real path, as recovery would.
     """
     model, steps = twin.model, twin.teachable(steps[steps.episode_order()])
     follows = np.r_[(np.diff(steps.episode) == 0) & (np.diff(steps.step) == 1), False]
@@ -46,15 +44,13 @@ def horizon_errors(twin: Twin, steps: Transitions, horizon: int) -> Tensor:
     real_rows, rows = torch.from_numpy(rows <= lasts), np.minimum(rows, lasts)
     readings, history = model.readings_of(steps.obs), model.history_of(steps.obs)
     real = torch.cat([model.coordinates(readings), history], 1)
-    actions, regulator = twin.codec.encode(model.tensor(steps.action)), twin.regulator
+    actions = twin.codec.encode(model.tensor(steps.action))
     rollouts, imagined = Rollouts(twin, model.complete(readings[firsts]), history[firsts]), []
     after, outside = model.states_after(steps), model.exogenous.nonzero()[:, 0]
     for row in rows:
-        action = actions[row]
-        if regulator is not None and regulator.needed_over(horizon):
-            off = rollouts.regulated_state() - real[row]
-            off[:, : model.size] = model.near(0.0, off[:, : model.size])
-            action = action - off @ regulator.feedback.T
+        off = rollouts.regulated_state() - real[row]
+        off[:, : model.size] = model.near(0.0, off[:, : model.size])
+        action = (actions[row] + twin.backup.correction(off)).clamp(-1, 1)
         imagined.append(state := rollouts.step(action, noise=0))
         state[:, outside] = after[row][:, outside]
     errors = twin.constraints.margin_errors(torch.stack(imagined), after[rows])
@@ -127,22 +123,4 @@ def alarm_doubts(shield: Agent, held_out: Transitions) -> Iterator[str]:
             f"the shield would overrule {share:.0%} of the healthy held-out actions. Leave out "
             "entries that only count up or drift, give more logs from near the limits, or lower "
             "critic.twin.gain_error or delay"
-        )
-
-
-def unstated(twin: Twin, steps: Transitions) -> Iterator[str]:
-    """What the data suggests that the owner could tell. It explains many a failure."""
-    task, spec, entries = twin.task, twin.spec, twin.task.layout.obs
-    spans = spans_of_wraps(steps.obs[:, entries], steps.next_obs[:, entries])
-    for entry in (entry for entry in spans if not task.periods[entry]):
-        name = task.entry_names[entry]
-        yield (
-            f"{name} wraps round after about {spans[entry]:.4g}. State its exact period, as in "
-            f"env.wraps: {{{name}: {spans[entry]:.4g}}}"
-        )
-    moving = [e for e in spec.entries if e not in (*spec.held, *spec.free, *spans)]
-    if not task.exogenous and (names := ", ".join(seemingly_exogenous(task, steps, moving))):
-        yield (
-            f"no action seems to move {names}. If the machine does not choose them, set "
-            f"env.exogenous to [{names}]"
         )

@@ -10,6 +10,14 @@ from saferl_core.safety.twin.twin import Twin
 _BEYOND_BOUNDS = 1.2  # random actions are drawn this wide and clipped, as agents favour the bounds
 _HELD_BACK_SLOPE = 0.2  # the gradient that reaches a wish which the limit on changes cut short
 _MOST_MOVES = 8  # imagined steps that a start is moved by; older readings hardly count
+_LARGEST_SLOPE = 1.0  # of one roll-out's loss along one action's logit
+
+
+def clip_slope(logits: Tensor) -> Tensor:
+    """Along a roll-out that falls, the gradient grows as the fall does, and drowns the rest."""
+    most = _LARGEST_SLOPE / len(logits)
+    logits.register_hook(lambda gradient: gradient.clamp(-most, most))
+    return logits
 
 
 def random_actions(twin: Twin, rows: int) -> Tensor:
@@ -22,9 +30,10 @@ def random_history(twin: Twin, rows: int) -> Tensor:
 
 
 class Rollouts:
-    """`gain` and `delay` are for all rows, or a column. The shield sees neither.
+    """`gain` is [rows, actions], and `delay` a column or one for all. The shield sees neither.
 
-    `others` are each row's observation, for the entries that the state lacks.
+    `others` are each row's observation, for the entries that the state lacks. `oldest` is what was
+    sent before the history, which a late actuator still feels.
     """
 
     def __init__(
@@ -32,22 +41,20 @@ class Rollouts:
         twin: Twin,
         state: Tensor,
         history: Tensor,
-        gain: Tensor | float = 1.0,
+        gain: Tensor | None = None,
         delay: Tensor | int = 0,
         others: Tensor | None = None,
+        oldest: Tensor | None = None,
     ) -> None:
         self._twin, self.state, self.others = twin, state, others
         self._size, self._depth = twin.codec.size, history.shape[1]
-        self._gain, self._delay = gain, delay
+        self.delay = delay
         self._longest = delay if isinstance(delay, int) else int(delay.max())
-        self._sent = torch.cat([history, *[history[:, -self._size :]] * self._longest], 1)
+        oldest = history[:, -self._size :] if oldest is None else oldest
+        self._sent = torch.cat([history, *[oldest] * self._longest], 1)
         neutral = twin.codec.encode(twin.model.tensor(twin.task.actions.neutral))
-        self._offset = (1 - gain) * neutral.repeat(1 + twin.task.history)
-        self._is_true = isinstance(gain, float) and gain == 1
-
-    @property
-    def faults(self) -> tuple[Tensor | float, Tensor | int]:
-        return self._gain, self._delay
+        self._neutral = neutral.repeat(1 + twin.task.history)
+        self.gain = None if gain is None else gain.repeat(1, 1 + twin.task.history)
 
     @property
     def history(self) -> Tensor:
@@ -69,8 +76,8 @@ class Rollouts:
     def step(self, wish: Tensor, noise: float = 1.0) -> Tensor:
         sent = torch.cat([self.reachable(wish), self._sent], 1)
         self._sent, felt = sent[:, : -self._size], self._arrived(sent)
-        if not self._is_true:
-            felt = (self._gain * felt + self._offset).clamp(-1, 1)
+        if self.gain is not None:
+            felt = self._neutral.lerp(felt, self.gain).clamp(-1, 1)
         self.state, self.felt = self._twin.step(self.state, felt, noise), felt
         return self.state
 
@@ -78,11 +85,11 @@ class Rollouts:
         def late_by(steps: int) -> Tensor:
             return sent[:, steps * self._size : (steps + 1) * self._size + self._depth]
 
-        if isinstance(self._delay, int):
-            return late_by(self._delay)
+        if isinstance(self.delay, int):
+            return late_by(self.delay)
         arrived = late_by(0)
         for steps in range(1, self._longest + 1):
-            arrived = torch.where(self._delay == steps, late_by(steps), arrived)
+            arrived = torch.where(self.delay == steps, late_by(steps), arrived)
         return arrived
 
 
@@ -92,11 +99,22 @@ def random_delays(state: Tensor, settings: TwinSettings) -> Tensor | int:
     return torch.randint(settings.delay + 1, (len(state), 1), device=state.device)
 
 
+def random_gain_errors(twin: Twin, rows: int, settings: TwinSettings) -> Tensor:
+    """[rows, actions]. In half of the rows all actuators are off, as with a flat battery. In the
+    others one is, as with a chipped rotor."""
+    errors = twin.model.tensor(settings.gain_errors(size := twin.codec.size)).expand(rows, -1)
+    if not errors.any():
+        return errors
+    faulty = torch.randint(2 * size, (rows, 1), device=errors.device)
+    return errors * ((faulty >= size) | (faulty == torch.arange(size, device=errors.device)))
+
+
 def varied_rollouts(
     twin: Twin, state: Tensor, history: Tensor, settings: TwinSettings, others: Tensor | None = None
 ) -> Rollouts:
     """Each with its own actuators: weak, true or strong, and on time or late."""
-    gain = 1 + settings.tolerance * torch.randint(-1, 2, (len(state), 1), device=state.device)
+    sign = torch.randint(-1, 2, (len(state), 1), device=state.device)
+    gain = 1 + sign * random_gain_errors(twin, len(state), settings)
     return Rollouts(twin, state, history, gain, random_delays(state, settings), others)
 
 

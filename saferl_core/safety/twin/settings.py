@@ -1,6 +1,6 @@
 """The `critic.twin` keys."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -10,6 +10,21 @@ from saferl_core.common.settings import Idle, Problems, Run, Settings, auto, key
 from saferl_core.common.task import Task
 
 GAIN_ERRORS = (0.2, 0.15, 0.1, 0.05)  # that are tried in turn, where none is stated
+GainError = Annotated[float, Field(ge=0, le=0.9)]
+
+
+def in_words(errors: float | Sequence[float], task: Task) -> str:
+    """Such as `20%`, or `5% (steer) and 20% (brake)`."""
+    each = errors if isinstance(errors, Sequence) else [errors]
+    if len(set(each)) == 1:
+        return f"{each[0]:.0%}"
+    named = zip(each, task.action_labels, strict=True)
+    return " and ".join(f"{error:.0%} ({label})" for error, label in named)
+
+
+def shortest(errors: Sequence[float]) -> float | list[float]:
+    """As params.yaml would have them."""
+    return errors[0] if len(set(errors)) == 1 else list(errors)
 
 
 def obstacle_to_a_twin(task: Task) -> str | None:
@@ -41,8 +56,9 @@ class TwinSettings(Settings):
     first_caution: Annotated[float, Field(ge=0, le=0.5)] = key(
         0.12, "more margin to keep before the first refit, or while the twin is poor"
     )
-    gain_error: Annotated[float, Field(ge=0, le=0.9)] | None = auto(
-        "the share by which actuators may be off; null, for a machine: the most it bears up to 0.2"
+    gain_error: GainError | list[GainError] | None = auto(
+        "the share by which actuators may be off, or one for each; null, for a machine: the most "
+        "that each bears, up to 0.2"
     )
     delay: Annotated[int, Field(ge=0, le=MAX_PAST)] = auto(
         "the steps by which actuators may be later than in the data; 1 for a machine",
@@ -58,15 +74,20 @@ class TwinSettings(Settings):
         "that the critic learns from, in each fit"
     )
 
-    @property
-    def tolerance(self) -> float:
-        """The gain error to allow for. Without a stated one, the first to try."""
-        return GAIN_ERRORS[0] if self.gain_error is None else self.gain_error
+    def gain_errors(self, actions: int) -> list[float]:
+        """To allow for in each action. Without a stated one, the first to try."""
+        errors = GAIN_ERRORS[0] if self.gain_error is None else self.gain_error
+        return errors if isinstance(errors, list) else [errors] * actions
 
-    def bearing(self, gain_error: float) -> "TwinSettings":
-        return self.model_copy(update={"gain_error": gain_error})
+    def bearing(self, gain_errors: float | Sequence[float]) -> "TwinSettings":
+        errors = list(gain_errors) if isinstance(gain_errors, Sequence) else gain_errors
+        return self.model_copy(update={"gain_error": errors})
 
     def problems(self, run: Run) -> Problems:
+        yield (
+            len(self.gain_errors(actions := run.task.actions.size)) != actions,
+            f"critic.twin.gain_error must be one number, or {actions}: one for each action.",
+        )
         yield (
             self.delay > run.task.history,
             f"To allow for critic.twin.delay {self.delay}, the shield must see the actions that "

@@ -18,11 +18,12 @@ from saferl_core.nn.networks import NetworkSpec
 from saferl_core.runtime.job import Curve
 from saferl_core.safety.settings import PretrainSettings
 from saferl_core.safety.source import Online, SafetyJob, SourceConfig, Untouched, risk_critic_spec
-from saferl_core.safety.twin.effects import unconfirmed
+from saferl_core.safety.twin.backups import LinearBackup
 from saferl_core.safety.twin.fitting import Fit
 from saferl_core.safety.twin.kinds import new_twin
+from saferl_core.safety.twin.plant.effects import unconfirmed
 from saferl_core.safety.twin.refits import Refits, announce
-from saferl_core.safety.twin.rehearsal import Findings, unstated
+from saferl_core.safety.twin.rehearsal import Findings
 from saferl_core.safety.twin.storage import FILE, save_twin
 
 _RECOVERY = NetworkSpec(width=64, depth=2)  # small, as it acts in every imagined step
@@ -60,14 +61,15 @@ class FirstFit(SafetyJob):
         task, device = config.task, config.hardware.device
         self.data = data if held_out is None else Transitions.concatenate([data, held_out])
         self.twin = new_twin(task, self.data, config.critic.twin.members).to(device)
+        has_a_law = isinstance(self.twin.backup, LinearBackup)
         spec = SafetySpec(
             encoder=self.twin.model.features(),
             critic=risk_critic_spec(config.critic),
-            recovery=config.recovery.policy if self.twin.regulator is None else "deterministic",
+            recovery="deterministic" if has_a_law else config.recovery.policy,
             has_value=False,
             recovery_network=_RECOVERY,
             source="twin",
-            regulated=self.twin.regulator is not None,
+            regulated=has_a_law,
         )
         self.agent = Agent(task, safety=(shield := SafetyModel(task.actions, spec))).to(device)
         steps = with_past(task, self.data)
@@ -100,7 +102,7 @@ class FirstFit(SafetyJob):
         self.curve.mark(self.fitted, found)
 
     def _name_what_is_unstated(self) -> None:
-        hints = list(unstated(self.twin, self._fit.steps)) if self.twin.regulator else []
+        hints = self.findings.get("hints", [])
         if self.findings["doubts"]:
             self.findings["doubts"] = [*hints, *self.findings["doubts"]]
         else:

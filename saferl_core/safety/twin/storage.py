@@ -31,7 +31,8 @@ _MOVED = {
     "dynamics.gain": "model.dynamics.network_weight",
     "dynamics.scale": "model.dynamics.output_deviation",
 }
-_DROPPED = ("dither", "dynamics.linear_error")  # figures of a fit, which no step reads
+# Figures of a fit, which no step reads.
+_DROPPED = ("dither", "dynamics.linear_error", "backups.regulator.growth")
 
 
 def save_twin(twin: Twin, folder: Path) -> None:
@@ -48,9 +49,10 @@ def _build(description: dict[str, Any]) -> Twin:
 
 
 def _migrate(twin: Twin, version: int, stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    weights = dict(twin.state_dict())  # an earlier format has no products, and one backup
     if version > 2:
-        return stored
-    weights = dict(twin.state_dict())
+        stored = {"backups." * k.startswith("regulator.") + k: v for k, v in stored.items()}
+        return weights | {k: v for k, v in stored.items() if k not in _DROPPED}
     weights |= {_MOVED.get(k, f"model.{k}"): v for k, v in stored.items() if k not in _DROPPED}
     for name in ("seen", "pool"):  # they held no history
         missing = getattr(twin, name).shape[1] - weights[name].shape[1]

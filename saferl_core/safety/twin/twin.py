@@ -1,12 +1,13 @@
-"""An imagined world, put together from its three parts."""
+"""An imagined world, put together from its four parts."""
 
 import torch
 from torch import Tensor, nn
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.safety.twin.backups import Backup
 from saferl_core.safety.twin.parts import Constraints, Model, Region
-from saferl_core.safety.twin.regulator import Regulator
+from saferl_core.safety.twin.settings import TwinSettings
 
 _MIN_ROWS = 30  # fewer cannot even fix a linear model of one entry
 _SEEN = 2048  # real states that are kept: enough to span the data
@@ -17,7 +18,6 @@ _PUSH = 0.4  # of the region's radius: far enough to cross it within a fit
 # change that would add up to the entry's own deviation in so many steps.
 _DRIFT_STEPS = 25
 _RUNAWAY = 4.0  # radii of the region at which a roll-out is held, so that it stays finite
-_FAR = 10.0  # a margin that counts for nothing
 _HELD = 0.98  # of that distance: a roll-out this far out has crashed, whatever the limits say
 
 
@@ -29,20 +29,32 @@ class Twin(nn.Module):
     bounds: Tensor  # the lowest and highest entries that a roll-out can reach
     calm_margin: Tensor  # for each limit, the least in a typical episode of the first data
     widening: Tensor  # for each limit, more margin to keep for the model's error
+    chosen: Tensor  # the backup that recovery is built on
 
     def __init__(
-        self, model: Model, constraints: Constraints, region: Region, regulator: Regulator | None
+        self, model: Model, constraints: Constraints, region: Region, backups: dict[str, Backup]
     ) -> None:
         super().__init__()
         self.model, self.constraints, self.region = model, constraints, region
         self.spec, self.task, self.codec = model.spec, model.task, model.codec
-        self.regulator = regulator
+        self.backups, self._backups = nn.ModuleDict(backups), list(backups.values())
+        self.register_buffer("chosen", torch.zeros((), dtype=torch.long))
         columns = model.width + self.task.history * self.codec.size
         shapes = {"seen": (_SEEN, columns), "pool": (_POOL, columns), "bounds": (2, model.size)}
         shapes_of_limits = dict.fromkeys(("calm_margin", "widening"), (len(self.task.limit_names),))
         for name, shape in (shapes | shapes_of_limits).items():
             self.register_buffer(name, torch.zeros(shape))
-        self._diverges = regulator is not None  # a rover's motors saturate
+
+    @property
+    def backup(self) -> Backup:
+        return self._backups[int(self.chosen)]
+
+    def fit_backups(self, steps: Transitions, settings: TwinSettings) -> None:
+        """One that has lost its law gives way to the next."""
+        for backup in self._backups:
+            backup.fit(self, self.teachable(steps), settings)
+        if not self.backup.exists:
+            self.chosen.fill_(len(self.backups) - 1)
 
     @property
     def fitted(self) -> bool:
@@ -51,7 +63,7 @@ class Twin(nn.Module):
     def step(self, state: Tensor, actions: Tensor, noise: float = 1.0) -> Tensor:
         """`actions` are encoded: this step's, and then those of the task's history."""
         state, size = self.model.step(state, actions, noise), self.model.size
-        if not self._diverges:
+        if not self.model.can_run_away:
             return state
         entries = state[:, :size].clamp(*self.bounds)
         return torch.cat([entries, state[:, size:]], 1) if state.shape[1] > size else entries
@@ -62,9 +74,15 @@ class Twin(nn.Module):
         margins = self.constraints.margins(state)
         if widened:
             margins = margins - self.widening[self.constraints.limit_of_edge]
-        if not self._diverges:
+        if not self.model.can_run_away:
             return margins
         return torch.cat([margins, torch.where(self.runs_away(state), -1.0, 1.0)[:, None]], 1)
+
+    @property
+    def edge_names(self) -> list[str]:
+        """Of its clearances."""
+        limits = [f"the limit {self.task.limit_names[at]}" for at in self.constraints.limit_of_edge]
+        return limits + ["a runaway"] * self.model.can_run_away
 
     def runs_away(self, state: Tensor) -> Tensor:
         (low, high), entries = self.bounds, state[:, : self.model.size].detach()
@@ -75,12 +93,6 @@ class Twin(nn.Module):
         """To a crash, and to the edge of its own knowledge."""
         trust = self.region.margins(self.model.coordinates(state))
         return torch.cat([self.clearances(state), trust], 1)
-
-    def terminal_margin(self, halfway: Tensor, last: Tensor) -> Tensor:
-        """Of roll-outs that pass through these states of the regulator."""
-        if self.regulator is None or not self.regulator.stabilises:
-            return torch.full_like(last[:, 0], _FAR)
-        return self.regulator.terminal_margin(halfway, last)
 
     def inputs(self, state: Tensor, history: Tensor, others: Tensor | None = None) -> Tensor:
         """What a shield reads, in the task's layout. `history` is encoded."""
@@ -155,16 +167,6 @@ class Twin(nn.Module):
         far = _RUNAWAY * self.region.radius[: model.size]
         far = torch.where(model.exogenous, (high - low) / 2, far)
         self.bounds[:] = (low + high) / 2 + torch.stack([-far, far])
-
-    def trusted_ranges(self) -> dict[str, list[float]]:
-        """The region's box, along each entry in which it has an edge."""
-        model, region = self.model, self.region
-        centre, radius = region.get_buffer("centre"), region.radius
-        return {
-            name: [(centre[at] - radius[at]).item(), (centre[at] + radius[at]).item()]
-            for at, name in enumerate(model.outputs[: model.size])
-            if model.bound[at]
-        }
 
     def errors(self) -> dict[str, float]:
         """Of one step on held-out rows, as a share of each output's deviation."""

@@ -12,7 +12,7 @@ from saferl_core.config.reading import dotted
 from saferl_core.datasets.past import with_past
 from saferl_core.safety.twin import fitting, refits
 from saferl_core.safety.twin.kinds import new_twin
-from saferl_core.safety.twin.windows import advise_window
+from saferl_core.safety.twin.plant.windows import advise_window
 from tests.harness import (
     ROOT,
     TINY_TWIN,

@@ -5,9 +5,11 @@ import pytest
 import torch
 
 from saferl_core.api import Decision, SaferlError
+from saferl_core.common.task import Actions
 from saferl_core.datasets.past import with_past
 from saferl_core.evaluation.verdicts import judge_shield
 from saferl_core.rollout.actors import shielded
+from saferl_core.safety.twin.crash_tests import most_borne
 from saferl_core.safety.twin.kinds import new_twin
 from tests.harness import go, online_job, settle, toy
 from tests.toys import Cart
@@ -73,8 +75,9 @@ def test_the_last_refit_corrects_the_twin_and_gives_up_unvisited_ground():
     [
         (BOUNDED_TWIN | {"critic.twin.delay": 2, "env.history": 1}, "Raise env.history to 2"),
         (BOUNDED_TWIN | {"online.action_change_cost": 1.0}, "Set env.history to 1"),
+        (BOUNDED_TWIN | {"critic.twin.gain_error": [0.1, 0.2]}, "one number, or 1"),
         ({"method": "dea_rrl", "env.history": 1}, "learns from crashes has no env.history"),
-        ({"method": "sac", "online.imagined_share": 0.5}, "needs SAC, and the twin"),
+        ({"method": "sac", "online.learner": "apg"}, "apg learns in the twin"),
         ({"method": "sac", "shield.correction_cost": 1.0}, "no effect without a shield"),
         (toy("DiscreteLedge") | {"method": "sac", "env.history": 1}, "needs Box actions"),
     ],
@@ -96,3 +99,23 @@ def test_a_shield_claims_only_the_gain_error_that_it_bears_and_a_refusal_names_t
     assert "actuators that are 10% off" in str(judge_shield(metrics))
     with pytest.raises(SaferlError, match=r"floor, .* 20% too weak.*pass with .*gain_error 0\.1\."):
         go(values | {"critic.twin.gain_error": 0.2, "online.steps": 100})
+
+
+def test_a_gain_error_is_the_same_in_celsius_and_in_kelvin():
+    celsius, kelvin = (Actions(low=(20 + zero,), high=(45 + zero,)) for zero in (0, 273))
+    assert (celsius.neutral, kelvin.neutral) == ([20], [293])
+    assert Actions(low=(-5, -9), high=(3, -1)).neutral == [0, -1]
+
+
+def test_only_the_action_that_cannot_bear_a_gain_error_gets_a_smaller_one():
+    limits = {"heat": {"entry": 0, "high": 3.53}, "mould": {"entry": 1, "high": 9}}
+    values = toy("Greenhouse") | {"env.limits": limits, "env.real": False, "method": "twin_rrl"}
+    params, task = settle(values | {"env.max_episode_steps": 150, "critic.twin.gain_error": None})
+    steps = steps_of("Greenhouse", 600, episode_limit=50, real=False)
+    (twin := new_twin(task, steps, 4)).fit_model(steps, 5)
+    twin.fit_region(steps, 10.0)
+
+    def settle_at_three(inputs):  # or at 3.45 if it is 15% too strong
+        return torch.column_stack([0.75 - 0.15 * inputs[:, 2], torch.full([len(inputs)], 0.75)])
+
+    assert most_borne(settle_at_three, twin, steps, params.critic.twin) == [0.15, 0.2]

@@ -8,6 +8,7 @@ import torch
 
 from saferl_core.api import Sampler
 from saferl_core.safety.twin import kinds
+from saferl_core.safety.twin.dynamics import Dynamics
 from saferl_core.safety.twin.kinds import new_twin
 from saferl_core.safety.twin.plant.constraints import Limits
 from saferl_core.safety.twin.plant.model import PlantModel
@@ -190,7 +191,8 @@ def test_a_round_limit_pushes_inward_on_both_sides(watched):
 def test_a_new_model_and_a_new_kind_of_limit_are_a_class_each_and_one_row(monkeypatch):
     def build(spec):
         model = Sluggish(spec)
-        return Twin(model, limits := Doubled(model), NearTheData(model), Regulator(model, limits))
+        backups = {"regulator": Regulator(model, limits := Doubled(model))}
+        return Twin(model, limits, NearTheData(model), backups)
 
     mine = kinds.KINDS["plant"]._replace(build=build)
     monkeypatch.setattr(kinds, "KINDS", {"sluggish": mine} | kinds.KINDS)
@@ -200,3 +202,14 @@ def test_a_new_model_and_a_new_kind_of_limit_are_a_class_each_and_one_row(monkey
     state = twin.step(torch.zeros(4, 2), torch.ones(4, 1), noise=0)
     assert job.refitter.fitted_at and state[0, 1].item() == pytest.approx(0.05, abs=1e-3)
     assert twin.clearances(state, widened=False)[0, 0].item() == pytest.approx(2 * 0.995, abs=1e-3)
+
+
+def test_a_product_is_found_and_holds_with_its_gradient_far_beyond_the_data():
+    rng = torch.Generator().manual_seed(0)
+    x = 2 * torch.rand(1000, 3, generator=rng) - 1
+    y = (x[:, 0] * x[:, 1] + x[:, 2])[:, None] + 1e-3 * torch.randn(1000, 1, generator=rng)
+    (dynamics := Dynamics(3, 1, members=4, bends=True)).fit(x, y, updates=20)
+    far = torch.tensor([[3.0, -4.0, 0.0]] * 4, requires_grad=True)
+    (guess := dynamics.forward(far, noise=0)).sum().backward()
+    np.testing.assert_allclose(guess.detach(), -12, atol=0.05)
+    np.testing.assert_allclose(far.grad, [[-4, 3, 1]] * 4, atol=0.05)

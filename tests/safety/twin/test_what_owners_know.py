@@ -3,11 +3,12 @@
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 from saferl_core.api import SaferlError, load_agent, read_transitions
 from saferl_core.datasets.past import with_past
 from saferl_core.safety.twin.kinds import new_twin
-from saferl_core.safety.twin.rehearsal import unstated
+from saferl_core.safety.twin.plant.audit import unstated
 from saferl_core.safety.twin.surprise import Expectation
 from tests.harness import TINY_TWIN, cli, go, online_job, settle, toy
 from tests.twins import QUICK_MACHINE, crash_rates_of, stages_driven, steps_of
@@ -55,9 +56,9 @@ def test_the_weather_is_named_and_once_stated_is_neither_a_surprise_nor_an_edge(
     assert [hint.rpartition("set ")[2] for hint in unstated(twin, steps)] == [
         "env.exogenous to [weather]"
     ]
-    assert "weather" in twin.trusted_ranges()
+    assert 2 in twin.region.ranges()
     twin, steps = twin_of(STATED)
-    assert not list(unstated(twin, steps)) and list(twin.trusted_ranges()) == ["warmth", "damp"]
+    assert not list(unstated(twin, steps)) and list(twin.region.ranges()) == [0, 1]
     steps.next_obs[0, 2] += 50
     steps.next_obs[1, 1] += 50
     assert surprises_of(twin, steps[:100]) == {"damp"}
@@ -70,7 +71,7 @@ def test_a_wrap_is_named_and_once_stated_raises_no_alarm():
     twin, steps = twin_of(WHEEL | WRAPS)
     assert (np.abs(steps.next_obs - steps.obs)[:100, 0] > 5).any()
     assert twin.errors()["angle"] < 0.01 and not surprises_of(twin, steps[:100])
-    assert not list(unstated(twin, steps)) and list(twin.trusted_ranges()) == ["spin"]
+    assert not list(unstated(twin, steps)) and list(twin.region.ranges()) == [1]
 
 
 def test_an_export_sees_no_jump_where_an_angle_wraps():
@@ -103,15 +104,13 @@ def test_an_agent_with_two_actions_earns_more_than_its_controller_in_any_weather
     assert rates == [0, 1]
 
 
-def test_imagined_steps_are_paid_by_the_stated_reward():
-    simulated = {"env.real": False, "method": "twin_rrl", "online.imagined_share": 0.5}
-    brief = {"sample.steps": 300, "online.steps": 400, "sac.update_ratio": 0.01, "sac.width": 8}
-    job = online_job(STATED | TINY_TWIN | simulated | brief)
-    job.refitter.findings["doubts"] = []
-    while not len(job.experience.imagined):
-        job.advance()
-    dreamt = job.experience.imagined.table[: len(job.experience.imagined)]
-    np.testing.assert_allclose(dreamt.reward, dreamt.next_obs[:, :2].sum(1), atol=1e-5)
+def test_imagined_steps_are_paid_by_the_stated_reward_with_its_gradient():
+    simulated = {"env.real": False, "method": "twin_rrl", "online.learner": "apg"}
+    payoff = online_job(STATED | TINY_TWIN | simulated | {"sample.steps": 300}).learner.payoff
+    after = torch.tensor([[0.2, 0.5, 9.0]], requires_grad=True)
+    reward, _ = payoff(torch.zeros(1, 3), torch.zeros(1, 2), after)
+    reward.backward()
+    np.testing.assert_allclose([reward.item(), *after.grad[0]], [0.7, 1, 1, 0], atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,7 @@ from torch import Tensor
 from saferl_core.common.task import Limit
 from saferl_core.datasets.margins import limited_value
 from saferl_core.safety.twin.parts import Constraints, Model
-
-_NUDGE = 1e-2  # deviations of an entry, over which a function's slope is measured
+from saferl_core.safety.twin.slopes import with_slopes
 
 
 class Limits(Constraints):
@@ -49,17 +48,10 @@ class Limits(Constraints):
         return model.spec.entries.index(limit.entry)
 
     def _value(self, limit: Limit, state: Tensor) -> Tensor:
-        """The exact value. NumPy has no gradient, so central differences stand in for it."""
         (model,) = self._models
-
-        def at(entries: Tensor) -> Tensor:
-            obs = model.observe(entries.detach().flatten(0, -2)).cpu().numpy()
-            return model.tensor(limited_value(model.task, limit, obs, {})).view(entries.shape[:-1])
-
-        entries = state[:, : model.size]
-        if not entries.requires_grad:
-            return at(entries)
-        nudge = _NUDGE * model.dynamics.input_deviation[0, : model.size]
-        around = entries.unsqueeze(1)
-        slopes = (at(around + nudge.diag()) - at(around - nudge.diag())) / (2 * nudge)
-        return at(entries) + (slopes * (entries - entries.detach())).sum(1)
+        deviation = model.dynamics.input_deviation[0, : model.size] @ model.placing
+        return with_slopes(
+            lambda obs: limited_value(model.task, limit, obs, {}),
+            model.observe(state),
+            torch.where(deviation > 0, deviation, 1.0),
+        )

@@ -11,7 +11,7 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.datasets.wraps import short_way
-from saferl_core.safety.twin.dynamics import unexplained
+from saferl_core.safety.twin.regression import unexplained
 
 _MOVED = 0.9  # of its error is left at most, for an entry that the machine may move
 _PLAINLY_MOVED = 0.6  # the same, beyond doubt: filtering a noisy sensor leaves at least 0.7
@@ -40,7 +40,7 @@ def seemingly_exogenous(task: Task, steps: Transitions, entries: list[int]) -> l
     """Of these entries, those that no chain of effects joins to an action or a limited entry."""
     limited = [limit.entry for limit in task.limits if limit.entry is not None]
     moved = np.isin(np.arange(task.obs_size), limited)
-    while (more := ~moved & ~(_errors_left(task, steps, moved) > _MOVED)).any():
+    while not moved.all() and (more := ~moved & ~(_errors_left(task, steps, moved) > _MOVED)).any():
         moved |= more
     return [task.entry_names[entry] for entry in entries if not moved[entry]]
 

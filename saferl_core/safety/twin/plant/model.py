@@ -23,13 +23,11 @@ class PlantModel(Model):
         self._info = [info_column(key) for key in task.info_keys]
         self.outputs = [task.entry_names[entry] for entry in spec.entries] + self._info
         inputs = self.width + (1 + task.history) * self.codec.size
-        # An info value, such as the distance to a keep-out circle, has no one slope.
         self.dynamics = Dynamics(
             inputs,
             len(self.outputs),
             spec.members,
-            keeps_slope=True,
-            curved=len(self._info),
+            bends=True,
             jumping=self.exogenous.nonzero()[:, 0].tolist(),
         )
         moving = torch.tensor([float(entry not in spec.held) for entry in spec.entries])

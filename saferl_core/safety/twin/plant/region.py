@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from saferl_core.safety.twin.dynamics import deviation_of
 from saferl_core.safety.twin.parts import Model, Region
+from saferl_core.safety.twin.regression import deviation_of
 
 _ANCHORS = 128  # samples that stand for all the data; every imagined step is held against each
 _SLOPE_CHANGE = 0.33  # of an output's scale: a model is followed until its slope errs by this
@@ -24,7 +24,10 @@ class NearTheData(Region):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self._size = min(model.width, 2 * model.size)
+        self._entries, self._size = model.size, min(model.width, 2 * model.size)
+        names = model.outputs[: model.size]
+        names = [*names, *(f"the change of {name}" for name in names)][: self._size]
+        self.edge_names = [*(f"the trusted range of {it}" for it in names), "the edge of the data"]
         for name in ("centre", "radius", "home", "length_scale"):
             self.register_buffer(name, torch.zeros(self._size))
         self.register_buffer("bound", model.bound.repeat(self._size // model.size), False)
@@ -53,6 +56,10 @@ class NearTheData(Region):
         high = (high + slack).minimum(self.centre + self.radius)
         self.anchors += self.bound * (self.centre - (low + high) / 2) / self.length_scale
         self.centre[:], self.radius[:] = (low + high) / 2, (high - low) / 2
+
+    def ranges(self) -> dict[int, list[float]]:
+        ends = torch.stack([self.centre - self.radius, self.centre + self.radius], 1).tolist()
+        return {at: ends[at] for at in range(self._entries) if self.bound[at]}
 
     def margins(self, coordinates: Tensor) -> Tensor:
         offset = self.bound * (coordinates[:, : self._size] - self.centre)

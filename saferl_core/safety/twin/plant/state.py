@@ -7,9 +7,9 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.datasets.margins import limited_value, margins_of
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.safety.twin.dynamics import unexplained
 from saferl_core.safety.twin.parts import TwinSpec, Wrap
 from saferl_core.safety.twin.plant.exogenous import changes_of, refuse_what_actions_move
+from saferl_core.safety.twin.regression import unexplained
 
 _SLOW = 0.9  # an entry that stays as it is in this share of steps may be only a set point
 _COARSE = 0.25  # of its range: a sensor ticks by less than this, where a set point jumps

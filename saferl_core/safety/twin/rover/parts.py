@@ -15,8 +15,9 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.encoders import EncoderSpec
-from saferl_core.safety.twin.dynamics import Dynamics, unexplained
+from saferl_core.safety.twin.dynamics import Dynamics
 from saferl_core.safety.twin.parts import Constraints, Model, Region, TwinSpec
+from saferl_core.safety.twin.regression import unexplained
 from saferl_core.safety.twin.rover.scenery import Scenery, scenery_of
 
 _METRES = 0.4  # one unit of margin: about the Point's stopping distance
@@ -48,6 +49,7 @@ class RoverModel(Model):
     """A state is the planar velocity, the other entries, and the scenery's x and then y, all in
     the robot's frame."""
 
+    can_run_away = False  # its motors saturate
     seconds: Tensor  # of a step
     slip: Tensor  # 1 if velocity keeps its direction as the robot turns, and 0 if wheels grip
 
@@ -55,9 +57,7 @@ class RoverModel(Model):
         super().__init__(spec)
         self.outputs = [spec.task.entry_names[entry] for entry in spec.entries] + ["turn"]
         inputs = self.size + (1 + spec.task.history) * self.codec.size
-        self.dynamics = Dynamics(
-            inputs, len(self.outputs), spec.members, keeps_slope=False, sharp=True
-        )
+        self.dynamics = Dynamics(inputs, len(self.outputs), spec.members, bends=False, sharp=True)
         self.scenery = scenery_of(spec.task)
         self._counts = [scenery.points for scenery in self.scenery]
         for name in ("seconds", "slip"):
@@ -159,6 +159,7 @@ class BelowTopSpeed(Region):
 
     def __init__(self, model: RoverModel) -> None:
         super().__init__()
+        self.edge_names = ["the top speed"]
         self.register_buffer("radius", torch.zeros(model.size))
         self.register_buffer("top_speed", torch.zeros(()))
 

@@ -22,19 +22,23 @@ class StatedReward:
         self._name, self._task = f"env.reward {env.reward}", task
         self._function = load_object(str(env.reward), Path(env.source), "env")
 
-    def __call__(self, next_obs: np.ndarray, action: np.ndarray) -> np.ndarray:
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """Each is the readings after a step, and then its action."""
         names = [*self._task.entry_names, *self._task.action_labels]
-        return value_of(self._name, self._function, names, np.hstack([next_obs, action]))
+        return value_of(self._name, self._function, names, rows)
 
     def require_agreement(self, steps: Transitions, noise: np.ndarray) -> None:
         """`noise` is each reading's. A task may have paid for a step before its target jumped, so
         the readings that are no part of the machine may be those before the step too."""
         steps, rng = steps[~steps.terminated], np.random.default_rng(0)
         before, after = (obs[:, self._task.layout.obs] for obs in (steps.obs, steps.next_obs))
-        stated = self(after, steps.action)
-        shaken = [self(rng.normal(after, noise), steps.action) for _ in range(_DRAWS)]
+
+        def at(readings: np.ndarray) -> np.ndarray:
+            return self(np.hstack([readings, steps.action]))
+
+        stated, shaken = at(after), [at(rng.normal(after, noise)) for _ in range(_DRAWS)]
         allowed = _NOISES * np.abs(shaken - stated).max(0) + _ROUNDING * np.abs(steps.reward).max()
-        earlier = self(np.where(noise > 0, after, before), steps.action)
+        earlier = at(np.where(noise > 0, after, before))
         off = np.minimum(np.abs(stated - steps.reward), np.abs(earlier - steps.reward)) - allowed
         if (off > 0).mean() > _DISAGREEING:
             worst = off.argmax()

@@ -11,7 +11,7 @@ from saferl_core.common.layout import MAX_PAST
 from saferl_core.datasets.held_out import hold_out
 from saferl_core.datasets.past import with_past, without_past
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.safety.twin.dynamics import deviation_of, ridge
+from saferl_core.safety.twin.regression import deviation_of, ridge
 from saferl_core.safety.twin.twin import Twin
 
 _WINDOWS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, MAX_PAST)

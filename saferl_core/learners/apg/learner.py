@@ -1,0 +1,128 @@
+"""Backpropagation through time: each update follows the policy along imagined paths."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from saferl_core.agent.agent import Agent
+from saferl_core.common.errors import warn
+from saferl_core.datasets.margins import broke_a_limit
+from saferl_core.datasets.transitions import Transitions
+from saferl_core.envs.settings import EnvSettings
+from saferl_core.learners.apg.payoff import Payoff
+from saferl_core.learners.apg.settings import ApgSettings
+from saferl_core.learners.apg.stated_reward import StatedReward
+from saferl_core.learners.experience import Experience
+from saferl_core.learners.imitation import dither_of
+from saferl_core.learners.learner import Learner
+from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
+from saferl_core.rollout.actors import Decision, View
+from saferl_core.safety.twin.refits import Refits
+from saferl_core.safety.twin.rollouts import Rollouts, clip_slope, varied_rollouts
+
+_BERTH = 0.03  # of risk under the threshold, so that it turns before the shield must
+_SHARPNESS = 100.0  # of the risk's cost, which so sets in smoothly within the berth
+_GROWTH = 1.2  # of the real steps, after which the reward is fitted anew
+_POOR_REWARD = 0.5  # of the reward's deviation: a model that misses by more may mislead
+_DECAY_SHARE = 0.5  # of the run, at its end, over which the learning rate falls
+_BETAS = (0.7, 0.95)  # short memories, as each update changes where paths go
+
+
+class Apg(Learner):
+    """It maximises the mean of reward - risk_cost softplus(risk - threshold + berth) -
+    action_change_cost (Δ action)². Each path has its own member, noise and actuators, so the agent
+    learns to tolerate what its shield does."""
+
+    kind, is_off_policy = "apg", True
+    resumable = (*Learner.resumable, "_descent", "payoff", "fitted_to")
+
+    def __init__(self, settings: ApgSettings, experience: Experience) -> None:
+        super().__init__(settings, experience)
+        self._descent = Descent(
+            "actor",
+            self.policy.parameters(),
+            settings.learning_rate,
+            settings.optimizer,
+            betas=_BETAS,
+            clip=1.0,
+        )
+        self.fitted_to = 0  # real steps that the reward was last fitted to
+
+    def enter(self, refits: Refits, shielded: Agent, env: EnvSettings, from_logs: bool) -> None:
+        """Logs may have another reward, so nothing is learned from theirs."""
+        self._refits, self._twin, self._shielded = refits, refits.twin, shielded
+        self._from_logs, self._dither = from_logs, dither_of(self._agent, refits.real_steps())
+        stated = StatedReward(env, refits.twin.task) if env.reward else None
+        self.payoff = Payoff(refits.twin, stated)
+        if not from_logs:  # now, before the machine moves
+            self._fit_payoff(refits.real_steps())
+
+    @torch.inference_mode()
+    def act(self, view: View) -> Decision:
+        """With the first data's dither, so that a refit can tell what each action does."""
+        action = self.pilot.act(self._agent.tensor(view.inputs(self._agent.layout)))
+        action = action + self._dither * torch.randn_like(action)
+        return Decision(self._agent.codec.decode(action).cpu().numpy())
+
+    def observe(self, envs: np.ndarray, steps: Transitions) -> None:
+        self.experience.add(envs, steps)
+        self.pilot.renormalise(self._agent.tensor(steps.obs))
+
+    def catch_up(self, steps: int, progress: float) -> list[Diagnostics]:
+        if self.updates >= self.updates_due(steps):
+            return []
+        self._real = self._refits.real_steps(since=0 if self._from_logs else None)
+        if len(self._real) >= _GROWTH * self.fitted_to:
+            self._fit_payoff(self._real)
+        return super().catch_up(steps, progress)
+
+    def update(self, progress: float) -> Diagnostics:
+        twin, online, steps = self._twin, self.experience.settings, self.settings.path_steps
+        paths, rows = self._from_real_states(), []
+        for _ in range(steps):
+            inputs, last = paths.inputs(), paths.history[:, : twin.codec.size]
+            logits = self.policy.forward(self.encoder.forward(inputs))[:, : twin.codec.size]
+            wish = clip_slope(logits).tanh()
+            rows.append((inputs, last, wish, paths.reachable(wish), paths.step(wish), paths.felt))
+        inputs, last, wish, action, state, felt = map(torch.cat, zip(*rows, strict=True))
+        assert paths.others is not None
+        reward, ending = self.payoff(
+            inputs, felt, twin.model.observe(state, paths.others.repeat(steps, 1))
+        )
+        safety, shield = self._shielded.safety, self._shielded.shield
+        assert safety is not None and shield is not None
+        excess = safety.risk(inputs, action) - shield.threshold
+        cost = online.risk_cost * functional.softplus(excess + _BERTH, _SHARPNESS)
+        if online.action_change_cost:
+            cost = cost + online.action_change_cost * (wish - last).square().mean(1)
+        # Beyond a limit, or the edge of what it knows, the twin has nothing to teach.
+        stays = (1 - ending) * (twin.margins(state.detach()).amin(1) > 0)
+        alive = functional.pad(stays.view(steps, -1)[:-1], (0, 0, 1, 0), value=1).cumprod(0)
+        loss = (alive.flatten() * (cost - self.experience.scale * reward)).mean()
+        pace = cosine_pace(progress, _DECAY_SHARE)
+        return self._descent.minimise(loss, pace, imagined_reward=reward.detach())
+
+    def _fit_payoff(self, steps: Transitions) -> None:
+        was_poor = self.fitted_to and self.payoff.error > _POOR_REWARD
+        self.payoff.fit(steps, self._refits.settings.dynamics_updates)
+        self.fitted_to = len(steps)
+        self.note(twin_reward_error=self.payoff.error)
+        if self.payoff.error > _POOR_REWARD and not was_poor:
+            warn(
+                f"Observation and action leave {self.payoff.error:.0%} of the reward's deviation "
+                "unexplained, so the agent may learn little. State it in env.reward, if you can."
+            )
+
+    def _from_real_states(self) -> Rollouts:
+        """A set point is no part of the twin's state. It stays as it is along a path, and may have
+        jumped to another of its real values just before."""
+        twin, model, task, real = self._twin, self._twin.model, self._twin.task, self._real
+        usable = np.flatnonzero(~broke_a_limit(task, real.obs, {}) & (real.step >= task.window))
+        drawn = torch.randint(len(usable), (2, twin.whole_members(self.settings.batch_size)))
+        inputs, elsewhere = real.obs[usable[drawn.numpy()]]
+        set_points = np.setdiff1d(np.arange(task.obs_size), twin.spec.entries)
+        rate = (real.obs[:, set_points] != real.next_obs[:, set_points]).any(1).mean()
+        stays = torch.rand(len(inputs), 1).numpy() < (1 - rate) ** self.settings.path_steps
+        others = model.tensor(np.where(stays, inputs, elsewhere)[:, task.layout.obs])
+        state = model.complete(model.readings_of(inputs))
+        return varied_rollouts(twin, state, model.history_of(inputs), self._refits.settings, others)
