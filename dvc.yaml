@@ -200,10 +200,10 @@ stages:
       - saferl_core/safety/crashes
       - saferl_core/safety/settings.py
       - saferl_core/safety/source.py
+      - saferl_core/safety/twin/backups.py
       - saferl_core/safety/twin/crash_tests.py
       - saferl_core/safety/twin/critic.py
       - saferl_core/safety/twin/dynamics.py
-      - saferl_core/safety/twin/effects.py
       - saferl_core/safety/twin/fitting.py
       - saferl_core/safety/twin/kinds.py
       - saferl_core/safety/twin/margins.py
@@ -222,7 +222,6 @@ stages:
       - saferl_core/safety/twin/source.py
       - saferl_core/safety/twin/storage.py
       - saferl_core/safety/twin/twin.py
-      - saferl_core/safety/twin/windows.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
@@ -355,10 +354,10 @@ stages:
       - saferl_core/safety/crashes
       - saferl_core/safety/settings.py
       - saferl_core/safety/source.py
+      - saferl_core/safety/twin/backups.py
       - saferl_core/safety/twin/crash_tests.py
       - saferl_core/safety/twin/critic.py
       - saferl_core/safety/twin/dynamics.py
-      - saferl_core/safety/twin/effects.py
       - saferl_core/safety/twin/fitting.py
       - saferl_core/safety/twin/kinds.py
       - saferl_core/safety/twin/margins.py
@@ -378,7 +377,6 @@ stages:
       - saferl_core/safety/twin/storage.py
       - saferl_core/safety/twin/surprise.py
       - saferl_core/safety/twin/twin.py
-      - saferl_core/safety/twin/windows.py
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
@@ -660,13 +658,17 @@ stages:
       - saferl_core/runtime
       - saferl_core/safety/alarms.py
       - saferl_core/safety/settings.py
+      - saferl_core/safety/twin/backups.py
       - saferl_core/safety/twin/dynamics.py
       - saferl_core/safety/twin/kinds.py
+      - saferl_core/safety/twin/margins.py
       - saferl_core/safety/twin/parts.py
       - saferl_core/safety/twin/plant
       - saferl_core/safety/twin/products.py
       - saferl_core/safety/twin/regression.py
       - saferl_core/safety/twin/regulator.py
+      - saferl_core/safety/twin/rehearsal.py
+      - saferl_core/safety/twin/rollouts.py
       - saferl_core/safety/twin/rover
       - saferl_core/safety/twin/settings.py
       - saferl_core/safety/twin/simulator.py

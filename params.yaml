@@ -73,7 +73,7 @@ online:                     # learning by acting
   recovery_update_ratio: auto # recovery policy updates a step; 0 freezes it
   refit_lag: auto           # steps that go on under the old shield while a twin is refitted on another core
   action_change_cost: auto  # taken off the learner's reward, times a change's mean square in half-ranges
-  risk_cost: auto           # taken off the learner's reward, times clip(risk - threshold + 0.05, 0, 0.1)
+  risk_cost: auto           # taken off the learner's reward, for each unit of risk from near the threshold on
   grace_steps: auto         # steps before the shield's costs apply; if real, 55% of all
   observation_noise: 0.0    # a deviation, in the task's units
   action_noise: 0.0         # a deviation, in half-ranges
@@ -151,7 +151,7 @@ critic:                     # the safety critic
     when_poor: auto         # stop or continue, if twin or shield fails its rehearsal; stop on a machine
     horizon: auto           # imagined steps; enough for recovery to come to rest
     first_caution: 0.12     # more margin to keep before the first refit, or while the twin is poor
-    gain_error: auto        # the share by which actuators may be off; null, for a machine: the most it bears up to 0.2
+    gain_error: auto        # the share by which actuators may be off, or one for each; null, for a machine: the most that each bears, up to 0.2
     delay: auto             # the steps by which actuators may be later than in the data; 1 for a machine
     members: 4              # models, each on its own bootstrap sample
     dynamics_updates: 1200  # of the twin's models, in each fit
@@ -217,7 +217,7 @@ sac:                        # soft actor-critic
 apg:                        # analytic policy gradients, through a twin
   batch_size: 64            # imagined paths in each update
   path_steps: auto          # of an imagined path, which must outlast the slowest motion; twice critic.twin.horizon
-  update_ratio: 0.05        # updates a real step
+  update_ratio: 0.03        # updates a real step
   optimizer: soap           # adam or soap
   learning_rate: 0.001      # of the policy
   width: 128                # units in each hidden layer

@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.c_shield import STRICT, output
 from benchmarks.moving_plants import ENVS, Car
 from saferl_core.api import load_agent
+from saferl_core.datasets.past import first_inputs
 from saferl_core.deployment.c_export import export_c
 
 ROADS = range(1000, 1300)
@@ -43,7 +44,8 @@ def main():
         driven = [drive(library, car, road) for road in ROADS]
     worst, width = 0.0, car.action_space.high - car.action_space.low
     for readings, actions, _, _ in driven:
-        history = np.float32([agent.task.actions.start, *actions[:-1]])[:, None]
+        first = first_inputs(agent.layout, agent.task.actions, readings[:1])
+        history = np.vstack([first[:, agent.layout.actions], actions[:-1]])[:, None]
         python = agent.predict(readings, history)
         clear = np.abs(python.risk - agent.shield.threshold) > 1e-5  # or rounding decides
         worst = max(worst, (np.abs(python.action - actions)[clear] / width).max())

@@ -8,6 +8,7 @@ Nothing is set for a plant but its description, and the keys that saferl names.
 import json
 import os
 import re
+import time
 from functools import partial
 from unittest.mock import patch
 
@@ -38,6 +39,7 @@ def as_a_new_user(name, seed, folder, changes):
     plant, changes = {"env": ENVS[name]}, QUIET | {"runtime.max_violations": 2} | changes
     idle = {"seed": seed, "online.steps": 0, "iql.updates": 0, "evaluate.episodes": 0}
     named, tally = {}, folder.resolve() / "violations.txt"
+    began = time.process_time()
     try:
         with own_books(folder), patch.dict(os.environ, MACHINE_TALLY=str(tally)):
             while True:
@@ -46,13 +48,18 @@ def as_a_new_user(name, seed, folder, changes):
                 if more.items() <= named.items():
                     break
                 named |= more
+            first_fits = round(time.process_time() - began)
             found = on_the_machine(plant, seed, folder, changes | named)
     except SaferlError as error:
         return named | {"stopped": str(error)}
+    found["seconds"] += first_fits
     if name in moving_plants.TUNED:
         found["by_its_own_count"] = len(tally.read_text().splitlines()) if tally.exists() else 0
-        agent = load_agent(folder / "data/train_online/agent.safetensors", unfit=True)
-        found["on_seeds_0_to_19"] = twenty_episodes(name, partial(driver_of, agent))
+        trained = folder / "data/train_online"
+        agents = {"at_three_quarters": "checkpoints/snapshot_3", "on_seeds_0_to_19": "agent"}
+        for label, file in agents.items():
+            path = trained / f"{file}.safetensors"
+            found[label] = twenty_episodes(name, partial(driver_of, load_agent(path, unfit=True)))
         found["tuned"] = twenty_episodes(name, lambda: moving_plants.TUNED[name])
     return named | found
 

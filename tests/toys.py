@@ -348,8 +348,19 @@ def root_of_a_negative(state):
 
 
 class Lottery(Cart):
+    """Each episode has a ticket in view, and a prize that the ticket does not foretell."""
+
+    observation_space = Box(-np.inf, np.inf, (4,))
+
+    def begin(self):
+        super().begin()
+        *self.ticket, self.prize = self.np_random.normal(size=3)
+
+    def observe(self):
+        return np.float32([self.place, self.speed, *self.ticket])
+
     def react(self, action):
-        return self.np_random.normal(), *super().react(action)[1:]
+        return self.prize, *super().react(action)[1:]
 
 
 class Echo(Toy):

@@ -93,7 +93,7 @@ class OnlineSettings(Settings):
         lambda run, usual: usual * bool(run.task.history),
     )
     risk_cost: NonNegativeFloat = auto(
-        "taken off the learner's reward, times clip(risk - threshold + 0.05, 0, 0.1)",
+        "taken off the learner's reward, for each unit of risk from near the threshold on",
         lambda run, usual: usual * (run["shield.type"] != "none"),
     )
     grace_steps: NonNegativeInt = auto(

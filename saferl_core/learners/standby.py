@@ -10,7 +10,6 @@ from saferl_core.agent.agent import Agent
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.rollout.actors import Decision, View
 
-_LASTS = 1 / 3  # of the run; it can hold a learner back no longer
 _TOLERATED_SHORTFALL = 1.1  # times the controller's own worst, which its copy may repeat
 
 
@@ -31,8 +30,8 @@ class Standby:
         self._tolerated = _TOLERATED_SHORTFALL * worst
 
     @torch.inference_mode()
-    def review(self, view: View, proposal: Decision, progress: float) -> Decision:
-        if progress >= _LASTS or not (lost := self._lost(view)).any():
+    def review(self, view: View, proposal: Decision) -> Decision:
+        if not (lost := self._lost(view)).any():
             return proposal
         own = self._copy.act(self._agent.tensor(view.inputs(self._agent.layout)))
         own_action = self._agent.codec.decode(own).cpu().numpy()

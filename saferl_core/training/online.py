@@ -168,11 +168,7 @@ class OnlineTraining(Job):
         if self.done < self._random_steps:
             return self._random(view)
         proposal = self.learner.act(view)
-        return (
-            self.standby.review(view, proposal, self.done / self.total)
-            if self.standby
-            else proposal
-        )
+        return self.standby.review(view, proposal) if self.standby else proposal
 
     def _remember(self, rows: np.ndarray, steps: Transitions, shown: actors.View) -> None:
         self.collector.require_a_safe_step()

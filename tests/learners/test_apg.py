@@ -31,12 +31,12 @@ def test_it_learns_in_the_twin_with_steps_that_count_nowhere_and_resumes_exactly
     )
 
 
-def test_a_reward_that_nothing_predicts_is_named_and_promises_nothing(capsys):
-    job = online_job(APG | toy("Lottery"))
-    assert "State it in env.reward" in capsys.readouterr().err
-    steps, model = job.refitter.real_steps(), job.refitter.twin.model
-    reward, _ = job.learner.payoff(model.tensor(steps.obs), model.actions_of(steps), None)
-    assert reward.mean() < steps.reward.mean() and reward.std() < 0.5 * steps.reward.std()
+def test_a_reward_that_no_episode_shows_of_the_next_is_not_followed(capsys):
+    values = {"critic.twin.dynamics_updates": 400, "apg.update_ratio": 0.25}
+    job = online_job(APG | toy("Lottery") | values)
+    assert "State the reward in env.reward" in capsys.readouterr().err
+    before = job.agent.pilot.policy.net.last.weight.clone()
+    assert finish(job).agent.pilot.policy.net.last.weight.equal(before)
 
 
 def test_an_imagined_path_ends_where_the_task_does():

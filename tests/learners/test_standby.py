@@ -19,15 +19,15 @@ def test_the_copy_finishes_an_episode_that_falls_further_behind_than_the_control
     first = table(8, reward=[1, -1, 1, 3] * 2, step=[0, 1, 2, 3] * 2)  # 2 behind its rate of 1
     standby = Standby(agent := Agent(task, Pilot(task.actions, spec)), first, envs=1)
 
-    def learner_drives(rewards, progress=0.0):
+    def learner_drives(rewards):
         shown = {"env": np.array([0]), "inputs": lambda _: np.zeros((1, agent.layout.size))}
         views = [
             SimpleNamespace(step=np.array([step]), previous_reward=np.array([reward]), **shown)
             for step, reward in enumerate([0, *rewards])
         ]
         wish = Decision(np.ones((1, 1)))
-        return [standby.review(view, wish, progress).action.item() == 1 for view in views]
+        return [standby.review(view, wish).action.item() == 1 for view in views]
 
     assert all(learner_drives([-1, 9, -1]))
     assert learner_drives([-1, 0, 9]) == [True, True, False, False]
-    assert all(learner_drives([1, 1])) and all(learner_drives([-9, -9], progress=0.4))
+    assert all(learner_drives([1, 1]))

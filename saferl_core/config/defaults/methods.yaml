@@ -25,6 +25,8 @@ methods:
 every method:
   when critic.source is twin:
     pretrain.updates: 4000
+  when online.learner is apg:
+    online.risk_cost: 3.0
   when online.learner is awr:
     online.warmup: 0
     online.envs: {at most: 8}

@@ -20,16 +20,15 @@ from saferl_core.rollout.actors import Decision, View
 from saferl_core.safety.twin.refits import Refits
 from saferl_core.safety.twin.rollouts import Rollouts, clip_slope, varied_rollouts
 
-_BERTH = 0.03  # of risk under the threshold, so that it turns before the shield must
-_SHARPNESS = 100.0  # of the risk's cost, which so sets in smoothly within the berth
+_SHARPNESS = 100.0  # of the risk's cost, which so sets in just before the shield must act
 _GROWTH = 1.2  # of the real steps, after which the reward is fitted anew
-_POOR_REWARD = 0.5  # of the reward's deviation: a model that misses by more may mislead
+_MISLEADING = 0.35  # of the reward's deviation: a model that overfits by more is not followed
 _DECAY_SHARE = 0.5  # of the run, at its end, over which the learning rate falls
 _BETAS = (0.7, 0.95)  # short memories, as each update changes where paths go
 
 
 class Apg(Learner):
-    """It maximises the mean of reward - risk_cost softplus(risk - threshold + berth) -
+    """It maximises the mean of reward - risk_cost softplus(risk - threshold) -
     action_change_cost (Δ action)². Each path has its own member, noise and actuators, so the agent
     learns to tolerate what its shield does."""
 
@@ -77,6 +76,8 @@ class Apg(Learner):
         return super().catch_up(steps, progress)
 
     def update(self, progress: float) -> Diagnostics:
+        if self.payoff.overfit > _MISLEADING:
+            return {}
         twin, online, steps = self._twin, self.experience.settings, self.settings.path_steps
         paths, rows = self._from_real_states(), []
         for _ in range(steps):
@@ -92,7 +93,7 @@ class Apg(Learner):
         safety, shield = self._shielded.safety, self._shielded.shield
         assert safety is not None and shield is not None
         excess = safety.risk(inputs, action) - shield.threshold
-        cost = online.risk_cost * functional.softplus(excess + _BERTH, _SHARPNESS)
+        cost = online.risk_cost * functional.softplus(excess, _SHARPNESS)
         if online.action_change_cost:
             cost = cost + online.action_change_cost * (wish - last).square().mean(1)
         # Beyond a limit, or the edge of what it knows, the twin has nothing to teach.
@@ -103,14 +104,14 @@ class Apg(Learner):
         return self._descent.minimise(loss, pace, imagined_reward=reward.detach())
 
     def _fit_payoff(self, steps: Transitions) -> None:
-        was_poor = self.fitted_to and self.payoff.error > _POOR_REWARD
         self.payoff.fit(steps, self._refits.settings.dynamics_updates)
         self.fitted_to = len(steps)
-        self.note(twin_reward_error=self.payoff.error)
-        if self.payoff.error > _POOR_REWARD and not was_poor:
+        self.note(twin_reward_error=self.payoff.overfit)
+        if self.payoff.overfit > _MISLEADING:
             warn(
-                f"Observation and action leave {self.payoff.error:.0%} of the reward's deviation "
-                "unexplained, so the agent may learn little. State it in env.reward, if you can."
+                f"What {len(steps):,} steps show of the reward misses new episodes by "
+                f"{self.payoff.overfit:.0%} of its deviation, so the agent waits for more steps "
+                "before it learns. State the reward in env.reward, if you can."
             )
 
     def _from_real_states(self) -> Rollouts:

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.learners.apg.reward_model import RewardModel
 from saferl_core.learners.apg.stated_reward import StatedReward
 from saferl_core.nn.encoders import short_way
-from saferl_core.safety.twin.dynamics import Dynamics
 from saferl_core.safety.twin.regression import deviation_of
 from saferl_core.safety.twin.slopes import with_slopes
 from saferl_core.safety.twin.twin import Twin
@@ -25,15 +25,13 @@ class Payoff:
     def __init__(self, twin: Twin, stated: StatedReward | None) -> None:
         self._twin, self._stated, layout = twin, stated, twin.task.layout
         inputs = layout.size + layout.action_size
-        self.model = Dynamics(inputs, 2, twin.spec.members, bends=True, sharp=True)
-        self.model.to(twin.pool.device)
+        self.model = RewardModel(inputs, 2, twin.spec.members).to(twin.pool.device)
         self.has_endings = False  # other than violations
         self._deviation = twin.model.tensor(np.ones(layout.obs_size + layout.action_size))
 
     @property
-    def error(self) -> float:
-        """On held-out steps, as a share of the reward's deviation."""
-        return 0.0 if self._stated else self.model.relative_error[0].item()
+    def overfit(self) -> float:
+        return 0.0 if self._stated else self.model.overfit[0].item()
 
     def fit(self, steps: Transitions, updates: int) -> None:
         model, steps = self._twin.model, steps[~steps.violated]
@@ -54,7 +52,7 @@ class Payoff:
         """The reward, and the chance of an ending. `after` is the next observation."""
         reward = ending = torch.zeros_like(inputs[:, 0])
         if self.has_endings or not self._stated:
-            rewards, endings = self.model.by_each_member(self._inputs(inputs, felt)).unbind(2)
+            rewards, endings = self.model.forward(self._inputs(inputs, felt)).unbind(2)
             reward = rewards.mean(0) - _PESSIMISM * (rewards.var(0) + 1e-30).sqrt()
             ending = endings.mean(0).clamp(0, 1) * self.has_endings
         if self._stated:

@@ -15,7 +15,7 @@ class ApgSettings(NetworkSettings):
         "of an imagined path, which must outlast the slowest motion; twice critic.twin.horizon",
         lambda run, _: 2 * run["critic.twin.horizon"],
     )
-    update_ratio: PositiveFloat = key(0.04, "updates a real step")
+    update_ratio: PositiveFloat = key(0.03, "updates a real step")
     optimizer: Literal["adam", "soap"] = key("soap", "adam or soap")
     learning_rate: PositiveFloat = key(1e-3, "of the policy")
 

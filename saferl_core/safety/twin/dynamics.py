@@ -12,14 +12,25 @@ from saferl_core.safety.twin.products import PRODUCTS, choose_products
 from saferl_core.safety.twin.regression import deviation_of, ridge
 
 _NETWORK = NetworkSpec(width=32, depth=2, activation="tanh")  # a shield takes millions of its steps
-_BATCH = 128  # rows for each member
-_LEARNING_RATE = 2e-2  # high, as a fit has only about a thousand updates
+BATCH = 128  # rows for each member
+LEARNING_RATE = 2e-2  # high, as a fit has only about a thousand updates
 _WEIGHT_DECAY = 1e-2  # keeps a network smooth between sparse rows
 _SHARP_ROWS = 5000  # at least, or a sharp fit would learn them by heart
 _SHARP_BATCH = 512  # one row in a hundred shows a corner, and a batch without any rounds it off
 _MAX_ROWS = 30_000  # more make a fit slower, and no better at this size
 _JUMPS = 4096  # real errors that are kept, so that even a rare jump is among them
 _NUDGE = 0.25  # deviations of an input, over which a slope is measured
+
+
+def bootstrap(x: Tensor, members: int, blocks: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Each member's rows, and which rows it never sees. Both are [members, rows]."""
+    if blocks is None:
+        bags = torch.randint(len(x), (members, len(x)), device=x.device)
+        return bags, torch.ones_like(bags, dtype=torch.bool).scatter_(1, bags, False)
+    names, block = blocks.unique(return_inverse=True)
+    owner = torch.randperm(len(names), device=x.device)[block] % members
+    held_out = owner == torch.arange(members, device=x.device).unsqueeze(1)
+    return torch.multinomial((~held_out).float(), len(x), replacement=True), held_out
 
 
 class Dynamics(nn.Module):
@@ -86,6 +97,7 @@ class Dynamics(nn.Module):
             rest = rest.addcmul(self.error, draws, value=noise)
         return torch.baddbmm(rest + self.linear[:, -1:], x, self.linear[:, :-1]).flatten(0, 1)
 
+    @torch.no_grad()
     def by_each_member(self, inputs: Tensor) -> Tensor:
         """[members, rows, outputs], without noise."""
         guesses = self.forward(inputs.repeat(self.members, 1), noise=0)
@@ -117,7 +129,7 @@ class Dynamics(nn.Module):
         x = (inputs - self.input_mean) / self.input_deviation
         self.output_deviation[:] = deviation_of(outputs)
         self.known[:] = torch.stack(x.aminmax(dim=0))
-        bags, held_out = self._bootstrap(x, None if blocks is None else blocks[some])
+        bags, held_out = bootstrap(x, self.members, None if blocks is None else blocks[some])
         self.linear[:] = ridge(x[bags], outputs[bags])
         if self._bends:
             self._fit_products(x, outputs, bags, held_out)
@@ -134,10 +146,8 @@ class Dynamics(nn.Module):
             self.jumps[:] = misses[torch.randint(len(misses), (_JUMPS,))][:, self._jumping]
 
     def _fit_products(self, x: Tensor, outputs: Tensor, bags: Tensor, held_out: Tensor) -> None:
-        """An output that has any gets its linear part anew. A moving world has none: the one that
-        the data showed is no law."""
-        targets = outputs.index_fill(1, torch.tensor(self._jumping, device=x.device).long(), 0)
-        self.factors[:] = choose_products(x, targets, held_out)
+        """An output that has any gets its linear part anew."""
+        self.factors[:] = choose_products(x, outputs, held_out)
         self.product_weights.zero_()
         products = (x @ self.factors).prod(0)
         for output, own in enumerate(torch.arange(products.shape[1]).split(PRODUCTS)):
@@ -151,24 +161,14 @@ class Dynamics(nn.Module):
     def _products(self, x: Tensor) -> Tensor:
         return ((x @ self.factors[0]) * (x @ self.factors[1])) @ self.product_weights
 
-    def _bootstrap(self, x: Tensor, blocks: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Each member's rows, and which rows it never sees. Both are [members, rows]."""
-        if blocks is None:
-            bags = torch.randint(len(x), (self.members, len(x)), device=x.device)
-            return bags, torch.ones_like(bags, dtype=torch.bool).scatter_(1, bags, False)
-        names, block = blocks.unique(return_inverse=True)
-        owner = torch.randperm(len(names), device=x.device)[block] % self.members
-        held_out = owner == torch.arange(self.members, device=x.device).unsqueeze(1)
-        return torch.multinomial((~held_out).float(), len(x), replacement=True), held_out
-
     def _fit_networks(self, x: Tensor, targets: Tensor, bags: Tensor, updates: int) -> None:
         # From new weights: the old ones have seen the rows that are now held out.
         fresh = Perceptron(x.shape[1], targets.shape[2], _NETWORK, self.members)
         self.net.load_state_dict(fresh.state_dict())
         is_sharp = self._sharp and len(x) >= _SHARP_ROWS
         optimizer, decay = ("soap", 0.0) if is_sharp else ("adam", _WEIGHT_DECAY)
-        batch = _SHARP_BATCH if is_sharp else _BATCH
-        descent = Descent("dynamics", self.net.parameters(), _LEARNING_RATE, optimizer, decay=decay)
+        batch = _SHARP_BATCH if is_sharp else BATCH
+        descent = Descent("dynamics", self.net.parameters(), LEARNING_RATE, optimizer, decay=decay)
         member = torch.arange(self.members, device=x.device).unsqueeze(1)
         for update in range(updates):
             rows = bags[:, torch.randint(len(x), (batch,), device=x.device)]

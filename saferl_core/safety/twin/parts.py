@@ -46,7 +46,8 @@ class Model(nn.Module, ABC):
 
     can_run_away = True  # or else every state stays bounded, whatever the actions
     typical: Tensor  # an observation, for the entries that the state lacks
-    placing: Tensor
+    placing: Tensor  # [entries, observation]: where each of the state's lies
+    lacking: Tensor  # 1 for each other one
     # For each of the state's entries:
     exogenous: Tensor  # whether it is
     bound: Tensor  # 1, or 0 if it is free
@@ -63,6 +64,7 @@ class Model(nn.Module, ABC):
         self.width = (1 + spec.task.window) * self.size  # of the state's readings
         self.register_buffer("typical", torch.zeros(spec.task.obs_size))
         self.register_buffer("placing", torch.eye(spec.task.obs_size)[list(spec.entries)], False)
+        self.register_buffer("lacking", 1 - self.placing.sum(0), False)
         periods = spec.task.periods
         centres = {wrap.entry: wrap.centre for wrap in spec.wraps}
         middles = {wrap.entry: wrap.lowest + periods[wrap.entry] / 2 for wrap in spec.wraps}
@@ -105,7 +107,7 @@ class Model(nn.Module, ABC):
 
     def observe(self, state: Tensor, others: Tensor | None = None) -> Tensor:
         """The observation. Entries that the state lacks are those of `others`, or typical."""
-        rest = (self.typical if others is None else others) * (1 - self.placing.sum(0))
+        rest = (self.typical if others is None else others) * self.lacking
         return torch.addmm(rest, self.near(self.middles, state[:, : self.size]), self.placing)
 
     def near(self, centres: Tensor | float, readings: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """A plant's limits, as margins of its state."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -31,7 +33,7 @@ class Limits(Constraints):
 
     def margins(self, state: Tensor) -> Tensor:
         if self._functions:
-            state = torch.column_stack([state, *(self._value(f, state) for f in self._functions)])
+            state = torch.column_stack([state, *self._values(state)])
         return torch.addmm(self.edges[-1], state, self.edges[:-1])
 
     def margin_errors(self, imagined: Tensor, real: Tensor) -> Tensor:
@@ -47,11 +49,9 @@ class Limits(Constraints):
             return model.width + keys.index(limit.info)
         return model.spec.entries.index(limit.entry)
 
-    def _value(self, limit: Limit, state: Tensor) -> Tensor:
+    def _values(self, state: Tensor) -> list[Tensor]:
         (model,) = self._models
-        deviation = model.dynamics.input_deviation[0, : model.size] @ model.placing
-        return with_slopes(
-            lambda obs: limited_value(model.task, limit, obs, {}),
-            model.observe(state),
-            torch.where(deviation > 0, deviation, 1.0),
-        )
+        obs, deviation = model.observe(state), model.dynamics.input_deviation[0, : model.size]
+        functions = (partial(limited_value, model.task, it, info={}) for it in self._functions)
+        deviation = torch.addmv(model.lacking, model.placing.T, deviation)
+        return [with_slopes(function, obs, deviation) for function in functions]

@@ -1,0 +1,59 @@
+"""A model of the reward that knows how little a few episodes show."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from saferl_core.nn.descent import Descent, cosine_pace
+from saferl_core.nn.networks import NetworkSpec, Perceptron
+from saferl_core.safety.twin.dynamics import BATCH, LEARNING_RATE, bootstrap
+from saferl_core.safety.twin.regression import deviation_of
+
+_NETWORK = NetworkSpec(width=32, depth=2, activation="relu")  # a reward often has a sharp peak
+_SPARSITY = (
+    0.003  # on each input's weights: a reward reads few, and the rest would be learned by heart
+)
+
+
+class RewardModel(nn.Module):
+    """An ensemble. Each member holds out its own blocks of rows."""
+
+    inputs: Tensor  # their mean and deviation
+    outputs: Tensor
+    # What it misses more on held-out rows than on the others, in deviations. Noise adds nothing.
+    overfit: Tensor
+
+    def __init__(self, inputs: int, outputs: int, members: int) -> None:
+        super().__init__()
+        self.members, self.net = members, Perceptron(inputs, outputs, _NETWORK, members)
+        for name, shape in {
+            "inputs": (2, inputs),
+            "outputs": (2, outputs),
+            "overfit": outputs,
+        }.items():
+            self.register_buffer(name, torch.ones(shape))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """[members, rows, outputs]."""
+        guesses = self.net.forward((inputs - self.inputs[0]) / self.inputs[1], frozen=True)
+        return self.outputs[0] + self.outputs[1] * guesses
+
+    def fit(self, inputs: Tensor, outputs: Tensor, updates: int, blocks: Tensor | None) -> None:
+        for moments, rows in ((self.inputs, inputs), (self.outputs, outputs)):
+            moments[:] = torch.stack([rows.mean(0), deviation_of(rows)])
+        x, y = (
+            (inputs - self.inputs[0]) / self.inputs[1],
+            (outputs - self.outputs[0]) / self.outputs[1],
+        )
+        # From new weights: the old ones have seen the rows that are now held out.
+        self.net = net = Perceptron(x.shape[1], y.shape[1], _NETWORK, self.members).to(x.device)
+        bags, held_out = bootstrap(x, self.members, blocks)
+        descent = Descent("reward", net.parameters(), LEARNING_RATE)
+        for update in range(updates):
+            rows, pace = bags[:, torch.randint(len(x), (BATCH,))], cosine_pace(update / updates)
+            read = net.first.weight.norm(dim=1).sum(1).mean()
+            misfit = functional.smooth_l1_loss(net.forward(x[rows]), y[rows], reduction="none")
+            descent.minimise(misfit.sum(2).mean() + _SPARSITY * read, pace)
+        with torch.no_grad():
+            squares = (net.forward(x) - y).square()
+            self.overfit[:] = (squares[held_out].mean(0) - squares[~held_out].mean(0)).relu().sqrt()
