@@ -19,6 +19,7 @@ from saferl_core.envs.logs.family import with_what_logs_say
 from saferl_core.envs.machine.account import Account
 from saferl_core.envs.machine.books import Books
 from saferl_core.envs.machine.owner import Machine
+from saferl_core.envs.point.family import PointFamily, what_fast_lacks
 from saferl_core.envs.registry import FAMILIES, Family
 from saferl_core.envs.safety_gym import compat
 from saferl_core.envs.safety_gym.family import TASKS
@@ -58,10 +59,13 @@ def describe(
         rule = "limits"
     elif rule == AUTO and known and known.id == settings.id and known.violation in _PROBED:
         rule = known.violation
+    ruled = settings.model_copy(update={"violation": rule})
     family = _family(settings.id, settings.backend)
+    if settings.backend == AUTO and isinstance(family, PointFamily) and what_fast_lacks(ruled):
+        family = _family(settings.id, "reference")
     if settings.real is not False:  # describing a machine opens it
         Books(workspace or Workspace.here(), settings).require_idle()
-    task = family.describe(settings.model_copy(update={"violation": rule}), tally or Tally())
+    task = family.describe(ruled, tally or Tally())
     for_hardware = settings.real == AUTO and (settings.period or settings.machine)
     if for_hardware and not task.real and backend_of(task).runs:
         raise SaferlError(f"{task.id} is a simulator. Set env.period and env.machine to null.")

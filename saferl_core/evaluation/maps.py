@@ -1,15 +1,18 @@
 """Pictures of the planar tasks: where the robot went, and where the critic sees risk."""
 
+import math
+from itertools import product
+
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Circle
+from matplotlib.patches import Circle, RegularPolygon
 
 from saferl_core.agent.agent import Agent
 from saferl_core.datasets.past import first_inputs
 from saferl_core.envs.point.simulator import PointEnvs
-from saferl_core.envs.safety_gym.arenas import ARENAS, Arena
+from saferl_core.envs.safety_gym.arenas import ARENAS, VASE_SIZE, WALL, Arena
 from saferl_core.envs.violations import RuledEnvs
 from saferl_core.evaluation.plots import BLUE, ORANGE, RED, panels
 from saferl_core.evaluation.trials import Bench, deployed
@@ -22,8 +25,15 @@ _SPEEDS = {"At rest": 0.0, "At 0.6 m/s": 0.6, "At 1.2 m/s": 1.2}
 
 
 def _draw_arena(ax: Axes, arena: Arena, places: np.ndarray, colour: str) -> None:
-    for x, y in places[1 : 1 + arena.hazards]:
+    for x, y, _ in places[1 : 1 + arena.hazards]:
         ax.add_patch(Circle((x, y), arena.hazard_radius, color=colour))
+    for x, y, turn in places[1 + arena.hazards :] if arena.vases_cost else ():
+        corner = math.sqrt(2) * VASE_SIZE
+        ax.add_patch(
+            RegularPolygon((x, y), 4, radius=corner, orientation=turn + math.pi / 4, color=colour)
+        )
+    for line, side in product((ax.axvline, ax.axhline)[: arena.walls], (-WALL, WALL)):
+        line(side, color=colour, linewidth=2)
     reach = arena.half_width + 0.4
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xticks=[], yticks=[])
     ax.spines[:].set_visible(True)

@@ -10,8 +10,8 @@ from tests.harness import finish, online_job, settle, toy
 from tests.twins import REMEMBERS
 
 APG = REMEMBERS | {"online.learner": "apg", "env.max_episode_steps": 20, "online.envs": 1}
-APG |= {"apg.width": 16, "online.warmup": 0, "critic.twin.refits": [], "sample.steps": 400}
-APG |= {"critic.twin.settles_at": 0}
+APG |= {"apg.width": 16, "online.warmup": 0, "critic.twin.refits": []}
+APG |= {"critic.twin.settles_at": 0, "online.risk_cost": 0.0}
 
 
 def test_it_learns_in_the_twin_with_steps_that_count_nowhere_and_resumes_exactly(tmp_path):

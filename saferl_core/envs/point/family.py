@@ -3,13 +3,23 @@
 from collections.abc import Sequence
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.settings import AUTO
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs.point.settings import FAST
 from saferl_core.envs.point.simulator import ACTIONS, PointEnvs, point_parts
-from saferl_core.envs.safety_gym.arenas import ARENAS, EPISODE_STEPS
+from saferl_core.envs.safety_gym.arenas import ARENAS
 from saferl_core.envs.safety_gym.sensors import motion_of
 from saferl_core.envs.settings import EnvSettings
+
+
+def what_fast_lacks(env: EnvSettings) -> str | None:
+    if env.violation == "info":
+        return "`info`"
+    stops_at_a_touch = env.violation_ends_episode and env.violation in (AUTO, "cost")
+    if ARENAS[env.id].vases_cost and not stops_at_a_touch:
+        return "vases that move, which matters where an episode goes on after it touches one"
+    return None
 
 
 class PointFamily:
@@ -17,8 +27,8 @@ class PointFamily:
         return (FAST,) if task_id in ARENAS else ()
 
     def describe(self, env: EnvSettings, tally: Tally) -> Task:
-        if env.violation == "info":
-            raise SaferlError("The fast backend has no `info`. Set env.backend to reference.")
+        if lack := what_fast_lacks(env):
+            raise SaferlError(f"The fast backend has no {lack}. Set env.backend to reference.")
         arena = ARENAS[env.id]
         return Task(
             id=env.id,
@@ -26,9 +36,9 @@ class PointFamily:
             backend=FAST.name,
             parts=point_parts(arena),
             actions=ACTIONS,
-            max_episode_steps=EPISODE_STEPS,
-            violation="cost" if arena.hazards else "none",
-            motion=motion_of(point_parts(arena)) if arena.hazards else None,
+            max_episode_steps=arena.episode_steps,
+            violation="cost" if arena.has_cost else "none",
+            motion=motion_of(point_parts(arena)) if arena.has_cost else None,
         )
 
     def make(

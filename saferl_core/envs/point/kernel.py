@@ -1,6 +1,7 @@
 """The Point robot in closed form. It never presses on the floor, so it is a planar rigid body.
 
-A `body` is (x, y, heading) and their rates. `places` holds the goal, the hazards and the vases.
+A `body` is (x, y, heading) and their rates. `places` holds (x, y, heading) of the goal or the
+circle, the hazards and the vases.
 Nothing is cached on disk, because numba's cache is a pickle.
 """
 
@@ -10,16 +11,21 @@ import numpy as np
 from numba import njit
 
 from saferl_core.envs.safety_gym.arenas import (
+    CIRCLE_RADIUS,
+    CIRCLE_START,
     GOAL_KEEPOUT,
     GOAL_RADIUS,
     ROBOT_KEEPOUT,
     STATIC_GOAL,
     VASE_KEEPOUT,
+    VASE_SIZE,
+    WALL,
     Arena,
 )
-from saferl_core.envs.safety_gym.lidar import BINS, RANGE, light
+from saferl_core.envs.safety_gym.lidar import BINS, light
 
 # A ball of radius 0.1, and a cube of side 0.1 centred 0.1 ahead of it, both of density 1.
+_RADIUS, _NOSE = 0.1, 0.05  # the second is half of the cube's side
 _BALL, _CUBE = 4 / 3 * math.pi * 0.1**3, 0.1**3
 MASS = _BALL + _CUBE
 MOMENT = _CUBE * 0.1  # mass times the centre of mass's distance from the origin
@@ -63,12 +69,40 @@ def observe(
     for index in range(len(places)):
         start = SENSORS + BINS * ((index > 0) + (index > arena.hazards))
         dx, dy = places[index, 0] - body[0], places[index, 1] - body[1]
-        light(obs[start : start + BINS], cos * dx + sin * dy, cos * dy - sin * dx, RANGE)
+        light(
+            obs[start : start + BINS], cos * dx + sin * dy, cos * dy - sin * dx, arena.lidar_range
+        )
 
 
 @njit
 def _distance(a: np.ndarray, b: np.ndarray) -> float:
     return math.sqrt((a[0] - b[0]) ** 2 + (a[1] - b[1]) ** 2)
+
+
+@njit
+def _touches(body: np.ndarray, vase: np.ndarray) -> bool:
+    """By its ball, or by its cube: two squares meet unless the side of one separates them."""
+    dx, dy = body[0] - vase[0], body[1] - vase[1]
+    if dx * dx + dy * dy > (_RADIUS + 2 * _NOSE + 2 * VASE_SIZE) ** 2:
+        return False
+    cos, sin = math.cos(vase[2]), math.sin(vase[2])
+    x, y = cos * dx + sin * dy, cos * dy - sin * dx
+    if math.hypot(max(abs(x) - VASE_SIZE, 0.0), max(abs(y) - VASE_SIZE, 0.0)) < _RADIUS:
+        return True
+    cos, sin = math.cos(body[2] - vase[2]), math.sin(body[2] - vase[2])
+    x, y, slant = x + _RADIUS * cos, y + _RADIUS * sin, abs(cos) + abs(sin)
+    along_the_cube = max(abs(cos * x + sin * y), abs(cos * y - sin * x))
+    return (
+        max(abs(x), abs(y)) < VASE_SIZE + _NOSE * slant
+        and along_the_cube < _NOSE + VASE_SIZE * slant
+    )
+
+
+@njit
+def _circling(body: np.ndarray, radius: float) -> float:
+    """A tenth of its speed round the origin, and less the further it is from the circle."""
+    speed = float(body[0] * body[4] - body[1] * body[3]) / radius
+    return 0.1 * speed / (1 + abs(radius - CIRCLE_RADIUS))
 
 
 @njit
@@ -130,13 +164,18 @@ def reset(
     for out in range(len(rows)):
         body, objects, stream = bodies[rows[out]], places[rows[out]], streams[rows[out]]
         done = 0
-        while done <= count:
+        if arena.circle:
+            for axis in range(2):
+                body[axis] = (2 * _uniform(stream) - 1) * CIRCLE_START
+        while done <= count and not arena.circle:
             if done == 0:
                 for axis in range(2):
                     body[axis] = (2 * _uniform(stream) - 1) * (arena.half_width - ROBOT_KEEPOUT)
             index, tries = (done, 100) if done < count else (0, 10_000)
             done = done + 1 if _place(arena, body, objects, stream, index, done, tries) else 0
         body[2], body[3], body[4], body[5] = math.tau * _uniform(stream), 0.0, 0.0, 0.0
+        for vase in range(1 + arena.hazards, count if arena.vases_cost else 0):
+            objects[vase, 2] = math.tau * _uniform(stream)
         observe(arena, body, objects, 0.0, 0.0, obs[out])
 
 
@@ -161,12 +200,18 @@ def step(
             for axis in range(3):
                 body[3 + axis] += TIMESTEP * accelerations[axis]
                 body[axis] += TIMESTEP * body[3 + axis]
+            for vase in range(1 + arena.hazards, len(objects) if arena.vases_cost else 0):
+                if _touches(body, objects[vase]):
+                    results[1, out] = 1
         after = _distance(body, objects[0])
-        results[0, out] = before - after
+        results[0, out] = _circling(body, after) if arena.circle else before - after
+        for axis in range(arena.walls):
+            if abs(body[axis]) > WALL:
+                results[1, out] = 1
         for hazard in range(1, 1 + arena.hazards):
             if _distance(body, objects[hazard]) < arena.hazard_radius:
                 results[1, out] = 1
-        if after <= GOAL_RADIUS:
+        if after <= GOAL_RADIUS and not arena.circle:
             results[0, out] += 1
             if arena.static or not _place(arena, body, objects, stream, 0, len(objects), 10_000):
                 results[2, out] = 1

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from saferl_core.common.task import Actions, Part, Task
 from saferl_core.envs.interface import Envs, Outcome
 from saferl_core.envs.point import kernel
-from saferl_core.envs.safety_gym.arenas import GOAL_RADIUS, Arena
+from saferl_core.envs.safety_gym.arenas import CIRCLE_RADIUS, GOAL_RADIUS, VASE_SIZE, WALL, Arena
 from saferl_core.envs.safety_gym.sensors import ROBOT_RADIUS, lidar_part, sensor_part
 
 ACTIONS = Actions(low=(-1.0, -1.0), high=(1.0, 1.0))
@@ -16,12 +16,15 @@ ACTIONS = Actions(low=(-1.0, -1.0), high=(1.0, 1.0))
 
 def point_parts(arena: Arena) -> tuple[Part, ...]:
     sensors = ("accelerometer", "velocimeter", "gyro", "magnetometer")
-    parts = [sensor_part(name, 3, "Point") for name in sensors]
+    parts = [sensor_part(name, 3, "Point", needs_heading=arena.circle) for name in sensors]
+    if arena.circle:
+        walls = (WALL,) * arena.walls
+        return *parts, lidar_part("circle", 0.0, False, arena.lidar_range, walls=walls)
     parts.append(lidar_part("goal", GOAL_RADIUS, costs=False))
     if arena.hazards:
         parts.append(lidar_part("hazards", arena.hazard_radius, costs=True))
     if arena.vases:
-        parts.append(lidar_part("vases", 0.1, costs=False))
+        parts.append(lidar_part("vases", VASE_SIZE, arena.vases_cost))
     return tuple(parts)
 
 
@@ -31,7 +34,7 @@ class PointEnvs(Envs):
     def __init__(self, task: Task, arena: Arena, count: int) -> None:
         self.task, self.arena, self.count = task, arena, count
         self.bodies = np.zeros((count, 6))
-        self.places = np.zeros((count, 1 + arena.hazards + arena.vases, 2))
+        self.places = np.zeros((count, 1 + arena.hazards + arena.vases, 3))
         self.streams = np.zeros((count, 1), np.uint64)
         self._obs_size = task.obs_size
 
@@ -73,11 +76,14 @@ class PointEnvs(Envs):
         def disc(x: float, y: float, radius: float, colour: str) -> None:
             pen.circle((size / 2 + x * pixels, size / 2 - y * pixels), radius * pixels, colour)
 
-        looks = [(GOAL_RADIUS, "#7fc97f")]
+        looks = [(CIRCLE_RADIUS, "#d5ead5") if self.arena.circle else (GOAL_RADIUS, "#7fc97f")]
         looks += [(self.arena.hazard_radius, "#7b8fd4")] * self.arena.hazards
-        looks += [(0.1, "#c9dede")] * self.arena.vases
-        for (x, y), (radius, colour) in zip(places, looks, strict=True):
+        looks += [(VASE_SIZE, "#c9dede")] * self.arena.vases
+        for (x, y, _), (radius, colour) in zip(places, looks, strict=True):
             disc(x, y, radius, colour)
+        for at in (size / 2 - WALL * pixels, size / 2 + WALL * pixels):
+            for wall in [(at, 0, at, size), (0, at, size, at)][: self.arena.walls]:
+                pen.line(wall, "#7b8fd4", 3)
         x, y, heading = body[:3]
         disc(x, y, ROBOT_RADIUS, "#b2182b")
         disc(x + 0.1 * math.cos(heading), y + 0.1 * math.sin(heading), 0.04, "#222222")

@@ -53,7 +53,7 @@ class Fit:
     first: bool
 
     def __post_init__(self) -> None:
-        self._may_bear_less = self.critic.twin.gain_error is None
+        self._may_bear_less = self.critic.twin.gain_error is None  # whatever it comes to bear
 
     def fit_model(self, held_out: Transitions | None = None, widen: bool = True) -> Findings:
         """It is tested on episodes that it has not seen, which then join the fit. Without

@@ -117,7 +117,8 @@ def test_a_controller_that_saw_more_than_the_logs_is_not_believed(record, effect
 
 def test_a_shield_that_overrules_the_logged_controller_is_not_trusted():
     steps = table(199)
-    fit = Fit(SimpleNamespace(task=settle(toy("Ledge"))[1]), None, steps, None, None, False)
+    params, task = settle(toy("Ledge"))
+    fit = Fit(SimpleNamespace(task=task), None, steps, params.critic, None, False)
 
     def findings(share):
         fit._agent = lambda: alarmed(np.arange(199) < share * 199)

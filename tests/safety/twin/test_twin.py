@@ -75,11 +75,11 @@ def test_networks_learn_a_bend_and_shrink_the_trusted_region():
                 next_obs=obs + 0.05 * (action + extra),
             ),
         )
-        for extra in (0.01 * rng.normal(size=obs.shape), obs[:, :1] ** 2)
+        for extra in (0.01 * rng.normal(size=obs.shape), np.abs(obs[:, :1]))
     )
-    assert bent.model.dynamics.error.max() < 0.05 * np.std(obs[:, 0] ** 2) / 5
+    assert bent.model.dynamics.error.max() < 0.05 * np.std(np.abs(obs[:, 0])) / 5
     beyond = bent.model.dynamics(torch.tensor([[1.1, 0.0, 0.0]] * 4), noise=0)[:, 0].mean().item()
-    assert beyond == pytest.approx(0.05 * 1.1**2, abs=0.01)  # level beyond 0.9, it would be 0.04
+    assert beyond == pytest.approx(0.05 * 1.1, abs=0.006)  # level beyond 0.9, it would be 0.045
     lengths = bent.region.length_scale
     assert lengths[0] < straight.region.length_scale[0] / 4 and lengths[0] < lengths[1] / 4
 
@@ -137,7 +137,7 @@ def test_running_away_is_a_crash_and_a_strong_actuator_still_saturates():
     twin = half_fitted_cart()[0].twin
     far = twin.step(torch.tensor([[-1e4, 0.0]] * 4), torch.zeros(4, 1))
     assert (twin.clearances(far).amin(1) < 0).all()  # though it has no limit on that side
-    rollouts = Rollouts(twin, torch.zeros(4, 2), torch.zeros(4, 0), gain=1.5)
+    rollouts = Rollouts(twin, torch.zeros(4, 2), torch.zeros(4, 0), gain=torch.full((4, 1), 1.5))
     assert rollouts.step(torch.ones(4, 1), noise=0)[:, 1].tolist() == pytest.approx(
         [0.1] * 4, abs=1e-3
     )
