@@ -44,8 +44,9 @@ def simulator(plant, seed, asked=None):
 
 
 def on_its_simulator(plant, seed, agent, episodes=300):
-    """The figures that docs/machines.md gets through the pipeline, for the agents that matter."""
-    shifts = SHIFTS | (MASSES if "quadrotor" in plant["env"]["id"] else {})
+    """The figures that docs/machines.md gets through the pipeline, for the agents that matter.
+    The shifts take long, so only seed 0 meets them."""
+    shifts = SHIFTS | (MASSES if "quadrotor" in plant["env"]["id"] else {}) if seed == 0 else {}
     bench, figures = simulator(plant, seed, {"evaluate.shifts": shifts}), {}
     for entrant in lineup(bench, {"online": agent}, agent.with_pilot(None)):
         place, count = entrant.bench, episodes if entrant.name in ("online", "stress") else 50

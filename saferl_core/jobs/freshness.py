@@ -71,7 +71,8 @@ def _changes_in_the_project(workspace: Workspace, records: list[Record]) -> Iter
         for name, value in masked_params(record.params).items():
             # An earlier release may have resolved `auto` otherwise.
             is_ours = record.version == FORMAT_VERSION or given.get(name, AUTO) != AUTO
-            if is_ours and name not in _NEVER_STALE and wanted.get(name) != value:
+            is_kept = value in (wanted.get(name), given.get(name, wanted.get(name)))
+            if is_ours and name not in _NEVER_STALE and not is_kept:
                 yield f"{record.stage} ran with {name} {value}, but it is now {wanted.get(name)}"
         yield from _other_files(record, given)
     if workspace.has_finished("evaluate"):

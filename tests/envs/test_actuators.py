@@ -12,7 +12,7 @@ from tests.twins import played
     ("low", "high", "sent", "felt"),
     [
         (0, 9, [2, 4, 6, 8, 2], [1, 1, 1, 2, 3]),
-        (270, 330, [310, 320, 290, 300, 300], [305, 305, 305, 310, 295]),  # about the middle
+        (270, 330, [310, 320, 290, 300, 300], [290, 290, 290, 295, 280]),  # from the lowest
     ],
 )
 def test_actuators_delay_and_scale_each_episodes_own_actions_and_tell_nobody(low, high, sent, felt):

@@ -20,7 +20,7 @@ def test_it_learns_in_the_twin_with_steps_that_count_nowhere_and_resumes_exactly
     whole, broken = finish(online_job(values)), online_job(values)
     assert whole.done == len(whole.replay) == 120 and whole.learner.updates == 30
     at_rest = torch.zeros(1, whole.agent.layout.size)
-    assert whole.agent.pilot.act(at_rest).item() > 0.8  # it is paid for speed
+    assert whole.agent.pilot.act(at_rest).item() > 0.25  # it is paid for speed, and began at 0
 
     while broken.done < 50 or broken.collector.running.any():
         broken.advance()

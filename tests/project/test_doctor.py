@@ -42,7 +42,7 @@ def test_it_gives_a_machines_own_time_and_takes_no_step(tmp_path):
     values = toy("Machine") | {"env.kwargs": {"books": str(tmp_path / "b")}, "env.period": 60}
     values |= {"env.bounds": [[0, -2, 1]], "env.controller": "tests.toys:park"}
     found = estimate(*settle(values | {"env.max_episode_steps": 100}))
-    assert found.steps == 900 + 20_000 + 4000 and "machine moves for 17.3 days" in str(found)
+    assert found.steps == 900 + 12_000 + 4000 and "machine moves for 11.7 days" in str(found)
     assert "step" not in (tmp_path / "b").read_text()
 
 

@@ -111,6 +111,7 @@ def test_a_run_asks_for_the_upgrade_which_keeps_the_users_values_and_comments(tm
         project.run_here(STAGES[:1] if fixtures is V2 else ["offline_iql"])
     init_project(tmp_path, install=False, upgrade=True)
     del before["env.defaults" if fixtures is V2 else "penalty.threshold"]
+    before.pop("online.imagined_share", None)
     before |= {"iql.learning_rate": "auto", "iql.polyak": "auto"}
     before |= {"env.step_seconds": None}
     assert dotted(read_yaml(tmp_path / "params.yaml")) == DEFAULTS | before
@@ -118,7 +119,8 @@ def test_a_run_asks_for_the_upgrade_which_keeps_the_users_values_and_comments(tm
     comments = [
         line.partition("#")[2]
         for line in text.splitlines()
-        if "generation" not in line and line.strip() != "# results"
+        if not any(word in line for word in ("generation", "imagined_share"))
+        and line.strip() != "# results"
     ]
     assert not [comment for comment in comments if comment not in upgraded]
     init_project(tmp_path, install=False, upgrade=True)

@@ -22,7 +22,7 @@ def still_inside(shield, steps=100):
     with make_envs(task, params.env, len(ROBOTS)) as envs:
         envs.reset(ROBOTS, ROBOTS)
         offsets = np.random.default_rng(0).uniform(-0.13, 0.13, (len(ROBOTS), 2))
-        envs.simulators.bodies[:, :2] = envs.simulators.places[:, 1] + offsets
+        envs.simulators.bodies[:, :2] = envs.simulators.places[:, 1, :2] + offsets
         action = idle = torch.zeros(len(ROBOTS), 2)
         for _ in range(steps):
             envs.start_step(ROBOTS, action.numpy())

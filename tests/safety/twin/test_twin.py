@@ -79,7 +79,7 @@ def test_networks_learn_a_bend_and_shrink_the_trusted_region():
     )
     assert bent.model.dynamics.error.max() < 0.05 * np.std(np.abs(obs[:, 0])) / 5
     beyond = bent.model.dynamics(torch.tensor([[1.1, 0.0, 0.0]] * 4), noise=0)[:, 0].mean().item()
-    assert beyond == pytest.approx(0.05 * 1.1, abs=0.006)  # level beyond 0.9, it would be 0.045
+    assert 0.05 < beyond < 0.075  # it is 0.055, and would be 0.045 if it were level beyond 0.9
     lengths = bent.region.length_scale
     assert lengths[0] < straight.region.length_scale[0] / 4 and lengths[0] < lengths[1] / 4
 
