@@ -73,12 +73,13 @@ stages:
       - saferl_core/evaluation/settings.py
       - saferl_core/evaluation/stop_report.py
       - saferl_core/jobs/cautions.py
+      - saferl_core/jobs/context.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
       - saferl_core/jobs/running.py
       - saferl_core/jobs/sample_offline.py
-      - saferl_core/jobs/stage.py
+      - saferl_core/jobs/stages.py
       - saferl_core/jobs/watching.py
       - saferl_core/learners/apg/settings.py
       - saferl_core/learners/awr/settings.py
@@ -90,7 +91,6 @@ stages:
       - saferl_core/nn/actions.py
       - saferl_core/nn/critics.py
       - saferl_core/nn/encoders.py
-      - saferl_core/nn/hardware.py
       - saferl_core/nn/lidar.py
       - saferl_core/nn/networks.py
       - saferl_core/nn/policies.py
@@ -104,6 +104,7 @@ stages:
       - saferl_core/rollout/settings.py
       - saferl_core/rollout/transforms.py
       - saferl_core/runtime/checkpoints.py
+      - saferl_core/runtime/device.py
       - saferl_core/runtime/job.py
       - saferl_core/runtime/kept.py
       - saferl_core/runtime/locks.py
@@ -118,7 +119,6 @@ stages:
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
       - saferl_core/training/first_steps.py
-      - saferl_core/training/hardware.py
       - saferl_core/training/sampling.py
     params:
       - seed
@@ -152,37 +152,64 @@ stages:
       - saferl_core/config/reading.py
       - saferl_core/config/resolve.py
       - saferl_core/datasets/held_out.py
+      - saferl_core/datasets/importers/arrays.py
+      - saferl_core/datasets/importers/arrow.py
+      - saferl_core/datasets/importers/assembly.py
+      - saferl_core/datasets/importers/cells.py
+      - saferl_core/datasets/importers/clock.py
+      - saferl_core/datasets/importers/columns.py
+      - saferl_core/datasets/importers/detect.py
+      - saferl_core/datasets/importers/formats.py
+      - saferl_core/datasets/importers/matlab.py
+      - saferl_core/datasets/importers/minari.py
+      - saferl_core/datasets/importers/mixing.py
+      - saferl_core/datasets/importers/ordering.py
+      - saferl_core/datasets/importers/precision.py
+      - saferl_core/datasets/importers/signals.py
+      - saferl_core/datasets/importers/source.py
+      - saferl_core/datasets/importers/spreadsheet.py
+      - saferl_core/datasets/importers/timing.py
+      - saferl_core/datasets/importers/workbook.py
       - saferl_core/datasets/margins.py
+      - saferl_core/datasets/npz.py
       - saferl_core/datasets/parquet.py
       - saferl_core/datasets/past.py
       - saferl_core/datasets/replay.py
       - saferl_core/datasets/transitions.py
       - saferl_core/datasets/wraps.py
       - saferl_core/envs/backends.py
+      - saferl_core/envs/containment.py
       - saferl_core/envs/contract.py
-      - saferl_core/envs/gym/settings.py
-      - saferl_core/envs/logs/settings.py
-      - saferl_core/envs/machine/account.py
-      - saferl_core/envs/machine/books.py
-      - saferl_core/envs/machine/identity.py
-      - saferl_core/envs/machine/locks.py
-      - saferl_core/envs/machine/pace.py
-      - saferl_core/envs/machine/pages.py
-      - saferl_core/envs/machine/trials.py
-      - saferl_core/envs/point/settings.py
-      - saferl_core/envs/safety_gym/settings.py
+      - saferl_core/envs/control.py
+      - saferl_core/envs/factory.py
+      - saferl_core/envs/gym
+      - saferl_core/envs/hosted.py
+      - saferl_core/envs/interface.py
+      - saferl_core/envs/limits.py
+      - saferl_core/envs/local.py
+      - saferl_core/envs/logs
+      - saferl_core/envs/machine
+      - saferl_core/envs/point
+      - saferl_core/envs/registry.py
+      - saferl_core/envs/resets.py
+      - saferl_core/envs/safety_gym
       - saferl_core/envs/settings.py
+      - saferl_core/envs/spaces.py
+      - saferl_core/envs/vector.py
+      - saferl_core/envs/violations.py
+      - saferl_core/envs/workers.py
       - saferl_core/evaluation/rendering.py
       - saferl_core/evaluation/settings.py
       - saferl_core/evaluation/stop_report.py
       - saferl_core/jobs/cautions.py
+      - saferl_core/jobs/context.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
       - saferl_core/jobs/outputs.py
       - saferl_core/jobs/pretrain.py
       - saferl_core/jobs/running.py
-      - saferl_core/jobs/stage.py
+      - saferl_core/jobs/stages.py
       - saferl_core/jobs/watching.py
       - saferl_core/learners/apg/settings.py
       - saferl_core/learners/awr/settings.py
@@ -318,12 +345,13 @@ stages:
       - saferl_core/evaluation/stop_report.py
       - saferl_core/evaluation/trials.py
       - saferl_core/jobs/cautions.py
+      - saferl_core/jobs/context.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
       - saferl_core/jobs/outputs.py
       - saferl_core/jobs/running.py
-      - saferl_core/jobs/stage.py
+      - saferl_core/jobs/stages.py
       - saferl_core/jobs/train_online.py
       - saferl_core/jobs/watching.py
       - saferl_core/learners/apg
@@ -474,13 +502,14 @@ stages:
       - saferl_core/evaluation/settings.py
       - saferl_core/evaluation/stop_report.py
       - saferl_core/jobs/cautions.py
+      - saferl_core/jobs/context.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/freshness.py
       - saferl_core/jobs/offline_iql.py
       - saferl_core/jobs/outputs.py
       - saferl_core/jobs/running.py
-      - saferl_core/jobs/stage.py
+      - saferl_core/jobs/stages.py
       - saferl_core/jobs/watching.py
       - saferl_core/learners/apg/settings.py
       - saferl_core/learners/awr/settings.py
@@ -499,6 +528,7 @@ stages:
       - saferl_core/rollout/seeds.py
       - saferl_core/rollout/settings.py
       - saferl_core/runtime/checkpoints.py
+      - saferl_core/runtime/device.py
       - saferl_core/runtime/job.py
       - saferl_core/runtime/kept.py
       - saferl_core/runtime/locks.py
@@ -622,13 +652,14 @@ stages:
       - saferl_core/evaluation/video.py
       - saferl_core/evaluation/writing.py
       - saferl_core/jobs/cautions.py
+      - saferl_core/jobs/context.py
       - saferl_core/jobs/definition.py
       - saferl_core/jobs/driving.py
       - saferl_core/jobs/evaluate.py
       - saferl_core/jobs/freshness.py
       - saferl_core/jobs/outputs.py
       - saferl_core/jobs/running.py
-      - saferl_core/jobs/stage.py
+      - saferl_core/jobs/stages.py
       - saferl_core/jobs/watching.py
       - saferl_core/learners/apg/settings.py
       - saferl_core/learners/awr/settings.py
@@ -641,7 +672,6 @@ stages:
       - saferl_core/nn/critics.py
       - saferl_core/nn/descent.py
       - saferl_core/nn/encoders.py
-      - saferl_core/nn/hardware.py
       - saferl_core/nn/lidar.py
       - saferl_core/nn/networks.py
       - saferl_core/nn/policies.py
@@ -678,7 +708,6 @@ stages:
       - saferl_core/tracking/live.py
       - saferl_core/tracking/results.py
       - saferl_core/tracking/store.py
-      - saferl_core/training/hardware.py
     params:
       - params.yaml:
     outs:

@@ -1,10 +1,10 @@
 from saferl_core.common.errors import interrupt_on_sigterm
 from saferl_core.jobs.running import run_under_dvc
-from saferl_core.jobs.sample_offline import STAGE
+from saferl_core.jobs.stages import SAMPLE_OFFLINE
 
 
 def main() -> None:
-    run_under_dvc(STAGE)
+    run_under_dvc(SAMPLE_OFFLINE)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from saferl_core.common.errors import SaferlError
@@ -23,16 +24,24 @@ class Died(SaferlError):
 
 
 class Child:
-    """`role` names it in errors, and `cure` says what to do if it dies."""
+    """`role` names it in errors, and `cure` says what to do if it dies. Given a `folder`, it
+    imports as a command typed there would, and otherwise as this process does."""
 
-    def __init__(self, role: str, cure: str, variables: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        role: str,
+        cure: str,
+        variables: Mapping[str, str] | None = None,
+        folder: Path | None = None,
+    ) -> None:
         self._role, self._cure = role, cure
-        path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        path = {} if folder else {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         ours, theirs = socket.socketpair()
         with theirs:
             code = f"from {__name__} import serve; serve({theirs.fileno()}, {role!r})"
             self._process = subprocess.Popen(
                 [sys.executable, "-c", code],
+                cwd=folder,
                 pass_fds=[theirs.fileno()],
                 env={**_ONE_THREAD, **(variables or {}), **os.environ, **path},
                 start_new_session=True,  # Ctrl-C is for the stage, which saves a checkpoint first

@@ -29,7 +29,7 @@ from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
 from saferl_core.config.reading import read_yaml
 from saferl_core.envs.settings import INERT_KEYS
-from saferl_core.jobs.stage import Stage
+from saferl_core.jobs.stages import Stage
 
 NUMERICS = ("torch", "numpy", "numba")
 SIMULATORS = ("gymnasium", "mujoco", "safety-gymnasium")

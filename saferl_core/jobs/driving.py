@@ -13,7 +13,7 @@ from saferl_core.envs.machine.account import Account
 from saferl_core.envs.machine.books import Books
 from saferl_core.envs.machine.pages import count_pages
 from saferl_core.jobs.definition import LIBRARIES, Ingredients, digest, key_of
-from saferl_core.jobs.stage import Stage
+from saferl_core.jobs.stages import Stage
 
 _NAMED_CHANGES = 6  # in a message, so that it stays readable
 

@@ -15,13 +15,13 @@ from saferl_core.datasets.parquet import read_transitions
 from saferl_core.datasets.past import with_past
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
-from saferl_core.envs.factory import describe, require_reference
+from saferl_core.envs.factory import require_reference
 from saferl_core.envs.interface import Envs
-from saferl_core.envs.settings import KNOWLEDGE_KEYS
 from saferl_core.evaluation.evaluate import Evaluation
 from saferl_core.evaluation.pieces import Pieces
 from saferl_core.evaluation.totals import EarlierStages
 from saferl_core.evaluation.trials import Bench
+from saferl_core.jobs.context import Context, Summary
 from saferl_core.jobs.outputs import (
     final_shield,
     held_out_logs,
@@ -29,7 +29,6 @@ from saferl_core.jobs.outputs import (
     offline_data,
     online_agent,
 )
-from saferl_core.jobs.stage import Context, Stage, Summary
 from saferl_core.safety.alarms import judge_logs
 from saferl_core.safety.twin.simulator import TwinEnvs
 from saferl_core.safety.twin.storage import FILE, load_twin
@@ -40,7 +39,7 @@ def run(stage: Context) -> Summary:
     settings = params.evaluate
     if settings.reference_episodes:
         require_reference()
-    earlier = EarlierStages(*(workspace.record(name) for name in STAGE.upstream))
+    earlier = EarlierStages(*(workspace.record(name) for name in STAGES[:-1]))
     agents = {
         "online": online_agent(workspace, settings.checkpoint, task),
         "iql": iql_agent(workspace, task),
@@ -77,30 +76,3 @@ def _twin_simulator(workspace: Workspace) -> Callable[[Task, int], Envs]:
     first = offline_data(workspace)
     inside = first[~broke_a_limit(twin.task, first.obs, {})]  # logs may begin on the ground
     return partial(TwinEnvs, twin, inside.obs[np.unique(inside.episode, return_index=True)[1]])
-
-
-_COUNTS = ("episodes", "reference_episodes", "stress_episodes", "video_episodes", "report_episodes")
-
-STAGE = Stage(
-    "evaluate",
-    run,
-    reads=("seed", "env", "evaluate", "plugin.name", "penalty.cost_limit"),
-    files=("env.source",),
-    upstream=STAGES[:-1],
-    describe=lambda params, tally, known, here: describe(params.env, tally, known, workspace=here),
-    kept=3,
-    chooses_pieces=(
-        *(
-            f"evaluate.{key}"
-            for key in (*_COUNTS, "max_risk", "confidence", "cost_limit", "shifts")
-        ),
-        *("no time limit", "plugin.name", "penalty.cost_limit"),
-    ),
-    spares_the_machine=(
-        "saferl",
-        "libraries",
-        *KNOWLEDGE_KEYS,
-        *STAGES[:2],
-        "offline_iql",
-    ),
-)

@@ -9,15 +9,13 @@ from saferl_core.datasets.importers.mixing import Mixture
 from saferl_core.datasets.past import with_past
 from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import make_envs
+from saferl_core.jobs.context import Context, Summary
 from saferl_core.jobs.outputs import final_shield
-from saferl_core.jobs.stage import Context, Skipped, Stage, Summary
 from saferl_core.training.offline import OfflineTraining
 
 
 def run(stage: Context) -> Summary:
     params, settings, workspace, task = stage.params, stage.params.iql, stage.workspace, stage.task
-    if not settings.updates:
-        return Skipped("iql.updates is 0")
     has_replay = settings.use_replay and not workspace.record("train_online").skipped
     with Mixture(
         task, optional_path(settings.files), False, stage.resume, needs_reward=True
@@ -36,17 +34,3 @@ def run(stage: Context) -> Summary:
     job.save(stage.out)
     returns = np.bincount(np.unique(data.episode, return_inverse=True)[1], data.reward)
     return {"rows": len(data), "returns": [float(returns.min()), float(returns.max())]}
-
-
-STAGE = Stage(
-    "offline_iql",
-    run,
-    reads=(
-        *("seed", "device", "bfloat16", "env", "iql"),
-        *("penalty.cost_limit", "plugin.source", "plugin.kwargs"),
-    ),
-    files=("env.source", "iql.files", "iql.warm_start", "plugin.source"),
-    slots=("iql.learner",),
-    upstream=("train_online",),
-    kept=1,
-)

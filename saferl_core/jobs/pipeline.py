@@ -1,4 +1,4 @@
-"""The five stages, and running them with neither git nor DVC."""
+"""Running the five stages with neither git nor DVC."""
 
 import gc
 import json
@@ -17,15 +17,10 @@ from saferl_core.config.params import Params
 from saferl_core.config.reading import DEFAULTS, dotted, parse, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.machine.books import Books
-from saferl_core.jobs import evaluate, offline_iql, pretrain, sample_offline, train_online
 from saferl_core.jobs.definition import Definition
-from saferl_core.jobs.running import StageRun, announce, on_this_device
-from saferl_core.jobs.stage import Stage
+from saferl_core.jobs.running import StageRun, announce, describe_task, on_this_device
+from saferl_core.jobs.stages import PIPELINE, Stage
 from saferl_core.runtime.locks import sole_writer
-
-PIPELINE = tuple(
-    module.STAGE for module in (sample_offline, pretrain, train_online, offline_iql, evaluate)
-)
 
 
 def run(params: Mapping[str, Any], folder: str | Path) -> dict[str, Any]:
@@ -40,7 +35,7 @@ def run(params: Mapping[str, Any], folder: str | Path) -> dict[str, Any]:
         for stage in PIPELINE:
             held.enter_context(sole_writer(workspace, stage.name))
         held.enter_context(watching(workspace.state, written.env.id))
-        task = sample_offline.describe_task(written, probe := Tally(), None, workspace)
+        task = describe_task(written, probe := Tally(), None, workspace)
         resolved = on_this_device(resolve(written, task))
         if task.real:
             held.enter_context(Books(workspace, resolved.env, task).locked())

@@ -2,15 +2,13 @@
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import NO_FILE
+from saferl_core.jobs.context import Context, Summary
 from saferl_core.jobs.outputs import held_out_logs, offline_data
-from saferl_core.jobs.stage import Context, Skipped, Stage, Summary
 from saferl_core.training.shielding import shield_source
 
 
 def run(stage: Context) -> Summary:
     params = stage.params
-    if not params.needs_critic:
-        return Skipped(f"method {params.method} has no safety critic")
     if stage.workspace.record("sample_offline").skipped and params.pretrain.warm_start == NO_FILE:
         raise SaferlError(
             "A safety critic needs offline data, and none was sampled. Check sample.steps. If your "
@@ -19,18 +17,3 @@ def run(stage: Context) -> Summary:
     data, source = offline_data(stage.workspace), shield_source(params, stage.task)
     stage.drive(job := source.pretrain(params.pretrain, data, held_out_logs(stage.workspace)))
     return {"rows": len(data)} | job.save(stage.out)
-
-
-STAGE = Stage(
-    "pretrain_critic_recovery",
-    run,
-    reads=(
-        *("seed", "device", "bfloat16", "method", "critic", "recovery", "pretrain"),
-        *("shield.type", "plugin.source", "plugin.kwargs"),
-    ),
-    files=("pretrain.warm_start", "plugin.source"),
-    slots=("critic.source",),
-    follows=("online.learner", "penalty.type", "sac.measure"),  # these may need a critic
-    kept=1,
-    upstream=("sample_offline",),
-)

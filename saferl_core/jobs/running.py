@@ -30,19 +30,17 @@ from saferl_core.jobs.cautions import cautions
 from saferl_core.jobs.definition import Definition, key_of
 from saferl_core.jobs.driving import open_account, require_consent
 from saferl_core.jobs.freshness import changed_file
-from saferl_core.jobs.stage import Context, Skipped, Stage
+from saferl_core.jobs.stages import Stage
 from saferl_core.jobs.watching import (
     require_watchable_code,
     require_watchable_inputs,
     watch_software,
 )
-from saferl_core.nn.hardware import require_device
+from saferl_core.runtime.device import device_of, require_device
 from saferl_core.runtime.kept import Kept
 from saferl_core.runtime.locks import resume_folder, sole_writer
-from saferl_core.runtime.process import prepared
 from saferl_core.tracking.live import LiveRun, experiment_name
 from saferl_core.tracking.results import publish_or_keep
-from saferl_core.training.hardware import hardware_of
 
 _KEPT_FOR_A_MACHINE = 20  # its outputs are small, and dear
 
@@ -58,8 +56,8 @@ def run_under_dvc(stage: Stage) -> None:
         held.enter_context(watching(workspace.state, written.env.id))
         require_watchable_inputs(written)
         known = workspace.record(stage.upstream[-1]).task if stage.upstream else None
-        if stage.describe:
-            task = stage.describe(written, probe, known, workspace)
+        if stage.drives:
+            task = describe_task(written, probe, known, workspace)
         elif known is None or known.id != written.env.id:
             raise SaferlError(
                 f"The data belongs to another task than {written.env.id}. Run dvc repro."
@@ -78,8 +76,23 @@ def run_under_dvc(stage: Stage) -> None:
         StageRun(definition, params, task, workspace, written, is_forced()).finish(probe)
 
 
+def describe_task(params: Params, tally: Tally, known: Task | None, workspace: Workspace) -> Task:
+    """`known` is the task as the first stage recorded it."""
+    from saferl_core.envs.factory import describe, require_reference  # with every simulator
+
+    if known:
+        return describe(params.env, tally, known, workspace=workspace)
+    task, evaluate = (
+        describe(params.env, tally, None, params.sample.files, workspace),
+        params.evaluate,
+    )
+    if backend_of(task).reference and evaluate.reference_episodes and evaluate.episodes:
+        require_reference()  # now, and not in the last stage after ten minutes
+    return task
+
+
 def on_this_device(params: Params) -> Params:
-    return params.model_copy(update={"device": hardware_of(params).device.type})
+    return params.model_copy(update={"device": device_of(params.device)})
 
 
 def announce(written: Params, params: Params, task: Task) -> None:
@@ -161,27 +174,20 @@ class StageRun:
                 held.enter_context(Books(workspace, params.env, task).locked())
                 tally = open_account(stage, self._of_steps, params, task, workspace)
             resume = held.enter_context(resume_folder(workspace, stage.name, self.key))
-            held.enter_context(prepared(params.seed, cuda=params.device == "cuda"))
             if self.forced and resume.exists():
                 shutil.rmtree(resume)
             remove_partial_files(resume)
-            values, view = self.definition.values(params), self.definition.view(params)
+            values = self.definition.values(params)
             live = LiveRun(workspace, stage.name, self.key, values, enabled=params.runtime.tracking)
-            places = resume, out, tally, self._kept, self._kept_steps
-            context = Context(stage.name, task, view, params.runtime, workspace, live, *places)
             record = self._record({})  # now, as the user may edit a file while the stage runs
             try:
-                summary = stage.run(context)
+                content = self._work(live, resume, out, tally)
             except BaseException as error:
                 self._explain(error, tally)
                 live.abort(killed=isinstance(error, Stopped | KeyboardInterrupt))
                 raise
-            if stage.name == STAGES[-1] and isinstance(summary, dict):  # for the labels of a table
-                summary["chosen"] = _chosen_keys(self.written)
-            content: dict[str, Any] = {"summary": summary, "curve": context.curve}
-            if isinstance(summary, Skipped):
-                print(f"{stage.name}: nothing to do, as {summary.reason}.")
-                content = {"skipped": True}
+            if stage.name == STAGES[-1]:  # for the labels of a table
+                content["summary"]["chosen"] = _chosen_keys(self.written)
             record = record.model_copy(update=content | {"spent": tally.figures(task.has_cost)})
             record.write(out)
             if isinstance(tally, Account):
@@ -190,6 +196,26 @@ class StageRun:
             if resume.exists():
                 shutil.rmtree(resume)
         return record
+
+    def _work(self, live: LiveRun, resume: Path, out: Path, tally: Tally) -> dict[str, Any]:
+        stage, params, view = self.stage, self.params, self.definition.view(self.params)
+        if (reason := stage.idle(view, self.task)) is None:
+            # Only now, as torch takes seconds to load.
+            from saferl_core.jobs.context import Context, Skipped
+            from saferl_core.runtime.process import prepared
+
+            places = resume, out, tally, self._kept, self._kept_steps
+            context = Context(
+                stage.name, self.task, view, params.runtime, self.workspace, live, *places
+            )
+            run = loaded_object(f"{stage.module}:run")
+            with prepared(params.seed, cuda=params.device == "cuda"):
+                summary = run(context)
+            if not isinstance(summary, Skipped):
+                return {"summary": summary, "curve": context.curve}
+            reason = summary.reason
+        print(f"{stage.name}: nothing to do, as {reason}.")
+        return {"skipped": True}
 
     def _explain(self, error: BaseException, tally: Tally) -> None:
         if isinstance(tally, Account) and isinstance(error, Exception):

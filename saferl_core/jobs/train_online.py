@@ -11,13 +11,13 @@ from saferl_core.agent.storage import load_agent, save_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import NO_FILE
 from saferl_core.envs.backends import backend_of
-from saferl_core.envs.factory import describe, make_envs
+from saferl_core.envs.factory import make_envs
 from saferl_core.envs.interface import Envs
 from saferl_core.envs.machine.owner import Machine
 from saferl_core.evaluation.calibration import calibrate
 from saferl_core.evaluation.statistics import Figures
+from saferl_core.jobs.context import Context, Skipped, Summary
 from saferl_core.jobs.outputs import offline_data
-from saferl_core.jobs.stage import Context, Skipped, Stage, Summary
 from saferl_core.safety.twin.refits import FailedRehearsal
 from saferl_core.training.on_machine import MachineTraining
 from saferl_core.training.online import OnlineTraining
@@ -80,20 +80,3 @@ def _train(
             return job, {}
         envs = opened(min(episodes, backend_of(stage.task).batch))
         return job, calibrate(job.agent, envs, target, episodes, params.seed)
-
-
-STAGE = Stage(
-    "train_online",
-    run,
-    reads=(
-        *("seed", "device", "bfloat16", "method", "env", "critic", "recovery", "shield"),
-        *("penalty", "online", "sac", "apg", "awr"),
-        *("sample.files", "plugin.source", "plugin.kwargs"),
-    ),
-    files=("env.source", "penalty.source", "plugin.source", "online.warm_start"),
-    slots=("online.learner", "penalty.type", "critic.source"),
-    calls=("env.reward",),
-    upstream=("sample_offline", "pretrain_critic_recovery"),
-    describe=lambda params, tally, known, here: describe(params.env, tally, known, workspace=here),
-    kept=1,
-)

@@ -4,14 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
-from saferl_core.common.errors import SaferlError
+from saferl_core.runtime.device import device_of
 
 _BFLOAT16_MIN_WIDTH = 256  # in narrower networks the products are too small a share to repay casts
-
-
-def require_device(device: object) -> None:
-    if device == "cuda" and not torch.cuda.is_available():
-        raise SaferlError("device is cuda, but torch finds no GPU. Set device to cpu or auto.")
 
 
 def cpu_has_bfloat16() -> bool:
@@ -28,8 +23,7 @@ class Hardware:
 
     @property
     def device(self) -> torch.device:
-        """`auto` is the CPU, as no GPU has been measured to be faster on networks this small."""
-        return torch.device("cpu" if self.place == "auto" else self.place)
+        return torch.device(device_of(self.place))
 
     def uses_bfloat16(self, width: int) -> bool:
         """By a rule and not by a timing, so that a machine always makes the same choice."""

@@ -21,12 +21,12 @@ from saferl_core.envs.machine.books import Books
 from saferl_core.envs.safety_gym import compat
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.jobs.definition import Definition
-from saferl_core.jobs.pipeline import PIPELINE
+from saferl_core.jobs.stages import PIPELINE
 from saferl_core.jobs.watching import require_watchable_code, require_watchable_inputs
-from saferl_core.nn.hardware import require_device
 from saferl_core.project.estimate import estimate
 from saferl_core.project.scaffold import LINKS
 from saferl_core.project.task_check import check_task
+from saferl_core.runtime.device import require_device
 from saferl_core.tracking.store import Store
 from saferl_core.training.dry_run import try_the_users_classes
 

@@ -10,7 +10,7 @@ import grimp
 from saferl_core.common.files import PACKAGE, files_under
 from saferl_core.config.profiles import CLASSES, profile
 from saferl_core.config.writing import params_text
-from saferl_core.jobs.pipeline import PIPELINE
+from saferl_core.jobs.stages import PIPELINE
 from saferl_core.project.pipeline_file import pipeline_text
 
 ROOT = PACKAGE.parent
@@ -22,9 +22,13 @@ def generated() -> dict[str, str]:
     graph = grimp.build_graph("saferl_core", "stages", cache_dir=None)
 
     def code(stage: str) -> list[str]:
-        (slots,) = (it.slots for it in PIPELINE if it.name == stage)
-        classes = (reference for slot in slots for reference in CLASSES[slot].values())
-        roots = {f"stages.{stage}", *(reference.partition(":")[0] for reference in classes)}
+        (declared,) = (it for it in PIPELINE if it.name == stage)
+        classes = (reference for slot in declared.slots for reference in CLASSES[slot].values())
+        roots = {
+            f"stages.{stage}",
+            declared.module,
+            *(reference.partition(":")[0] for reference in classes),
+        }
         modules = roots.union(*map(graph.find_upstream_modules, roots))
         imported = {ROOT / f"{name.replace('.', '/')}.py" for name in modules}
         return [path.relative_to(ROOT).as_posix() for path in _cover(PACKAGE, imported)]

@@ -7,8 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from saferl_core.common.watchlist import CHANGES
-from saferl_core.jobs.pipeline import PIPELINE
-from saferl_core.jobs.stage import Stage
+from saferl_core.jobs.stages import PIPELINE, Stage
 
 _RESULTS = "data/evaluate"
 _CURVES = {"Return while training": "return", "Violations while training": "violations"}

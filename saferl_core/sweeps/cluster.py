@@ -6,12 +6,13 @@ import logging
 import shutil
 import tarfile
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from saferl_core.common.errors import SaferlError, interrupt_on_sigterm, one_line
-from saferl_core.sweeps.execution import Folders, run_step
+from saferl_core.sweeps.execution import Folders, Workers
 from saferl_core.sweeps.plan import Step
 
 _RETRIES = 3  # after a lost worker or node; a stage's own failure is final
@@ -34,7 +35,8 @@ def run_on_node(step: Step, snapshot: bytes, inputs: Mapping[str, bytes], cores:
         _unpack(snapshot, folders.snapshot)
         for key, content in inputs.items():
             _unpack(content, folders.result(key))
-        run_step(step, folders, cores)
+        with closing(Workers(folders, 1, cores)) as workers:
+            workers.run(step)
         return _pack(folders.result(step.key))
 
 

@@ -13,8 +13,7 @@ from saferl_core.common.workspace import Workspace
 from saferl_core.evaluation.tables import print_table, write_csv
 from saferl_core.sweeps import figures
 from saferl_core.sweeps.groups import Group, group_by_settings, interval, select
-from saferl_core.tracking.queries import finished_rows, training_curve
-from saferl_core.tracking.store import Store
+from saferl_core.tracking.queries import results_of
 
 # Each figure's name in the CSV file, with its heading and format elsewhere.
 _COLUMNS = {
@@ -41,8 +40,10 @@ Row = dict[str, Any]
 
 
 def compare(conditions: Sequence[str], agent: str, out: Path) -> None:
-    store = Store(Workspace.here())
-    runs = [r for r in select(finished_rows(store), conditions) if f"{agent}.return" in r.metrics]
+    results = results_of(Workspace.here())
+    runs = [
+        r for r in select(results.finished_rows(), conditions) if f"{agent}.return" in r.metrics
+    ]
     if not runs:
         raise SaferlError(f"No run has evaluated {agent}. Try --agent online, iql or reference.")
     groups = group_by_settings(runs)
@@ -59,7 +60,7 @@ def compare(conditions: Sequence[str], agent: str, out: Path) -> None:
         (group.label, name): figures.band_of(found)
         for group in groups
         for name in figures.CURVES
-        if (found := [curve for run in group.rows if (curve := training_curve(store, run, name))])
+        if (found := [curve for run in group.rows if (curve := results.training_curve(run, name))])
     }
     _write_curves(out / "curves.csv", bands)
     pictures = {

@@ -20,8 +20,9 @@ from saferl_core.config.params import Params
 from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.factory import describe
+from saferl_core.envs.point.settings import FAST
 from saferl_core.jobs.definition import Definition, key_of
-from saferl_core.jobs.pipeline import PIPELINE
+from saferl_core.jobs.stages import PIPELINE
 
 MAX_TRIALS = 10_000  # more is a mistyped range
 
@@ -31,6 +32,7 @@ class Trial:
     name: str
     params_text: str
     params: Params
+    backend: str
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Step:
     inputs: dict[str, str]  # upstream stages and their keys
     params_text: str
     gpus: int
+    is_compiled: bool  # it runs on the fast backend
 
 
 def parse_grid(assignments: Sequence[str]) -> dict[str, list[Any]]:
@@ -81,7 +84,7 @@ def make_trials(grid: dict[str, list[Any]]) -> list[Trial]:
         except SaferlError as error:
             raise SaferlError(f"Trial {name}: {error}") from error
         YAML(typ="safe", pure=True).dump(content, text := io.StringIO())
-        trials.append(Trial(name, text.getvalue(), params))
+        trials.append(Trial(name, text.getvalue(), params, tasks[env].backend))
     return trials
 
 
@@ -116,5 +119,14 @@ def steps_of(trial: Trial, snapshot: Path) -> list[Step]:
         stand_ins = {DATA / name: key for name, key in inputs.items()}
         keys[stage.name] = key_of(definition.ingredients(trial.params, snapshot, stand_ins))
         gpus = int(trial.params.device == "cuda")
-        steps.append(Step(stage.name, keys[stage.name], inputs, trial.params_text, gpus))
+        steps.append(
+            Step(
+                stage.name,
+                keys[stage.name],
+                inputs,
+                trial.params_text,
+                gpus,
+                trial.backend == FAST.name,
+            )
+        )
     return steps

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
-from functools import partial
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +12,7 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.machine import cores
 from saferl_core.common.workspace import Workspace
 from saferl_core.sweeps.cluster import Cluster
-from saferl_core.sweeps.execution import Folders, link_outputs, run_step, stop_running_steps
+from saferl_core.sweeps.execution import Folders, Workers, link_outputs
 from saferl_core.sweeps.plan import Step, make_trials, parse_grid, steps_of, take_snapshot
 from saferl_core.tracking.results import publish_or_keep
 
@@ -29,7 +28,7 @@ def sweep(assignments: Sequence[str], jobs: int | None, ray_address: str | None)
         lock = FileLock(folders.root / "lock").acquire(blocking=False)
     except Timeout:
         raise SaferlError("Another sweep is running in this project. Wait for it.") from None
-    with lock:
+    with lock, ExitStack() as held:
         take_snapshot(trials, folders.snapshot)
         plans = {trial.name: steps_of(trial, folders.snapshot) for trial in trials}
         run: Callable[[Step], None]
@@ -39,8 +38,8 @@ def sweep(assignments: Sequence[str], jobs: int | None, ray_address: str | None)
             jobs, run, stop = jobs or cluster.cores, cluster.run, cluster.stop
         else:
             jobs = min(jobs or cores(), len(plans))
-            run = partial(run_step, folders=folders, cores=max(1, cores() // jobs))
-            stop = stop_running_steps
+            workers = held.enter_context(closing(Workers(folders, jobs, max(1, cores() // jobs))))
+            run, stop = workers.run, workers.stop
         try:
             failures = _run_all(plans, folders, run, stop, jobs)
         except KeyboardInterrupt:

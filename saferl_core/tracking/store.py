@@ -47,6 +47,10 @@ def _database(workspace: Workspace) -> Path:
     return workspace.state / "mlflow" / "mlflow.db"
 
 
+def own_database(workspace: Workspace) -> Path | None:
+    return None if os.environ.get("MLFLOW_TRACKING_URI") else _database(workspace)
+
+
 def _sqlite_uri(path: Path) -> str:
     from sqlalchemy import URL  # slow to import
 
@@ -94,11 +98,11 @@ def _create_database(path: Path) -> None:
 
 class Store:
     def __init__(self, workspace: Workspace) -> None:
-        self.uri, database = tracking_uri(workspace), _database(workspace)
+        self.uri = tracking_uri(workspace)
         self.lock = FileLock(workspace.state / "locks" / "mlflow")
         try:
             with self.lock:
-                if not os.environ.get("MLFLOW_TRACKING_URI"):
+                if database := own_database(workspace):
                     database.parent.mkdir(exist_ok=True)
                     (_follow_a_move if database.exists() else _create_database)(database)
                 self.client = _client(self.uri)

@@ -15,7 +15,7 @@ from saferl_core.config.reading import DEFAULTS, dotted, parse, read_yaml, with_
 from saferl_core.config.resolve import resolve
 from saferl_core.envs.backends import BACKENDS
 from saferl_core.jobs.definition import Definition
-from saferl_core.jobs.pipeline import PIPELINE
+from saferl_core.jobs.stages import PIPELINE
 from saferl_core.project.generate import generated
 from saferl_core.project.upgrade import upgrade_params
 from tests.budgets import SHIELDED

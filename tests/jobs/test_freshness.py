@@ -9,7 +9,7 @@ from saferl_core.api import SaferlError, read_transitions
 from saferl_core.common import imports
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import with_values
-from saferl_core.jobs import definition, sample_offline
+from saferl_core.jobs import definition, stages
 from saferl_core.jobs.watching import require_watchable_code, require_watchable_inputs
 from tests.budgets import BRIEF_RUN, UNTRACKED
 from tests.harness import (
@@ -149,7 +149,7 @@ def test_an_unwatched_helper_is_refused_and_another_library_version_changes_the_
 def test_an_edited_task_or_library_leaves_another_fingerprint(project, monkeypatch):
     monkeypatch.chdir((made := project(SMALL_KILN)).root)
     params = settle(SMALL_KILN)[0]
-    stage = definition.Definition.load(sample_offline.STAGE, params)
+    stage = definition.Definition.load(stages.SAMPLE_OFFLINE, params)
 
     def made_by():
         return stage.made_by(params, stage.ingredients(params))

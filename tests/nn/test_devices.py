@@ -84,7 +84,9 @@ def test_offline_updates_stay_on_their_device(make, values, to_meta):
 def test_imagined_steps_and_their_gradient_stay_on_the_twins_device():
     job = pretrain(toy("Spring") | WALL | TINY_TWIN | {"sample.steps": 300, "env.history": 1})
     twin, shield = job.twin.to("meta"), job.agent.safety.to("meta")
-    rollouts = Rollouts(twin, *draw_starts(twin, shield, 8), torch.ones(8, 1, device="meta"), delay=1)
+    rollouts = Rollouts(
+        twin, *draw_starts(twin, shield, 8), torch.ones(8, 1, device="meta"), delay=1
+    )
     for _ in range(2):
         state = rollouts.step(shield.recover(rollouts.inputs()))
     descent = Descent("recovery", shield.recovery.parameters(), 1e-3, clip=1.0)

@@ -1,5 +1,7 @@
 import csv
 import importlib.util
+import json
+import math
 import os
 import secrets
 import signal
@@ -13,6 +15,7 @@ import psutil
 import pytest
 
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.workspace import Workspace
 from saferl_core.evaluation.statistics import upper_bound
 from saferl_core.evaluation.tables import write_csv
 from saferl_core.sweeps.cluster import Cluster
@@ -21,7 +24,8 @@ from saferl_core.sweeps.execution import Folders
 from saferl_core.sweeps.figures import band_of, tradeoff
 from saferl_core.sweeps.groups import group_by_settings, interval, select
 from saferl_core.sweeps.plan import make_trials, steps_of
-from saferl_core.tracking.queries import Row
+from saferl_core.tracking.queries import OwnResults, Results, Row, results_of
+from saferl_core.tracking.store import CHOSEN_TAG, RESULTS, STAGE_RUNS, Store
 from tests.harness import SMALL_KILN, free_port
 
 SWEEP = ["saferl", "sweep", "-S", "method=dea_rrl,sac", "-S", "iql.updates=0"]
@@ -71,7 +75,7 @@ def kill_a_busy_worker(nodes, sweep):
     while sweep.poll() is None:
         for process in [child for node in nodes for child in node.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
-                if process.cmdline()[1:4] == ["-m", "dvc", "repro"]:
+                if "A sweep's worker" in " ".join(process.cmdline()) and process.children():
                     for victim in [process.parent(), process, *process.children(recursive=True)]:
                         os.kill(victim.pid, signal.SIGKILL)
                     return True
@@ -206,6 +210,41 @@ def test_sigterm_ends_a_sweeps_stages_and_leaves_it_resumable(project):
         time.sleep(0.05)
     sweep.terminate()
     sweep.communicate()
+
+
+@pytest.mark.slow
+@pytest.mark.guard
+def test_a_trial_gives_what_dvc_gives_whatever_ran_before_it(project):
+    made = project(SMALL_KILN | {"method": "sac", "iql.updates": 0, "seed": 1})
+    pipeline = made.root / "dvc.yaml"
+    command = "python -m stages.offline_iql"
+    pipeline.write_text(
+        pipeline.read_text().replace(command, f"touch {made.root}/ran && {command}")
+    )
+    made.run("saferl", "sweep", "-S", "seed=0,1", "-j", "1")
+    assert (made.root / "ran").exists()
+    swept = {run.info.run_name: run.data.metrics["online.return"] for run in made.runs()}
+    made.run("dvc", "repro")
+    figures = json.loads((made.root / "data/evaluate/metrics.json").read_text())
+    assert swept["seed=1"] == figures["online"]["return"] != swept["seed=0"]
+
+
+def test_the_projects_own_store_is_read_as_mlflow_reads_it(tmp_path, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    store = Store(workspace := Workspace.at(tmp_path / "a 100% odd? name"))
+    runs = [store.begin(it, "name", "key", {"seed": 1}) for it in [RESULTS] * 4 + [STAGE_RUNS]]
+    for run in runs:
+        points = [{"step": step, "return": 1.0 / step, "cost": math.nan} for step in (30, 4)]
+        store.log_points(run, points, "train/")
+        store.client.set_tag(run, CHOSEN_TAG, "seed method")
+        store.client.set_terminated(run, "FAILED" if run == runs[1] else "FINISHED")
+    store.client.delete_run(runs[2])
+    ours, theirs = results_of(workspace), Results(workspace)
+    rows = ours.finished_rows()
+    assert isinstance(ours, OwnResults) and [row.run_id for row in rows] == [runs[0], runs[3]]
+    np.testing.assert_equal(list(map(vars, rows)), list(map(vars, theirs.finished_rows())))
+    for reader in (ours, theirs):
+        assert list(reader.training_curve(rows[0], "return").items()) == [(4, 0.25), (30, 1 / 30)]
 
 
 def test_a_ray_step_asks_for_a_gpu_and_a_client_address_for_its_extra(project, monkeypatch):

@@ -7,9 +7,8 @@ from saferl_core.common.settings import AUTO
 from saferl_core.common.tally import Tally
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs.point.settings import FAST
-from saferl_core.envs.point.simulator import ACTIONS, PointEnvs, point_parts
+from saferl_core.envs.point.simulator import PointEnvs, point_task
 from saferl_core.envs.safety_gym.arenas import ARENAS
-from saferl_core.envs.safety_gym.sensors import motion_of
 from saferl_core.envs.settings import EnvSettings
 
 
@@ -29,17 +28,7 @@ class PointFamily:
     def describe(self, env: EnvSettings, tally: Tally) -> Task:
         if lack := what_fast_lacks(env):
             raise SaferlError(f"The fast backend has no {lack}. Set env.backend to reference.")
-        arena = ARENAS[env.id]
-        return Task(
-            id=env.id,
-            family=FAST.family,
-            backend=FAST.name,
-            parts=point_parts(arena),
-            actions=ACTIONS,
-            max_episode_steps=arena.episode_steps,
-            violation="cost" if arena.has_cost else "none",
-            motion=motion_of(point_parts(arena)) if arena.has_cost else None,
-        )
+        return point_task(env.id, ARENAS[env.id])
 
     def make(
         self,

@@ -1,6 +1,7 @@
 """The `fast` backend."""
 
 import math
+from functools import cache
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -8,8 +9,16 @@ from PIL import Image, ImageDraw
 from saferl_core.common.task import Actions, Part, Task
 from saferl_core.envs.interface import Envs, Outcome
 from saferl_core.envs.point import kernel
-from saferl_core.envs.safety_gym.arenas import CIRCLE_RADIUS, GOAL_RADIUS, VASE_SIZE, WALL, Arena
-from saferl_core.envs.safety_gym.sensors import ROBOT_RADIUS, lidar_part, sensor_part
+from saferl_core.envs.point.settings import FAST
+from saferl_core.envs.safety_gym.arenas import (
+    ARENAS,
+    CIRCLE_RADIUS,
+    GOAL_RADIUS,
+    VASE_SIZE,
+    WALL,
+    Arena,
+)
+from saferl_core.envs.safety_gym.sensors import ROBOT_RADIUS, lidar_part, motion_of, sensor_part
 
 ACTIONS = Actions(low=(-1.0, -1.0), high=(1.0, 1.0))
 
@@ -26,6 +35,19 @@ def point_parts(arena: Arena) -> tuple[Part, ...]:
     if arena.vases:
         parts.append(lidar_part("vases", VASE_SIZE, arena.vases_cost))
     return tuple(parts)
+
+
+def point_task(task_id: str, arena: Arena) -> Task:
+    return Task(
+        id=task_id,
+        family=FAST.family,
+        backend=FAST.name,
+        parts=point_parts(arena),
+        actions=ACTIONS,
+        max_episode_steps=arena.episode_steps,
+        violation="cost" if arena.has_cost else "none",
+        motion=motion_of(point_parts(arena)) if arena.has_cost else None,
+    )
 
 
 class PointEnvs(Envs):
@@ -88,3 +110,12 @@ class PointEnvs(Envs):
         disc(x, y, ROBOT_RADIUS, "#b2182b")
         disc(x + 0.1 * math.cos(heading), y + 0.1 * math.sin(heading), 0.04, "#222222")
         return np.asarray(image)
+
+
+@cache
+def compile_kernel() -> None:
+    """Ahead of its first use. All arenas share the compiled code."""
+    arena, rows = ARENAS["SafetyPointGoal1-v0"], np.arange(1)
+    envs = PointEnvs(point_task("", arena), arena, 1)
+    envs.reset(rows, rows)
+    envs.start_step(rows, np.zeros((1, ACTIONS.size)))

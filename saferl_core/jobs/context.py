@@ -1,6 +1,5 @@
-"""What a stage is, and what it is given."""
+"""What a stage's work is given, and what it gives back."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,26 +46,3 @@ class Context:
         interval = self.runtime.checkpoint_seconds
         drive(self.name, job, Checkpoints(self.resume, self.tally), interval, self.live.log)
         self.curve = job.curve.points
-
-
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    run: Callable[[Context], Summary]
-    reads: tuple[str, ...]  # sections or dotted keys of params.yaml
-    files: tuple[str, ...]  # keys that name the user's files
-    upstream: tuple[str, ...]
-    # From the params, a tally, and the task as it was recorded upstream. None: as recorded.
-    describe: Callable[[Params, Tally, Task | None, Workspace], Task] | None = None
-    slots: tuple[str, ...] = ()  # whose classes it runs
-    calls: tuple[str, ...] = ()  # keys that name a function which only this stage calls
-    follows: tuple[str, ...] = ()  # keys that it never reads, but that its `auto` values follow
-    kept: int = 0  # earlier outputs that stay at hand, as DVC reruns it for keys that change none
-    chooses_pieces: tuple[str, ...] = ()  # keys that only say which pieces of its work are wanted
-    # What its steps on a machine do not depend on: keys, earlier stages, "saferl" or "libraries".
-    spares_the_machine: tuple[str, ...] = ()
-
-    @property
-    def drives(self) -> bool:
-        """Whether it may step a machine."""
-        return self.describe is not None

@@ -1,0 +1,17 @@
+"""The param `device`."""
+
+from saferl_core.common.errors import SaferlError
+from saferl_core.common.settings import AUTO
+
+
+def device_of(asked: str) -> str:
+    """`auto` is the CPU, as no GPU has been measured to be faster on networks this small."""
+    return "cpu" if asked == AUTO else asked
+
+
+def require_device(asked: object) -> None:
+    if asked == "cuda":
+        import torch  # which a stage with nothing to do never needs
+
+        if not torch.cuda.is_available():
+            raise SaferlError("device is cuda, but torch finds no GPU. Set device to cpu or auto.")
