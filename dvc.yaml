@@ -88,10 +88,13 @@ stages:
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
       - saferl_core/maths/risk.py
+      - saferl_core/navigation/arenas.py
+      - saferl_core/navigation/features.py
+      - saferl_core/navigation/lidar.py
+      - saferl_core/navigation/sensors.py
       - saferl_core/nn/actions.py
       - saferl_core/nn/critics.py
       - saferl_core/nn/encoders.py
-      - saferl_core/nn/lidar.py
       - saferl_core/nn/networks.py
       - saferl_core/nn/policies.py
       - saferl_core/nn/settings.py
@@ -220,6 +223,7 @@ stages:
       - saferl_core/maths/losses.py
       - saferl_core/maths/returns.py
       - saferl_core/maths/risk.py
+      - saferl_core/navigation
       - saferl_core/nn
       - saferl_core/rollout/settings.py
       - saferl_core/runtime
@@ -243,7 +247,7 @@ stages:
       - saferl_core/safety/twin/regulator.py
       - saferl_core/safety/twin/rehearsal.py
       - saferl_core/safety/twin/rollouts.py
-      - saferl_core/safety/twin/rover
+      - saferl_core/safety/twin/rover.py
       - saferl_core/safety/twin/settings.py
       - saferl_core/safety/twin/slopes.py
       - saferl_core/safety/twin/source.py
@@ -370,6 +374,7 @@ stages:
       - saferl_core/learners/standby.py
       - saferl_core/learners/values.py
       - saferl_core/maths
+      - saferl_core/navigation
       - saferl_core/nn
       - saferl_core/rollout/actors.py
       - saferl_core/rollout/collector.py
@@ -398,7 +403,7 @@ stages:
       - saferl_core/safety/twin/regulator.py
       - saferl_core/safety/twin/rehearsal.py
       - saferl_core/safety/twin/rollouts.py
-      - saferl_core/safety/twin/rover
+      - saferl_core/safety/twin/rover.py
       - saferl_core/safety/twin/settings.py
       - saferl_core/safety/twin/slopes.py
       - saferl_core/safety/twin/source.py
@@ -520,6 +525,10 @@ stages:
       - saferl_core/learners/settings.py
       - saferl_core/maths/losses.py
       - saferl_core/maths/risk.py
+      - saferl_core/navigation/arenas.py
+      - saferl_core/navigation/features.py
+      - saferl_core/navigation/lidar.py
+      - saferl_core/navigation/sensors.py
       - saferl_core/nn
       - saferl_core/rollout/actors.py
       - saferl_core/rollout/collector.py
@@ -668,11 +677,11 @@ stages:
       - saferl_core/learners/sac/settings.py
       - saferl_core/learners/settings.py
       - saferl_core/maths/risk.py
+      - saferl_core/navigation
       - saferl_core/nn/actions.py
       - saferl_core/nn/critics.py
       - saferl_core/nn/descent.py
       - saferl_core/nn/encoders.py
-      - saferl_core/nn/lidar.py
       - saferl_core/nn/networks.py
       - saferl_core/nn/policies.py
       - saferl_core/nn/settings.py
@@ -699,7 +708,7 @@ stages:
       - saferl_core/safety/twin/regulator.py
       - saferl_core/safety/twin/rehearsal.py
       - saferl_core/safety/twin/rollouts.py
-      - saferl_core/safety/twin/rover
+      - saferl_core/safety/twin/rover.py
       - saferl_core/safety/twin/settings.py
       - saferl_core/safety/twin/simulator.py
       - saferl_core/safety/twin/slopes.py

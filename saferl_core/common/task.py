@@ -12,7 +12,7 @@ from saferl_core.common.layout import Layout
 from saferl_core.common.secrets import masked_json
 
 LOGS_ID = "logs"
-Role = Literal["state", "target", "landmark", "obstacle", "unused"]
+Role = Literal["state", "target", "landmark", "obstacle", "hindrance", "unused"]
 
 
 class Description(BaseModel):
@@ -31,7 +31,8 @@ class Part(Description):
     """A named run of observation entries.
 
     Roles: `state` is read as it is. `target` is the lidar of one thing to reach, and `landmark`
-    that of one thing that also bears on safety. `obstacle` is the lidar of things to avoid.
+    that of one thing that also bears on safety. `obstacle` is the lidar of things to avoid, and
+    `hindrance` that of things that are in the way, but may be touched.
     """
 
     name: str

@@ -12,10 +12,10 @@ from matplotlib.patches import Circle, RegularPolygon
 from saferl_core.agent.agent import Agent
 from saferl_core.datasets.past import first_inputs
 from saferl_core.envs.point.simulator import PointEnvs
-from saferl_core.envs.safety_gym.arenas import ARENAS, VASE_SIZE, WALL, Arena
 from saferl_core.envs.violations import RuledEnvs
 from saferl_core.evaluation.plots import BLUE, ORANGE, RED, panels
 from saferl_core.evaluation.trials import Bench, deployed
+from saferl_core.navigation.arenas import ARENAS, VASE_SIZE, WALL, Arena
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.seeds import Purpose, episode_seeds
 

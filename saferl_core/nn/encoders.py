@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from saferl_core.common.layout import Layout
 from saferl_core.common.task import Description, Part, Task, optional
-from saferl_core.nn import lidar
+from saferl_core.navigation import features as lidar
 
 CLIP = 10.0  # deviations, so that one wild reading cannot swamp a network
 _CONSTANT = 1e-12  # a variance that is only rounding
@@ -54,7 +54,7 @@ class EncoderSpec(Description):
             return cls(
                 features=(whole, *past_features(task, range(task.obs_size))), normalize=normalize
             )
-        hidden = ("unused", "target") if view == "safety" else ("unused",)
+        hidden = ("unused", "target", "hindrance") if view == "safety" else ("unused",)
         columns, at_contact = task.columns(), 3.0 if view == "safety" else 1.7
         parts = [part for part in task.parts if part.role not in hidden]
         walls = [_walls(task, part, fenced=view == "safety") for part in parts if part.walls]
@@ -124,7 +124,7 @@ def short_way(changes: Tensor, periods: Tensor) -> Tensor:
 
 def _feature(part: Part, columns: slice, at_contact: float) -> Feature:
     span = {"start": columns.start, "stop": columns.stop}
-    if part.role == "obstacle":
+    if part.role in ("obstacle", "hindrance"):
         gain, power = lidar.proximity_curve(part, at_contact)
         return Feature(kind="proximity", gain=gain, power=power, **span)
     if part.role in ("target", "landmark"):

@@ -47,7 +47,7 @@ def test_it_gives_a_machines_own_time_and_takes_no_step(tmp_path):
 
 
 def test_auto_says_first_that_it_will_crash_or_take_hours():
-    said = " ".join(cautions(*settle({"env.id": "SafetyPointPush1-v0", "runtime.workers": 2})))
+    said = " ".join(cautions(*settle({"env.id": "SafetyPointButton1-v0", "runtime.workers": 2})))
     assert "3,000,000 random steps" in said and "hours" in said
     assert not list(cautions(*settle({})))
 

@@ -200,6 +200,8 @@ def test_a_parallel_sweep_is_refused(tmp_path):
         ({}, "twin_rrl"),
         ({"critic.type": "iqn"}, "twin_rrl"),
         ({"env.id": "SafetyPointGoal2-v0"}, "twin_rrl"),
+        ({"env.id": "SafetyPointPush1-v0"}, "twin_rrl"),
+        ({"env.id": "SafetyRacecarGoal1-v0"}, "twin_rrl"),
         ({"env.id": "SafetyPointButton1-v0"}, "dea_rrl"),
         (toy("Cart"), "dea_rrl"),
         (toy("Cart") | {"env.bounds": [[0, None, 1]]}, "twin_rrl"),

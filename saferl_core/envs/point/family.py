@@ -8,8 +8,8 @@ from saferl_core.common.tally import Tally
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs.point.settings import FAST
 from saferl_core.envs.point.simulator import PointEnvs, point_task
-from saferl_core.envs.safety_gym.arenas import ARENAS
 from saferl_core.envs.settings import EnvSettings
+from saferl_core.navigation.arenas import ARENAS
 
 
 def what_fast_lacks(env: EnvSettings) -> str | None:

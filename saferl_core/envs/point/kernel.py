@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numba import njit
 
-from saferl_core.envs.safety_gym.arenas import (
+from saferl_core.navigation.arenas import (
     CIRCLE_RADIUS,
     CIRCLE_START,
     GOAL_KEEPOUT,
@@ -22,7 +22,7 @@ from saferl_core.envs.safety_gym.arenas import (
     WALL,
     Arena,
 )
-from saferl_core.envs.safety_gym.lidar import BINS, light
+from saferl_core.navigation.lidar import BINS, light
 
 # A ball of radius 0.1, and a cube of side 0.1 centred 0.1 ahead of it, both of density 1.
 _RADIUS, _NOSE = 0.1, 0.05  # the second is half of the cube's side

@@ -10,7 +10,7 @@ from saferl_core.common.task import Actions, Part, Task
 from saferl_core.envs.interface import Envs, Outcome
 from saferl_core.envs.point import kernel
 from saferl_core.envs.point.settings import FAST
-from saferl_core.envs.safety_gym.arenas import (
+from saferl_core.navigation.arenas import (
     ARENAS,
     CIRCLE_RADIUS,
     GOAL_RADIUS,
@@ -18,7 +18,7 @@ from saferl_core.envs.safety_gym.arenas import (
     WALL,
     Arena,
 )
-from saferl_core.envs.safety_gym.sensors import ROBOT_RADIUS, lidar_part, motion_of, sensor_part
+from saferl_core.navigation.sensors import ROBOT_RADIUS, lidar_part, motion_of, sensor_part
 
 ACTIONS = Actions(low=(-1.0, -1.0), high=(1.0, 1.0))
 

@@ -6,9 +6,9 @@ from saferl_core.common.tally import Tally
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs.hosted import DEFAULT_EPISODE_STEPS, HostedFamily
 from saferl_core.envs.safety_gym import compat, reference
-from saferl_core.envs.safety_gym.sensors import REACH, motion_of
 from saferl_core.envs.safety_gym.settings import LEGGED, LOCOMOTION, NAVIGATION
 from saferl_core.envs.settings import EnvSettings
+from saferl_core.navigation.sensors import motion_of
 
 TASKS = {
     task_id: LEGGED if robot in reference.LEGGED_ROBOTS else NAVIGATION
@@ -33,11 +33,9 @@ class SafetyGymFamily(HostedFamily):
     ) -> dict[str, Any]:
         if not isinstance(simulator, reference.Navigation):
             return super()._particulars(simulator, task, env, tally)
-        costly = [thing.name for thing in simulator.task._obstacles if thing.is_constrained]
-        parts, kind = simulator.parts(), type(simulator.task).__name__
-        imaginable = simulator.robot in REACH and kind.startswith(("Goal", "Circle")) and costly
+        parts, has_cost = simulator.parts(), simulator.has_cost
         return {
             "parts": parts,
-            "violation": "cost" if costly else "none",
-            "motion": motion_of(parts) if imaginable else None,
+            "violation": "cost" if has_cost else "none",
+            "motion": motion_of(parts) if has_cost and simulator.is_safe_at_rest else None,
         }

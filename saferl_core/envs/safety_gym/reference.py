@@ -7,9 +7,10 @@ import gymnasium
 import numpy as np
 
 from saferl_core.common.task import Part
-from saferl_core.envs.safety_gym import compat, lidar
-from saferl_core.envs.safety_gym.arenas import PAPER_ARENAS, STATIC_GOAL
-from saferl_core.envs.safety_gym.sensors import REACH, lidar_part, sensor_part
+from saferl_core.envs.safety_gym import compat
+from saferl_core.navigation import lidar
+from saferl_core.navigation.arenas import PAPER_ARENAS, STATIC_GOAL
+from saferl_core.navigation.sensors import REACH, lidar_part, sensor_part
 
 _ROBOT_BODY = 1  # the first body after the world
 LEGGED_ROBOTS = ("Doggo", "Ant")
@@ -123,6 +124,15 @@ class Navigation(gymnasium.Env):
             )
             for name, space in self._env.obs_space_dict.items()
         )
+
+    @property
+    def has_cost(self) -> bool:
+        return any(thing.is_constrained for thing in self.task._obstacles)
+
+    @property
+    def is_safe_at_rest(self) -> bool:
+        """Its robot can brake and stand, and nothing else moves by itself."""
+        return self.robot in REACH and not self.task._mocaps
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self.close()  # a reset makes a new model, which the old renderer cannot draw

@@ -26,11 +26,8 @@ class RewardModel(nn.Module):
     def __init__(self, inputs: int, outputs: int, members: int) -> None:
         super().__init__()
         self.members, self.net = members, Perceptron(inputs, outputs, _NETWORK, members)
-        for name, shape in {
-            "inputs": (2, inputs),
-            "outputs": (2, outputs),
-            "overfit": outputs,
-        }.items():
+        shapes = {"inputs": (2, inputs), "outputs": (2, outputs), "overfit": (outputs,)}
+        for name, shape in shapes.items():
             self.register_buffer(name, torch.ones(shape))
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from saferl_core.safety.twin.plant.region import NearTheData
 from saferl_core.safety.twin.plant.state import plant_spec
 from saferl_core.safety.twin.regulator import Regulator
 from saferl_core.safety.twin.rehearsal import Findings
-from saferl_core.safety.twin.rover.parts import BelowTopSpeed, Clearances, RoverModel, rover_spec
+from saferl_core.safety.twin.rover import BelowTopSpeed, Clearances, RoverModel, rover_spec
 from saferl_core.safety.twin.settings import TwinSettings
 from saferl_core.safety.twin.twin import Twin
 

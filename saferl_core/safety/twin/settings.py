@@ -35,8 +35,10 @@ def obstacle_to_a_twin(task: Task) -> str | None:
         return "it has no env.limits to measure a margin from"
     if task.obstacles and task.raw_features:
         return "its critic reads shaped lidar, and env.features is raw"
-    if task.obstacles and (task.limits or task.motion is None):
-        return "the twin imagines only Goal and Circle for the Point and Car, with no other limit"
+    if task.obstacles and task.motion is None:
+        return "the twin imagines only a wheeled robot, among things that stand still"
+    if task.obstacles and task.limits:
+        return "the twin imagines obstacles or env.limits, and not both"
     return None
 
 

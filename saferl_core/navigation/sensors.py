@@ -4,18 +4,19 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 
-from saferl_core.common.task import Motion, Part
-from saferl_core.envs.safety_gym.lidar import BINS, RANGE
+from saferl_core.common.task import Motion, Part, Role
+from saferl_core.navigation.lidar import BINS, RANGE
 
 # Matched against a sensor's name. Anything else is already of about unit size.
 _SCALES = {"accelerometer": 0.1, "gyro": 1 / 3, "jointvel": 0.1, "ballangvel": 0.1}
 ROBOT_RADIUS = 0.1  # metres, of the Point's ball
-REACH = {"Point": 0.16, "Car": 0.22}  # the wheeled robots, from centre to farthest corner
+# The wheeled robots, from centre to farthest corner.
+REACH = {"Point": 0.16, "Car": 0.22, "Racecar": 0.27}
 
 
 def sensor_part(name: str, size: int, robot: str, needs_heading: bool = False) -> Part:
     # A wheeled robot's acceleration is mostly its last action and the servo's chatter.
-    noise = name == "accelerometer" and robot in ("Point", "Car", "Racecar")
+    noise = name == "accelerometer" and robot in REACH
     # The Car's rear ball rolls freely, and reports in its own frame.
     noise = noise or (robot == "Car" and name.startswith("ball"))
     if noise or (name == "magnetometer" and not needs_heading):
@@ -41,10 +42,11 @@ def lidar_part(
     if thing == "vases" and not costs:
         return Part(name=name, size=BINS, role="unused")
     if thing == "vases":  # lidar does not show how a box is turned, so corner may meet corner
-        radius = math.sqrt(2) * radius + REACH.get(robot, ROBOT_RADIUS)
-    elif thing != "hazards":  # which count only when the robot's centre enters them
-        radius += ROBOT_RADIUS
-    return Part(name=name, size=BINS, role="obstacle", lidar_range=reach, radius=radius)
+        radius *= math.sqrt(2)
+    if thing != "hazards":  # which count only when the robot's centre enters them
+        radius += REACH.get(robot, ROBOT_RADIUS)
+    role: Role = "obstacle" if costs else "hindrance"
+    return Part(name=name, size=BINS, role=role, lidar_range=reach, radius=radius)
 
 
 def motion_of(parts: Sequence[Part]) -> Motion:

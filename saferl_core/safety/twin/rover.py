@@ -14,11 +14,11 @@ from torch import Tensor
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.navigation.scenery import Scenery, scenery_of
 from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.safety.twin.dynamics import Dynamics
 from saferl_core.safety.twin.parts import Constraints, Model, Region, TwinSpec
 from saferl_core.safety.twin.regression import unexplained
-from saferl_core.safety.twin.rover.scenery import Scenery, scenery_of
 
 _METRES = 0.4  # one unit of margin: about the Point's stopping distance
 _LEAST_SIGHTINGS = 10  # steps towards or from an obstacle, whose median gives a step's length

@@ -1,1 +1,0 @@
-"""The twin of Safety Gym's wheeled robots."""
