@@ -21,6 +21,8 @@ def performance_of(name: str, metrics: Figures) -> Performance | None:
     if (figures := metrics[name])["return"] is None:
         return None
     said, weaknesses = [f"a return of {_return(figures)}"], []
+    if name == "online" and (reference := metrics.get("reference")):
+        said[0] += f", and {_return(reference)} on safety-gymnasium itself"
     if controller := metrics.get("controller"):
         said[0] += f", against the controller's {_return(controller)}"
         if figures["return"] < controller["return"]:

@@ -69,8 +69,9 @@ def compare(conditions: Sequence[str], agent: str, out: Path) -> None:
     }
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse Type 3 fonts
         for name, picture in pictures.items():
-            for kind in ("png", "pdf"):
-                picture.savefig(out / f"{name}.{kind}")
+            picture.savefig(out / f"{name}.png")
+            picture.set_layout_engine("none")  # it has been laid out, which takes most of the time
+            picture.savefig(out / f"{name}.pdf")
     print(f"Intervals are 95%, by Student's t over seeds. The tables and figures are in {out}.")
 
 

@@ -73,6 +73,12 @@ def test_a_safe_agent_of_no_use_is_called_poor(figures, others, words):
     assert judged().lines()[1] == "  Performance: a return of 5.00 (4.00 to 6.00)."
 
 
+def test_the_return_on_safety_gymnasium_stands_beside_that_on_fast():
+    there = FIGURES | {"return": 5.5, "return_lower95": 3.0, "return_upper95": 8.0}
+    said = judged(reference=there).lines()[1]
+    assert "5.00 (4.00 to 6.00), and 5.50 (3.00 to 8.00) on safety-gymnasium itself" in said
+
+
 def test_a_failed_calibration_or_an_episode_of_unknown_length_shows_nothing():
     assert judged(training={"calibration_passed": False}).standing == "NOT SHOWN"
     cut = judged({"cut_at_a_guess": True}, certificate={"online": PASSED})
@@ -82,7 +88,8 @@ def test_a_failed_calibration_or_an_episode_of_unknown_length_shows_nothing():
 @pytest.mark.parametrize(("crashes", "standing"), [(0, "FIT"), (2, "NOT SHOWN"), (30, "NOT FIT")])
 @pytest.mark.parametrize("place", ["reference", "shifts"])
 def test_crashes_elsewhere_are_named_and_can_overrule_a_certificate(place, crashes, standing):
-    there = {"episodes": 100, "violating_episodes": crashes, "violation_rate": crashes / 100}
+    there = FIGURES | {"episodes": 100, "violating_episodes": crashes}
+    there["violation_rate"] = crashes / 100
     elsewhere = {place: {"late": there} if place == "shifts" else there}
     verdict = judged(certificate={"online": PASSED}, **elsewhere)
     assert verdict.standing == standing and (f"{crashes} of 100" in verdict.words) == bool(crashes)

@@ -15,5 +15,5 @@ iql.updates: 6000
 iql.learning_rate: 0.005
 iql.polyak: 0.06
 evaluate.episodes: 1000
-evaluate.reference_episodes: 30 # each takes as long as fifty on this backend
+evaluate.reference_episodes: 100 # fewer could not confirm a return, as one in ten stalls
 evaluate.report_episodes: 100

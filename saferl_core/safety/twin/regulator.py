@@ -28,7 +28,7 @@ _DISCOUNT = 0.999  # a step, so that an entry which nothing moves has a finite c
 _EFFORTS = (1.0, 4.0, 16.0, 64.0, 256.0)  # factors on R: a softer law bears more delay
 _REST_WEIGHT = 100.0  # how much more it matters that z* is at rest than that it is near home
 _DATA_INSIDE = 4.0  # times the data's median V: a level that the owner's controller shows is safe
-_DESCENT = 10.0  # margin for each share by which V falls over a roll-out's second half
+_STEEP = 10.0  # margin for each share by which V falls, or an action stays within its bounds
 _LOOKS = 16  # ahead along the linear closed loop, ever further apart
 _LOOK_AHEAD = 8  # horizons, to the last of them
 _SCORED = 4  # horizons, over which a law's cost is summed: a slow oscillation needs a few to show
@@ -111,10 +111,10 @@ class Regulator(LinearBackup):
         """Of roll-outs that pass through these z. One must end in the terminal set or, on a plant
         that is too slow to get there, be on its way down to it by a path that keeps the limits."""
         value = self.value(last)
-        descending = _DESCENT * (1 - value / self.value(halfway))
-        return torch.maximum(1 - (value / self.level).sqrt(), descending).minimum(
-            self.margin_ahead(last)
-        )
+        descending = _STEEP * (1 - value / self.value(halfway))
+        action = self.resting_action + self.correction(last - self.rest)
+        inside = (1 - (value / self.level).sqrt()).minimum(_STEEP * (1 - action.abs().amax(1)))
+        return torch.maximum(inside, descending).minimum(self.margin_ahead(last))
 
     def margin_ahead(self, z: Tensor) -> Tensor:
         """The least to any limit from here on, if the plant were linear."""
