@@ -10,7 +10,8 @@ critic.discount: 0.975
 critic.twin.horizon: 35
 critic.twin.imagined_rows: 200000
 critic.twin.critic_updates: 5000
-critic.twin.refits: [20000, 80000]
+# Each time the data has doubled: a better agent skids, as the first one never did.
+critic.twin.refits: [20000, 40000, 80000, 160000, 320000]
 critic.twin.settles_at: 0
 shield.threshold: 0.22
 shield.intervention_cost: 0.02

@@ -32,6 +32,16 @@ def test_the_regulator_is_the_riccati_solution_and_a_path_must_end_in_its_set():
     assert terminal(rest + 6, rest + 5) < 0  # on its way down, but through the wall
 
 
+def test_no_state_is_terminal_in_which_the_regulator_asks_for_more_than_the_actuator_has():
+    regulator = deepcopy(half_fitted_cart()[0].twin.backups["regulator"])
+    regulator.level.fill_(1e9)
+    regulator.ahead[:-1] = 0
+    whole_range = torch.linalg.pinv(regulator.feedback).T
+    for share, is_terminal in ((0.5, True), (1.5, False)):
+        z = regulator.rest + share * whole_range
+        assert (regulator.terminal_margin(z, z) > 0) == is_terminal
+
+
 def test_a_model_that_reverses_its_action_gets_the_opposite_regulator(monkeypatch):
     job, settings = half_fitted_cart()
     twin = deepcopy(job.twin)
