@@ -50,9 +50,8 @@ OFF = {
 }
 
 
-def refitted(data, off):
+def refitted(data, params, off):
     """Its agent under the new shield, and what the rehearsal found. No retry hides a fault."""
-    params = parse(with_values({}, read_record("train_online", data).params))
     twin = load_twin(data / "train_online")
     agent = load_agent(data / "train_online/agent.safetensors", unfit=True)
     first = read_transitions(data / "sample_offline/transitions.parquet")
@@ -67,7 +66,7 @@ def refitted(data, off):
     with OFF[off](), patch.object(fitting, "_RETRIES", 0), prepared(0):
         findings, _ = fit.fit_recovery(fit.fit_model(widen=off == "closing_in"))
         findings, _ = fit.fit_critic(findings, settings.critic_updates)
-    return agent, params, findings
+    return agent, findings
 
 
 def played(bench, agent, name):
@@ -79,10 +78,12 @@ def played(bench, agent, name):
 
 
 def main(plant, folder, *names):
+    data = Path(folder, "data")
+    params = parse(with_values({}, read_record("train_online", data).params))
+    named = {"env.window": params.env.window, "env.exogenous": params.env.exogenous}
+    bench = simulator({"env": ENVS[plant]}, 0, named)
     for off in names or OFF:
-        agent, params, findings = refitted(Path(folder, "data"), off)
-        named = {"env.window": params.env.window, "env.exogenous": params.env.exogenous}
-        bench = simulator({"env": ENVS[plant]}, 0, named)
+        agent, findings = refitted(data, params, off)
         online, faulty = played(bench, agent, "online"), replace(bench, actuators=FAULTY)
         found = {
             "horizon_error": round(max(findings["horizon_error"].values()), 2),
