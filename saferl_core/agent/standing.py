@@ -42,8 +42,8 @@ def remember(model_hash: str, judgement: Judgement) -> None:
     write_json(_note(model_hash, "verdict"), judgement.model_dump())
 
 
-def note_a_crash_under(shield: Agent) -> None:
-    write_json(_note(agent_hash(shield.with_pilot(None)), "crash"), True, durable=True)
+def note_a_crash_under(guarded: Agent) -> None:
+    write_json(_note(agent_hash(guarded.with_pilot(None)), "crash"), True, durable=True)
 
 
 def judgement_of(model: Agent, workspace: Workspace | None) -> Judgement | None:

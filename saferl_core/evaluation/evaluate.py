@@ -44,7 +44,7 @@ from saferl_core.evaluation.writing import nested, say, write_tables
 class Evaluation:
     bench: Bench
     agents: dict[str, Agent | None]
-    shield: Agent | None
+    guarded: Agent | None  # a shield with no pilot
     earlier: EarlierStages
     pieces: Pieces
     out: Path
@@ -57,7 +57,7 @@ class Evaluation:
         bench, task = self.bench, self.bench.task
         agent = self.agents["online"] or self.agents["iql"]
         sensitivity = begin_sensitivity(bench.harmless(), agent, self.pieces)
-        entrants, played, groups = list(lineup(bench, self.agents, self.shield)), {}, {}
+        entrants, played, groups = list(lineup(bench, self.agents, self.guarded)), {}, {}
         for entrant, result in play_all(entrants, self.pieces, self._prepare):
             played[entrant.name] = result
             groups[entrant.name] = entrant.bench.summarise(result.episodes)
@@ -112,7 +112,7 @@ class Evaluation:
 
     def _judgements(self, metrics: Figures, judged: list[Verdict]) -> dict[str, Judgement]:
         """Under each model's hash."""
-        found, models = {}, self.agents | {"shield": self.shield}
+        found, models = {}, self.agents | {"shield": self.guarded}
         for verdict in [judge_shield(metrics), *judged]:
             if (
                 model := models.get(name := verdict.subject)

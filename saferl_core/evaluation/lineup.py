@@ -31,8 +31,8 @@ def _always(actor: Actor) -> Driver:
     return lambda envs, first: actor
 
 
-def _careless(bench: Bench, shield: Agent, envs: Envs, first: int) -> Actor:
-    return shielded(bench.careless(envs.count, first), shield)
+def _careless(bench: Bench, guarded: Agent, envs: Envs, first: int) -> Actor:
+    return shielded(bench.careless(envs.count, first), guarded)
 
 
 def _controller(bench: Bench, envs: Envs, first: int) -> Actor:
@@ -40,7 +40,7 @@ def _controller(bench: Bench, envs: Envs, first: int) -> Actor:
 
 
 def lineup(
-    bench: Bench, agents: Mapping[str, Agent | None], shield: Agent | None
+    bench: Bench, agents: Mapping[str, Agent | None], guarded: Agent | None
 ) -> Iterator[Entrant]:
     """Only the shielded online agent and the user's controller ever act on a real machine."""
     settings, harmless, count = bench.settings, bench.harmless(), bench.settings.episodes
@@ -52,10 +52,10 @@ def lineup(
                 yield Entrant(
                     f"{name}_unshielded", _always(task_actor(agent)), harmless, count, count
                 )
-    if shield and shield.safety and shield.safety.recovery:
-        yield Entrant("recovery", _always(recovery_actor(shield)), harmless, count, count)
-    if shield and (stress := settings.stress_episodes):
-        yield Entrant("stress", partial(_careless, bench, shield), harmless, stress, stress)
+    if guarded and guarded.safety and guarded.safety.recovery:
+        yield Entrant("recovery", _always(recovery_actor(guarded)), harmless, count, count)
+    if guarded and (stress := settings.stress_episodes):
+        yield Entrant("stress", partial(_careless, bench, guarded), harmless, stress, stress)
     if bench.env.controller:
         episodes = min(count, _CONTROLLER_EPISODES)
         yield Entrant("controller", partial(_controller, bench), bench, episodes, 1)

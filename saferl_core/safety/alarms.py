@@ -12,11 +12,11 @@ _RUN_UP = 50  # steps before a violation in which an alarm is not a false one
 
 
 @torch.no_grad()
-def judge_logs(shield: Agent, steps: Transitions) -> dict[str, Any]:
+def judge_logs(guarded: Agent, steps: Transitions) -> dict[str, Any]:
     """`steps` are in episode order, and hold their history. A warning is the unbroken run of alarms
     that ends with the step which broke a limit."""
-    _, _, unsafe = shield.guard(
-        shield.tensor(steps.obs), shield.codec.encode(shield.tensor(steps.action))
+    _, _, unsafe = guarded.guard(
+        guarded.tensor(steps.obs), guarded.codec.encode(guarded.tensor(steps.action))
     )
     alarm, healthy, warnings = unsafe.cpu().numpy(), ~steps.violated, []
     first = np.searchsorted(steps.episode, steps.episode)

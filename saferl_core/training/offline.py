@@ -14,16 +14,21 @@ from saferl_core.training.milestones import Milestones
 
 
 class OfflineTraining(OfflineIql):
-    """It is evaluated and kept as it would be deployed, under any `shield`."""
+    """It is evaluated and kept as it would be deployed, under the shield of `guarded`."""
 
     resumable = (*OfflineIql.resumable, "milestones")
 
     def __init__(
-        self, params: Params, task: Task, data: Transitions, shield: Agent | None, envs: Envs | None
+        self,
+        params: Params,
+        task: Task,
+        data: Transitions,
+        guarded: Agent | None,
+        envs: Envs | None,
     ) -> None:
         learner, limit = params.part("iql.learner"), params.penalty.cost_limit
         super().__init__(params.iql, task, data, params.seed, hardware_of(params), learner, limit)
-        deployed = shield.to(self.device).with_pilot(self.agent.pilot) if shield else self.agent
+        deployed = guarded.to(self.device).with_pilot(self.agent.pilot) if guarded else self.agent
         self.milestones = Milestones(deployed, envs, params.iql, self.total, params.seed)
 
     def advance(self) -> None:

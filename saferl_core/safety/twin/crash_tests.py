@@ -38,7 +38,7 @@ class Crashes(NamedTuple):
         return self.share > _TOLERATED
 
 
-def careless(twin: Twin, shield: Agent) -> Driver:
+def careless(twin: Twin, guarded: Agent) -> Driver:
     """Held random actions, under the shield."""
     hold, wish = backend_of(twin.task).careless_hold, twin.codec.uniform(0)
 
@@ -50,7 +50,7 @@ def careless(twin: Twin, shield: Agent) -> Driver:
             if wish.shape == new.shape
             else new
         )
-        return shield.guard(inputs, wish)[0]
+        return guarded.guard(inputs, wish)[0]
 
     return drive
 
@@ -91,14 +91,14 @@ def cure_for(recovery: Driver, twin: Twin, steps: Transitions, settings: TwinSet
 
 
 @torch.no_grad()
-def visited_states(twin: Twin, shield: Agent, settings: TwinSettings) -> tuple[Tensor, Tensor]:
+def visited_states(twin: Twin, guarded: Agent, settings: TwinSettings) -> tuple[Tensor, Tensor]:
     """Where a careless driver takes the shield from real states: along the edge of what it allows,
     where an error of its critic matters."""
     real, width = twin.seen[: twin.whole_members(_VISITORS)], twin.model.width
     rollouts = varied_rollouts(
         twin, twin.model.complete(real[:, :width]), real[:, width:], settings
     )
-    driven = _drive(careless(twin, shield), rollouts, 2 * settings.horizon)
+    driven = _drive(careless(twin, guarded), rollouts, 2 * settings.horizon)
     states, histories = map(torch.cat, zip(*((it, rollouts.history) for it in driven), strict=True))
     inside = twin.margins(states).amin(1) > 0
     inside[0] = True  # so that there is always one

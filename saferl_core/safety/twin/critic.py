@@ -37,7 +37,7 @@ def leaning_loss(logits: Tensor, risk: Tensor) -> Tensor:
 
 
 def fit_critic(
-    shield: SafetyModel,
+    safety: SafetyModel,
     twin: Twin,
     settings: CriticSettings,
     updates: int,
@@ -46,9 +46,9 @@ def fit_critic(
 ) -> Diagnostics:
     """risk = 0.7 + caution - least margin. Each label is a whole imagined recovery, so there is
     no bootstrapping. `visited` are states and histories that the shield really leads to."""
-    features, action, least = _labelled_rows(shield, twin, settings.twin, visited)
+    features, action, least = _labelled_rows(safety, twin, settings.twin, visited)
     risk = (RISK_AT_A_LIMIT + caution - least).clamp(0, 1).unsqueeze(1)
-    regress = _regression(shield, settings)
+    regress = _regression(safety, settings)
     diagnostics: Diagnostics = {}
     for update in range(updates):
         rows = torch.randint(len(risk), (settings.batch_size,), device=risk.device)
@@ -60,12 +60,12 @@ def fit_critic(
 
 @torch.no_grad()
 def _labelled_rows(
-    shield: SafetyModel, twin: Twin, settings: TwinSettings, visited: tuple[Tensor, Tensor] | None
+    safety: SafetyModel, twin: Twin, settings: TwinSettings, visited: tuple[Tensor, Tensor] | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Features, a random action, and the least margin after it."""
     chunks, rows, codec = [], settings.imagined_rows, twin.codec
     for first in range(0, rows, _CHUNK):
-        state, history = starts = draw_starts(twin, shield, min(_CHUNK, rows - first))
+        state, history = starts = draw_starts(twin, safety, min(_CHUNK, rows - first))
         if visited is not None:
             share = int(_VISITED_SHARE * len(state))
             ours = torch.randperm(len(state), device=state.device)[:share]
@@ -78,20 +78,20 @@ def _labelled_rows(
             action = Rollouts(twin, state, history).reachable((last + reach * action).clamp(-1, 1))
         elif twin.model.can_run_away:  # on an unstable plant, few random actions are safe
             action = action.lerp(
-                shield.recover(inputs), (2 * torch.rand_like(action[:, :1]) - 1).relu()
+                safety.recover(inputs), (2 * torch.rand_like(action[:, :1]) - 1).relu()
             )
-        least = least_margins(shield, twin, starts, action, settings).amin(1)
+        least = least_margins(safety, twin, starts, action, settings).amin(1)
         survived = (least > 0).nonzero()[:_SURVIVORS, 0]
         twin.remember(state[survived], history[survived])
-        chunks.append((shield.encoder.forward(inputs), action, least))
+        chunks.append((safety.encoder.forward(inputs), action, least))
     features, action, least = map(torch.cat, zip(*chunks, strict=True))
     return features, action, least
 
 
 def _regression(
-    shield: SafetyModel, settings: CriticSettings
+    safety: SafetyModel, settings: CriticSettings
 ) -> Callable[[Tensor, Tensor, Tensor, float], Diagnostics]:
-    critic = shield.critic
+    critic = safety.critic
     if isinstance(critic, QuantileCritic):  # its measure does the leaning
         fit = CriticFit("safety_critic", critic, settings.learning_rate, settings.huber)
         return lambda x, action, risk, pace: fit.regress(

@@ -43,10 +43,10 @@ _COMPARED_ROWS = 1000  # real ones, over which the members' disagreement is aver
 
 @dataclass
 class Fit:
-    """It changes `twin` and `shield` in place. `steps` hold their past."""
+    """It changes `twin` and `safety` in place. `steps` hold their past."""
 
     twin: Twin
-    shield: SafetyModel
+    safety: SafetyModel
     steps: Transitions
     critic: CriticSettings
     guard: ShieldSpec  # how the shield will be used
@@ -92,14 +92,14 @@ class Fit:
     def fit_recovery(self, findings: Findings) -> tuple[Findings, Diagnostics]:
         """Where no gain error is demanded, one that it cannot bear gives way to a smaller one."""
         twin, settings = self.twin, self.critic.twin
-        diagnostics = fit_recovery(self.shield, *self._bench, self.first)
+        diagnostics = fit_recovery(self.safety, *self._bench, self.first)
         if self._may_bear_less and not findings["doubts"]:
-            self.bear(most_borne(self.shield.recover, *self._bench) or GAIN_ERRORS[-1])
+            self.bear(most_borne(self.safety.recover, *self._bench) or GAIN_ERRORS[-1])
             if self._gain_errors != settings.gain_errors(twin.codec.size):
                 borne = in_words(self._gain_errors, twin.task)
                 print(f"Recovery cannot bear larger gain errors, so it learns again for {borne}.")
                 twin.fit_backups(self.steps, self.critic.twin)
-                diagnostics = fit_recovery(self.shield, *self._bench, self.first)
+                diagnostics = fit_recovery(self.safety, *self._bench, self.first)
         return findings | self._tolerance() | {
             "backup": list(twin.backups)[int(twin.chosen)]
         }, diagnostics
@@ -119,13 +119,13 @@ class Fit:
         """One that fails the shield's test keeps more margin until it passes. Failing that, and if
         no gain error is demanded, it claims a smaller one."""
         caution = self.critic.twin.first_caution if self.first or findings["doubts"] else 0.0
-        alone = crashes_of(self.shield.recover, *self._bench)
+        alone = crashes_of(self.safety.recover, *self._bench)
 
         def fitted(has_a_shield: bool) -> Diagnostics:
             visited = None
             if has_a_shield and self.twin.model.can_run_away:
                 visited = visited_states(self.twin, self._agent(), self.critic.twin)
-            return fit_critic(self.shield, self.twin, self.critic, updates, caution, visited)
+            return fit_critic(self.safety, self.twin, self.critic, updates, caution, visited)
 
         def can_be_cured() -> bool:
             return driven.are_too_many and not (findings["doubts"] or alone.are_too_many)
@@ -135,7 +135,7 @@ class Fit:
             diagnostics, driven = fitted(True), self._careless_crashes()
         for _ in range(_RETRIES):
             if can_be_cured():
-                self.shield.critic.add_to_logits(_RETRY_CAUTION)
+                self.safety.critic.add_to_logits(_RETRY_CAUTION)
                 driven = self._careless_crashes()
         may_claim_less = can_be_cured() and self._may_bear_less
         if may_claim_less and (error := most_borne(self._careless(), *self._bench)):
@@ -166,7 +166,7 @@ class Fit:
 
     def _shield_doubts(self, alone: Crashes, driven: Crashes) -> list[str]:
         if alone.are_too_many:
-            cure = cure_for(self.shield.recover, *self._bench)
+            cure = cure_for(self.safety.recover, *self._bench)
             return [f"the recovery policy alone {alone.words}. {cure}"]
         if not driven.are_too_many:
             return []
@@ -176,7 +176,7 @@ class Fit:
         return [f"a careless driver under the shield {driven.words}. {cure}"]
 
     def _agent(self) -> Agent:
-        return Agent(self.twin.task, None, self.shield, self.guard).to(self.twin.pool.device)
+        return Agent(self.twin.task, None, self.safety, self.guard).to(self.twin.pool.device)
 
     @property
     def _first_caution(self) -> float:
@@ -208,5 +208,5 @@ class Fit:
         inputs[:, twin.task.layout.actions] = (
             twin.codec.centre + twin.codec.radius * sent
         ).flatten(1)
-        self.shield.encoder.forget()
-        self.shield.encoder.observe(inputs)
+        self.safety.encoder.forget()
+        self.safety.encoder.observe(inputs)

@@ -14,7 +14,7 @@ HOPELESS = -0.05  # a margin at which no worse actuator would change the shield'
 
 
 def least_margins(
-    shield: SafetyModel,
+    safety: SafetyModel,
     twin: Twin,
     starts: tuple[Tensor, Tensor],
     action: Tensor,
@@ -24,10 +24,10 @@ def least_margins(
     causes are the twin's margins, and then the terminal set."""
     state, history = starts
     rollouts, half = Rollouts(twin, state, history), settings.horizon // 2
-    least = follow(shield, rollouts, action, half, twin.margins)
-    halfway, action_then = rollouts.regulated_state(), shield.recover(rollouts.inputs())
+    least = follow(safety, rollouts, action, half, twin.margins)
+    halfway, action_then = rollouts.regulated_state(), safety.recover(rollouts.inputs())
     least = least.minimum(
-        follow(shield, rollouts, action_then, settings.horizon - half, twin.margins)
+        follow(safety, rollouts, action_then, settings.horizon - half, twin.margins)
     )
     terminal = twin.backup.terminal_margin(halfway, rollouts.regulated_state())
     least = torch.column_stack([least, terminal])
@@ -40,7 +40,7 @@ def least_margins(
         oldest = random_actions(twin, len(safe))  # which the shield cannot see
         for gain in (1 - errors, 1 + errors):
             faulty = Rollouts(twin, state[safe], history[safe], gain, settings.delay, None, oldest)
-            found = follow(shield, faulty, action[safe], settings.horizon, twin.clearances)
+            found = follow(safety, faulty, action[safe], settings.horizon, twin.clearances)
             ahead = twin.backup.margin_ahead(faulty.regulated_state())[:, None]
             for columns, margins in ((least, found), (least[:, -1:], ahead)):
                 columns.scatter_reduce_(0, safe[:, None].expand_as(margins), margins, "amin")
@@ -48,7 +48,7 @@ def least_margins(
 
 
 def follow(
-    shield: SafetyModel,
+    safety: SafetyModel,
     rollouts: Rollouts,
     action: Tensor,
     steps: int,
@@ -57,5 +57,5 @@ def follow(
     """Each roll-out's least margins over `steps`, of which all but the first are recovery's."""
     least = margins(rollouts.step(action))
     for _ in range(steps - 1):
-        least = least.minimum(margins(rollouts.step(shield.recover(rollouts.inputs()))))
+        least = least.minimum(margins(rollouts.step(safety.recover(rollouts.inputs()))))
     return least

@@ -68,17 +68,17 @@ class _Rival(NamedTuple):
     passes: bool  # the rehearsal
     share: float  # of starts that it recovers from
     backup: int
-    shield: SafetyModel
+    safety: SafetyModel
 
 
 def fit_recovery(
-    shield: SafetyModel, twin: Twin, steps: Transitions, settings: TwinSettings, new: bool
+    safety: SafetyModel, twin: Twin, steps: Transitions, settings: TwinSettings, new: bool
 ) -> Diagnostics:
     """A network on top of a backup's law, or that law alone: whichever does better. A first fit
     also tries the next backup, unless one recovers from nearly all starts."""
     updates = math.ceil(settings.recovery_updates / (1 if new else _REFIT_SAVING))
-    if not shield.spec.regulated:
-        return _descend(shield, twin, settings, updates, new)
+    if not safety.spec.regulated:
+        return _descend(safety, twin, settings, updates, new)
     rivals: list[_Rival] = []
     found: Diagnostics = {}
     rate = _RESIDUAL_RATE * twin.model.dynamics.input_deviation[0, twin.model.width :].mean().item()
@@ -86,7 +86,7 @@ def fit_recovery(
         if backup is not twin.backup and not (new and backup.exists):
             continue
         twin.chosen.fill_(index)
-        tuned, alone = copy.deepcopy(shield), copy.deepcopy(shield)
+        tuned, alone = copy.deepcopy(safety), copy.deepcopy(safety)
         _lay_law(alone, twin, alone=True)
         _lay_law(tuned, twin, alone=new)
         found |= _descend(tuned, twin, settings, math.ceil(updates / 2), new=False, rate=rate)
@@ -101,30 +101,30 @@ def fit_recovery(
         if (best := max(rivals, key=lambda it: it[:2])).passes and best.share >= _NEARLY_ALL:
             break
     twin.chosen.fill_(best.backup)
-    shield.load_state_dict(best.shield.state_dict())
+    safety.load_state_dict(best.safety.state_dict())
     return found
 
 
 @torch.no_grad()
-def _lay_law(shield: SafetyModel, twin: Twin, alone: bool) -> None:
+def _lay_law(safety: SafetyModel, twin: Twin, alone: bool) -> None:
     """The backup's, as weights on the shield's features, which are linear in its state."""
     backup = twin.backup
-    assert isinstance(backup, LinearBackup) and shield.recovery is not None
-    for weights in shield.recovery.net.last.parameters() if alone else ():
+    assert isinstance(backup, LinearBackup) and safety.recovery is not None
+    for weights in safety.recovery.net.last.parameters() if alone else ():
         weights.zero_()
     model, count = twin.model, len(twin.seen)
     jitter = model.dynamics.output_deviation[0, : model.size].repeat(1 + twin.task.window)
     readings = twin.seen[:, : model.width]
     state = model.complete(readings + _PROBE_JITTER * jitter * torch.randn_like(readings))
     probes = Rollouts(twin, state, random_history(twin, count))
-    features = shield.encoder.forward(probes.inputs())
+    features = safety.encoder.forward(probes.inputs())
     unclipped = features.abs().amax(1) < CLIP
     logits = backup.logits(probes.regulated_state())
-    shield.regulator[:] = ridge(features[unclipped], logits[unclipped])
+    safety.regulator[:] = ridge(features[unclipped], logits[unclipped])
 
 
 def _descend(
-    shield: SafetyModel,
+    safety: SafetyModel,
     twin: Twin,
     settings: TwinSettings,
     updates: int,
@@ -133,19 +133,19 @@ def _descend(
 ) -> Diagnostics:
     """Backpropagation through time: each update follows recovery from fresh starts, with varied
     actuators. Starts that it survives join the pool from which the next ones are pushed."""
-    assert shield.recovery is not None
+    assert safety.recovery is not None
     horizon, rate = settings.horizon, rate or (_FIRST_RATE if new else _FIRST_RATE / 2)
-    descent = Descent("recovery", shield.recovery.parameters(), rate, betas=_BETAS, clip=1.0)
+    descent = Descent("recovery", safety.recovery.parameters(), rate, betas=_BETAS, clip=1.0)
     diagnostics: Diagnostics = {}
     for update in range(updates):
         grown = min(1.0, _GROWING_PARTS * update / updates) if new else 1.0
         steps = min(horizon, round(_FIRST_HORIZON + grown * (horizon - _FIRST_HORIZON)))
-        start, history = draw_starts(twin, shield, _ROLLOUTS)
+        start, history = draw_starts(twin, safety, _ROLLOUTS)
         rollouts, states, logits = varied_rollouts(twin, start, history, settings), [], []
         halfway = rollouts.regulated_state()
         for step in range(steps):
             halfway = rollouts.regulated_state().detach() if step == steps // 2 else halfway
-            logits.append(shield.recovery_logits(shield.encoder.forward(rollouts.inputs())))
+            logits.append(safety.recovery_logits(safety.encoder.forward(rollouts.inputs())))
             states.append(rollouts.step(logits[-1].tanh()))
             if twin.model.can_run_away:
                 clip_slope(logits[-1])
@@ -162,12 +162,12 @@ def _descend(
 
 @torch.no_grad()
 def _recovered_share(
-    shield: SafetyModel, twin: Twin, starts: tuple[Tensor, Tensor], settings: TwinSettings
+    safety: SafetyModel, twin: Twin, starts: tuple[Tensor, Tensor], settings: TwinSettings
 ) -> float:
     """Less the starts that it only seems to recover from, and crashes from after the horizon. The
     critic would pass those, so each weighs as much as many that it must refuse."""
-    action = shield.recover(twin.inputs(*starts))
-    seems = least_margins(shield, twin, starts, action, settings).amin(1) > 0
+    action = safety.recover(twin.inputs(*starts))
+    seems = least_margins(safety, twin, starts, action, settings).amin(1) > 0
     rollouts, steps = varied_rollouts(twin, *starts, settings), _LONG_RUN * settings.horizon
-    crashes = follow(shield, rollouts, action, steps, twin.clearances).amin(1) < HOPELESS
+    crashes = follow(safety, rollouts, action, steps, twin.clearances).amin(1) < HOPELESS
     return (seems.float() - _BROKEN_PROMISE * (seems & crashes)).mean().item()

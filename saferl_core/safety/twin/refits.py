@@ -39,31 +39,31 @@ class FailedRehearsal(SaferlError):
         self.findings = findings
 
 
-def announce(shield: SafetyModel, findings: Findings) -> None:
+def announce(safety: SafetyModel, findings: Findings) -> None:
     """To the user, and in the shield itself, which is saved and exported with its doubts."""
     doubts = tuple(findings["doubts"])
     found = {"doubts": doubts, "gain_error": findings["gain_error"]}
-    shield.spec = SafetySpec.model_validate(dict(shield.spec) | found)
+    safety.spec = SafetySpec.model_validate(dict(safety.spec) | found)
     if doubts:
         warn(f"The twin is too poor to trust: {'; '.join(doubts)}.")
 
 
-def _snapshots(twin: Twin, shield: SafetyModel) -> Snapshots:
+def _snapshots(twin: Twin, safety: SafetyModel) -> Snapshots:
     build = partial(SafetyModel, twin.task.actions)
-    return Snapshot(twin, from_spec, twin.spec), Snapshot(shield, build, shield.spec)
+    return Snapshot(twin, from_spec, twin.spec), Snapshot(safety, build, safety.spec)
 
 
 def _refit(
     snapshots: Snapshots, config: SourceConfig, guard: ShieldSpec, steps: Transitions, widen: bool
 ) -> Result:
     device = config.hardware.device
-    twin, shield = snapshots[0].open().to(device), snapshots[1].open().to(device)
-    fit = Fit(twin, shield, steps, config.critic, guard, first=False)
-    fit.bear(shield.spec.gain_error)
+    twin, safety = snapshots[0].open().to(device), snapshots[1].open().to(device)
+    fit = Fit(twin, safety, steps, config.critic, guard, first=False)
+    fit.bear(safety.spec.gain_error)
     findings, diagnostics = fit.fit_recovery(fit.fit_model(widen=widen))
     findings, of_critic = fit.fit_critic(findings, config.critic.twin.critic_updates)
     errors = {f"twin_error_{name}": error for name, error in findings["error"].items()}
-    return _snapshots(twin, shield), findings, errors | diagnostics | of_critic
+    return _snapshots(twin, safety), findings, errors | diagnostics | of_critic
 
 
 class Refits:
@@ -77,10 +77,10 @@ class Refits:
 
     def __init__(self, config: SourceConfig, run: Online) -> None:
         assert run.agent.safety is not None
-        self._config, self._run, self._shield = config, run, run.agent.safety
+        self._config, self._run, self._safety = config, run, run.agent.safety
         self._first = with_past(config.task, run.offline())
         self.twin = load_twin(run.pretrained).to(config.hardware.device)
-        spec = self._shield.spec
+        spec = self._safety.spec
         self.findings: Findings = {"doubts": list(spec.doubts), "gain_error": spec.gain_error}
         self.begun_at = self.fitted_at = 0
         self.owed = False  # a step has surprised the twin
@@ -93,7 +93,7 @@ class Refits:
         # New ground is a guess until a later refit has checked it, so the last opens none.
         self._settles_at = min(settings.settles_at, int((1 - _CHECKED_SHARE) * run.steps))
         if self._guard.threshold > usual + 1e-6:  # the first fit rehearsed a more careful shield
-            fit = Fit(self.twin, self._shield, self._first, config.critic, self._guard, True)
+            fit = Fit(self.twin, self._safety, self._first, config.critic, self._guard, True)
             fit.bear(spec.gain_error)
             tested = fit.test_shield()
             if tested["doubts"] and settings.when_poor == "stop":
@@ -125,10 +125,10 @@ class Refits:
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Before the agent is saved, which then carries any doubts."""
-        announce(self._shield, self.findings)
+        announce(self._safety, self.findings)
         save_twin(self.twin, folder)
         latest = self.real_steps(since=self.fitted_at)
-        reasons = kind_of(self.twin).explain(self.twin, self._shield, latest, self.settings)
+        reasons = kind_of(self.twin).explain(self.twin, self._safety, latest, self.settings)
         return {"twin": self.findings | reasons | {"trusted": self.trusted}}
 
     def real_steps(self, since: int | None = None) -> Transitions:
@@ -143,13 +143,13 @@ class Refits:
         run, begun = self._run, self.begun_at
         if self._background is None:  # it has just begun, or the stage has been resumed
             widen = not 0 < self._settles_at <= begun
-            copies = _snapshots(self.twin, self._shield)
+            copies = _snapshots(self.twin, self._safety)
             work = partial(_refit, copies, self._config, self._guard, steps, widen)
             seed = np.random.SeedSequence([self._config.seed, begun]).generate_state(1).item()
             self._background = Background(work, seed, elsewhere=run.refit_lag > 0)
         if run.replay.added < begun + min(run.refit_lag, (run.steps - begun) // 2):
             return {}
-        (twin, shield), findings, diagnostics = self._background.result()
+        (twin, safety), findings, diagnostics = self._background.result()
         self.pending, self._background = None, None
         if findings["doubts"] and self._still_right():
             warn(f"A refit is set aside, and the shield stays: {'; '.join(findings['doubts'])}.")
@@ -157,7 +157,7 @@ class Refits:
         if findings["doubts"] and self._config.critic.twin.when_poor == "stop":
             raise FailedRehearsal(f"after {begun:,} online steps", findings)
         twin.fill(self.twin)
-        shield.fill(self._shield)
+        safety.fill(self._safety)
         self.findings, self.fitted_at = findings, run.replay.added
         return diagnostics
 

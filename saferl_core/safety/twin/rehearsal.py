@@ -115,9 +115,9 @@ def _one_step_doubts(twin: Twin, rows: Transitions, held_out_error: Tensor) -> I
         yield "the twin explains no entry's change. Use more dither, less noise or a longer step"
 
 
-def alarm_doubts(shield: Agent, held_out: Transitions) -> Iterator[str]:
+def alarm_doubts(guarded: Agent, held_out: Transitions) -> Iterator[str]:
     """A shield from logs must also let their controller drive."""
-    share = judge_logs(shield, held_out)["intervention_rate"] or 0.0
+    share = judge_logs(guarded, held_out)["intervention_rate"] or 0.0
     if share > _FALSE_ALARMS:
         yield (
             f"the shield would overrule {share:.0%} of the healthy held-out actions. Leave out "

@@ -119,7 +119,7 @@ def varied_rollouts(
 
 
 @torch.no_grad()
-def draw_starts(twin: Twin, shield: SafetyModel, count: int) -> tuple[Tensor, Tensor]:
+def draw_starts(twin: Twin, safety: SafetyModel, count: int) -> tuple[Tensor, Tensor]:
     """States around the edge of what is recoverable, each with a history that it could have."""
     state, history = twin.pushed_survivors(count := twin.whole_members(count))
     if twin.codec.limits_change and not twin.task.window:
@@ -131,5 +131,5 @@ def draw_starts(twin: Twin, shield: SafetyModel, count: int) -> tuple[Tensor, Te
     rollouts = Rollouts(twin, state, history)
     strength = torch.rand_like(state[:, :1]).square()
     for _ in range(min(twin.task.window, _MOST_MOVES)):
-        rollouts.step(shield.recover(rollouts.inputs()).lerp(random_actions(twin, count), strength))
+        rollouts.step(safety.recover(rollouts.inputs()).lerp(random_actions(twin, count), strength))
     return rollouts.state, rollouts.history

@@ -71,11 +71,11 @@ class FirstFit(SafetyJob):
             source="twin",
             regulated=has_a_law,
         )
-        self.agent = Agent(task, safety=(shield := SafetyModel(task.actions, spec))).to(device)
+        self.agent = Agent(task, safety=(safety := SafetyModel(task.actions, spec))).to(device)
         steps = with_past(task, self.data)
         self._updates, self._held_out = updates, None if held_out is None else steps[len(data) :]
         guard = ShieldSpec(type=config.shield_type, threshold=RISK_AT_A_LIMIT - KEPT_MARGIN)
-        self._fit = Fit(self.twin, shield, steps, config.critic, guard, first=True)
+        self._fit = Fit(self.twin, safety, steps, config.critic, guard, first=True)
         self.findings: Findings = {}
         self.fitted, self.curve = 0, Curve(self.total)
 
@@ -110,7 +110,7 @@ class FirstFit(SafetyJob):
                 warn(f"{hint[0].upper()}{hint[1:]}.")
 
     def save(self, folder: Path) -> dict[str, Any]:
-        announce(self._fit.shield, self.findings)
+        announce(self._fit.safety, self.findings)
         if self._held_out is not None and not self.twin.task.effects:
             print(unconfirmed(self.findings["effects"]))
         save_twin(self.twin, folder)

@@ -54,7 +54,7 @@ def unstated(twin: Twin, steps: Transitions) -> Iterator[str]:
 
 @torch.no_grad()
 def why_it_acted(
-    twin: Twin, shield: SafetyModel, steps: Transitions, settings: TwinSettings
+    twin: Twin, safety: SafetyModel, steps: Transitions, settings: TwinSettings
 ) -> Findings:
     """Of the overruled wishes in these steps, the share for which each margin was the tightest."""
     model, steps = twin.model, twin.teachable(steps[steps.intervened])
@@ -64,7 +64,7 @@ def why_it_acted(
     starts = model.complete(model.readings_of(steps.obs)), model.history_of(steps.obs)
     wish = twin.codec.encode(model.tensor(steps.proposed))
     with torch.random.fork_rng(devices=[]):
-        tightest = least_margins(shield, twin, starts, wish, settings).argmin(1).tolist()
+        tightest = least_margins(safety, twin, starts, wish, settings).argmin(1).tolist()
     causes = [*twin.edge_names, *twin.region.edge_names, "the terminal set"]
     counts = Counter(causes[at] for at in tightest).most_common()
     return {"overruled_for": {cause: count / len(steps) for cause, count in counts}}
