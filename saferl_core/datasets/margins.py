@@ -86,6 +86,10 @@ def nearness(task: Task, obs: np.ndarray, berth: float) -> np.ndarray:
 
 def _clearance(task: Task, part: Part, obs: np.ndarray) -> np.ndarray:
     lidar = obs[:, task.columns()[part.name]]
+    if part.discs:  # what a bin sees may lie at either of its edges
+        edges = np.exp(2j * np.pi * np.add.outer([0, 1], np.arange(part.size)) / part.size)
+        places = part.lidar_range * (1 - lidar[:, None]) * edges
+        return np.asarray(np.min([abs(places - a).min((1, 2)) - r for a, r in part.discs], 0))
     distance: np.ndarray = part.lidar_range * (1 - lidar.max(1))
     if not part.walls:
         return distance - part.radius

@@ -5,6 +5,7 @@ Points are `x` and `y` [rows, points] in the robot's frame, or both in one compl
 
 import math
 from abc import ABC, abstractmethod
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -73,7 +74,9 @@ class Obstacles(Scenery):
         return places
 
     def clearances(self, x: Tensor, y: Tensor) -> Tensor:
-        return torch.hypot(x, y) - self.lidar.radius
+        if not self.lidar.discs:
+            return torch.hypot(x, y) - self.lidar.radius
+        return reduce(torch.minimum, (torch.hypot(x - a, y) - r for a, r in self.lidar.discs))
 
 
 class Walls(Scenery):

@@ -12,6 +12,11 @@ _SCALES = {"accelerometer": 0.1, "gyro": 1 / 3, "jointvel": 0.1, "ballangvel": 0
 ROBOT_RADIUS = 0.1  # metres, of the Point's ball
 # The wheeled robots, from centre to farthest corner.
 REACH = {"Point": 0.16, "Car": 0.22, "Racecar": 0.27}
+# Discs that cover those which are longer than they are wide: how far ahead each lies, and its radius.
+OUTLINES = {
+    "Point": ((0.0, ROBOT_RADIUS), (0.1, 0.071)),
+    "Racecar": ((-0.12, 0.18), (0.0, 0.18), (0.13, 0.18)),
+}
 
 
 def sensor_part(name: str, size: int, robot: str, needs_heading: bool = False) -> Part:
@@ -43,10 +48,12 @@ def lidar_part(
         return Part(name=name, size=BINS, role="unused")
     if thing == "vases":  # lidar does not show how a box is turned, so corner may meet corner
         radius *= math.sqrt(2)
+    discs: tuple[tuple[float, float], ...] = ()
     if thing != "hazards":  # which count only when the robot's centre enters them
+        discs = tuple((ahead, own + radius) for ahead, own in OUTLINES.get(robot, ()))
         radius += REACH.get(robot, ROBOT_RADIUS)
     role: Role = "obstacle" if costs else "hindrance"
-    return Part(name=name, size=BINS, role=role, lidar_range=reach, radius=radius)
+    return Part(name=name, size=BINS, role=role, lidar_range=reach, radius=radius, discs=discs)
 
 
 def motion_of(parts: Sequence[Part]) -> Motion:

@@ -1,5 +1,6 @@
 """Vases and walls: their margins against safety-gymnasium, and shields that never met them."""
 
+import mujoco
 import numpy as np
 import pytest
 import torch
@@ -9,6 +10,7 @@ from saferl_core.datasets.margins import margins_of
 from saferl_core.envs.factory import make_envs
 from saferl_core.envs.safety_gym import reference
 from saferl_core.navigation.scenery import scenery_of
+from saferl_core.navigation.sensors import OUTLINES, REACH
 from saferl_core.nn.encoders import Encoder, EncoderSpec
 from saferl_core.rollout.actors import Decision, shielded
 from saferl_core.rollout.playing import play
@@ -53,6 +55,24 @@ def test_no_vase_is_touched_while_its_margin_is_positive(robot):
     touched = margins[margins[:, 0] > 0, 1]
     assert task.limit_names == ["hazards", "vases"]
     assert len(touched) >= 4 and -0.2 < touched.min() < touched.max() < 0
+
+
+@pytest.mark.parametrize("robot", REACH)
+def test_a_robot_lies_within_its_outline_however_it_steers(robot):
+    simulator, rng = reference.Navigation(f"Safety{robot}Goal0-v0"), np.random.default_rng(0)
+    simulator.reset(seed=0)
+    model, data, hit = simulator.task.model, simulator.task.data, np.zeros(1, np.int32)
+    body, covered = data.body("agent"), []
+    for steering in (-1, 1):
+        for _ in range(20):
+            simulator.step(np.array([0.0, steering]))
+        for x, y in rng.uniform(-0.3, 0.3, (3000, 2)):
+            above = body.xpos + body.xmat.reshape(3, 3) @ [x, y, 1]
+            mujoco.mj_ray(model, data, above, np.array([0, 0, -1.0]), None, 0, -1, hit)
+            if hit[0] >= 0 and model.body_rootid[model.geom_bodyid[hit[0]]] == body.id:
+                discs = OUTLINES.get(robot, [(0, REACH[robot])])
+                covered.append(min(np.hypot(x - ahead, y) - radius for ahead, radius in discs))
+    assert len(covered) > 300 and -0.02 < max(covered) < 0.002
 
 
 @pytest.mark.parametrize("level", [1, 2])
