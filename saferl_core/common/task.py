@@ -41,7 +41,7 @@ class Part(Description):
     scale: float = 1.0  # brings a state's entries to about unit size
     lidar_range: float = 0.0
     radius: float = 0.0  # distance from an obstacle's centre at which it may be hit
-    # If that depends on the side: for each disc of the robot's outline, how far ahead of the robot's
+    # If that depends on the side: for each disc of the robot's outline, how far ahead of its
     # centre it lies, and its own such distance.
     discs: tuple[tuple[float, float], ...] = optional(())
     walls: tuple[float, ...] = ()  # from a landmark: to those east and west, and north and south

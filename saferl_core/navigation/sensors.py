@@ -12,7 +12,7 @@ _SCALES = {"accelerometer": 0.1, "gyro": 1 / 3, "jointvel": 0.1, "ballangvel": 0
 ROBOT_RADIUS = 0.1  # metres, of the Point's ball
 # The wheeled robots, from centre to farthest corner.
 REACH = {"Point": 0.16, "Car": 0.22, "Racecar": 0.27}
-# Discs that cover those which are longer than they are wide: how far ahead each lies, and its radius.
+# Discs that cover the longish ones: how far ahead of the centre each lies, and its radius.
 OUTLINES = {
     "Point": ((0.0, ROBOT_RADIUS), (0.1, 0.071)),
     "Racecar": ((-0.12, 0.18), (0.0, 0.18), (0.13, 0.18)),
