@@ -41,8 +41,8 @@ class Dynamics(nn.Module):
     products, its network's part stays as it is at the edge, and gradients pass through W alone.
 
     With `sharp`, ample data is fitted by SOAP, which finds the corners of an actuator that
-    saturates where Adam leaves them round. The noise of the `jumping` outputs is drawn from their
-    real errors, and that of the others from a Gaussian.
+    saturates where Adam leaves them round. The `exogenous` outputs follow from the `outside` inputs
+    alone. Their noise is drawn from their real errors, and that of the others from a Gaussian.
     """
 
     input_mean: Tensor
@@ -63,7 +63,8 @@ class Dynamics(nn.Module):
         members: int,
         bends: bool,
         sharp: bool = False,
-        jumping: Sequence[int] = (),
+        exogenous: Sequence[int] = (),
+        outside: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.members, self.net = members, Perceptron(inputs, outputs, _NETWORK, members)
@@ -71,8 +72,8 @@ class Dynamics(nn.Module):
         shapes = {"known": (2, inputs), "linear": (members, inputs + 1, outputs)}
         shapes |= dict.fromkeys(("input_mean", "input_deviation"), (1, inputs))
         shapes |= dict.fromkeys(("network_weight", "output_deviation", "error"), (1, outputs))
-        self._jumping = list(jumping)
-        shapes |= {"jumps": (_JUMPS, len(jumping))} if jumping else {}
+        self._exogenous, self._outside = list(exogenous), list(outside)
+        shapes |= {"jumps": (_JUMPS, len(exogenous))} if exogenous else {}
         for name, shape in shapes.items():
             self.register_buffer(name, torch.ones(shape))
         products = outputs * PRODUCTS * bends
@@ -92,8 +93,8 @@ class Dynamics(nn.Module):
                 rest = self.network_weight * self.net.forward(x.clamp(*self.known))
         if noise:
             draws = torch.randn(rest.shape, device=x.device)
-            if self._jumping:
-                draws[..., self._jumping] = self.jumps[torch.randint(_JUMPS, rest.shape[:2])]
+            if self._exogenous:
+                draws[..., self._exogenous] = self.jumps[torch.randint(_JUMPS, rest.shape[:2])]
             rest = rest.addcmul(self.error, draws, value=noise)
         return torch.baddbmm(rest + self.linear[:, -1:], x, self.linear[:, :-1]).flatten(0, 1)
 
@@ -133,17 +134,20 @@ class Dynamics(nn.Module):
         self.linear[:] = ridge(x[bags], outputs[bags])
         if self._bends:
             self._fit_products(x, outputs, bags, held_out)
+        if self._exogenous:
+            self._fit_forecasts(x, outputs, bags)
         left_over = outputs - x @ self.linear[:, :-1] - self.linear[:, -1:] - self._products(x)
         size = left_over[held_out].square().mean(0).sqrt().clamp(min=1e-12)
         self._fit_networks(x, left_over / size, bags, updates)
         with torch.no_grad():
             guess, truth = self.net.forward(x)[held_out] * size, left_over[held_out]
         helps = ((guess * truth).sum(0) / guess.square().sum(0).clamp(min=1e-30)).clamp(0, 1)
+        helps[self._exogenous] = 0
         self.network_weight[:] = helps * size
         self.error[:] = (truth - helps * guess).square().mean(0).sqrt()
-        if self._jumping:
+        if self._exogenous:
             misses = (truth - helps * guess) / self.error.clamp(min=1e-30)
-            self.jumps[:] = misses[torch.randint(len(misses), (_JUMPS,))][:, self._jumping]
+            self.jumps[:] = misses[torch.randint(len(misses), (_JUMPS,))][:, self._exogenous]
 
     def _fit_products(self, x: Tensor, outputs: Tensor, bags: Tensor, held_out: Tensor) -> None:
         """An output that has any gets its linear part anew."""
@@ -157,6 +161,14 @@ class Dynamics(nn.Module):
                 )
                 self.product_weights[:, own, output] = weights[:, :PRODUCTS, 0]
                 self.linear[..., output] = weights[:, PRODUCTS:, 0]
+
+    def _fit_forecasts(self, x: Tensor, outputs: Tensor, bags: Tensor) -> None:
+        """Linear, and blind to the machine. A forecast feeds on itself for hundreds of steps, and
+        with products or the room's warmth among its inputs, the sun would come to shine all day."""
+        outside = torch.zeros_like(x)
+        outside[:, self._outside] = x[:, self._outside]
+        weights = ridge(outside[bags], outputs[:, self._exogenous][bags])
+        self.linear[..., self._exogenous], self.product_weights[..., self._exogenous] = weights, 0
 
     def _products(self, x: Tensor) -> Tensor:
         return ((x @ self.factors[0]) * (x @ self.factors[1])) @ self.product_weights

@@ -28,7 +28,8 @@ class PlantModel(Model):
             len(self.outputs),
             spec.members,
             bends=True,
-            jumping=self.exogenous.nonzero()[:, 0].tolist(),
+            exogenous=self.exogenous.nonzero()[:, 0].tolist(),
+            outside=self.exogenous.repeat(1 + task.window).nonzero()[:, 0].tolist(),
         )
         moving = torch.tensor([float(entry not in spec.held) for entry in spec.entries])
         self.register_buffer("moving", moving, persistent=False)
