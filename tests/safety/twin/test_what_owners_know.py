@@ -64,6 +64,18 @@ def test_the_weather_is_named_and_once_stated_is_neither_a_surprise_nor_an_edge(
     assert surprises_of(twin, steps[:100]) == {"damp"}
 
 
+def test_imagined_weather_takes_no_notice_of_the_machine_and_is_like_the_real_one():
+    twin, steps = twin_of(STATED | {"env.window": 1}, count=2000)
+    state = twin.model.readings_of(steps.obs[:400])
+    actions = twin.model.actions_of(steps[:400])
+    hotter = state + torch.tensor([0.5, 0.5, 0, 0, 0, 0])
+    calm, wild = (twin.step(*it, noise=0) for it in ((state, actions), (hotter, -actions)))
+    assert torch.equal(calm[:, 2], wild[:, 2]) and not torch.allclose(calm[:, 0], wild[:, 0])
+    for _ in range(100):
+        state = twin.step(state, torch.ones_like(actions))
+    assert state[:, 2].std() == pytest.approx(steps.obs[:, 2].std(), rel=0.35)
+
+
 def test_a_wrap_is_named_and_once_stated_raises_no_alarm():
     twin, steps = twin_of(WHEEL)
     assert "angle wraps round after about 6.2" in next(unstated(twin, steps))
