@@ -25,12 +25,17 @@ def audit(twin: Twin, steps: Transitions, doubts: list[str], first: bool) -> Fin
     found: Findings = {"effects": (effects := learned_effects(twin))}
     if first:
         window, hidden = advise_window(twin, steps)
-        found |= {"suggested_window": window, "hints": list(unstated(twin, steps))}
+        found |= {"suggested_window": window, "hints": (hints := list(unstated(twin, steps)))}
         if hidden:
             doubts = [
                 f"the observation hides part of the state, which moves {' and '.join(hidden)}, "
                 f"and earlier readings show it. Set env.window to {window}"
             ]
+        elif window and not (hints or twin.task.window):
+            hints.append(
+                "earlier readings show a slow state that the observation hides. With them the "
+                f"shield may let the agent nearer to its limits. Set env.window to {window}"
+            )
     return found | {"doubts": doubts or list(effect_doubts(twin, steps, effects))}
 
 

@@ -43,15 +43,15 @@ def advise_window(twin: Twin, steps: Transitions) -> Advice:
     best, own = errors.amin(0), model.dynamics.relative_error[: model.size]
     plain = errors[0] if task.window else errors[0].minimum(own)
 
-    def lacking(error: Tensor) -> Tensor:
-        return (error > _UNEXPLAINED) & (error > _GAIN * best)
-
-    if not (helped := lacking(plain)).any():
+    # A sensor's noise alternates. Where misses keep their sign, a smaller gain is no mere filtering.
+    lasting = (misses[0, 1:] * misses[0, :-1]).sum(0) > 0
+    gaining = plain > torch.where(lasting, _NEARLY_BEST, _GAIN) * best
+    if not (helped := gaining & (plain > _UNEXPLAINED)).any():
         return Advice(None, [])
-    gaining = plain > _GAIN * best  # once a window is needed, it should serve all of these
     excess = (errors / (_NEARLY_BEST * best).clamp(min=_UNEXPLAINED / 2))[:, gaining].amax(1)
     window = windows[int(excess.clamp(min=1).argmin())]
-    hidden = lacking(own) & helped & (window > task.window)
+    hidden = helped & (own > _UNEXPLAINED) & (own.minimum(plain) > _GAIN * best)
+    hidden &= window > task.window
     return Advice(window, [model.outputs[index] for index in hidden.nonzero()[:, 0].tolist()])
 
 
