@@ -4,11 +4,12 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from scipy.signal import lfilter
 
 from saferl_core.api import SaferlError, load_agent, read_transitions
 from saferl_core.datasets.past import with_past
 from saferl_core.safety.twin.kinds import new_twin
-from saferl_core.safety.twin.plant.audit import unstated
+from saferl_core.safety.twin.plant.audit import audit, unstated
 from saferl_core.safety.twin.surprise import Expectation
 from tests.harness import TINY_TWIN, cli, go, online_job, settle, toy
 from tests.twins import QUICK_MACHINE, crash_rates_of, stages_driven, steps_of
@@ -74,6 +75,21 @@ def test_imagined_weather_takes_no_notice_of_the_machine_and_is_like_the_real_on
     for _ in range(100):
         state = twin.step(state, torch.ones_like(actions))
     assert state[:, 2].std() == pytest.approx(steps.obs[:, 2].std(), rel=0.35)
+
+
+@pytest.mark.parametrize(("fault", "named"), [("a slow draught", True), ("a noisy sensor", False)])
+def test_a_window_is_suggested_for_what_it_can_foresee(fault, named):
+    task, first = settle(STATED)[1], steps_of("Greenhouse", 2000, episode_limit=50, real=False)
+    first = first[first.episode_order()]
+    added = np.random.default_rng(0).normal(0, 0.03, (40, 51))
+    if named:
+        added = lfilter([1], [1, -0.75], added).cumsum(1)
+    first.obs[:, 0] += added[:, :-1].ravel()
+    first.next_obs[:, 0] += added[:, 1:].ravel()
+    (twin := new_twin(task, first, members=4)).fit_model(steps := with_past(task, first), 30)
+    found = audit(twin, steps, [], first=True)
+    assert twin.errors()["warmth"] > 0.25 and not found["doubts"]
+    assert ["Set env.window to 1" in hint for hint in found["hints"]] == [True] * named
 
 
 def test_a_wrap_is_named_and_once_stated_raises_no_alarm():

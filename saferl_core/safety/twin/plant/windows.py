@@ -43,7 +43,7 @@ def advise_window(twin: Twin, steps: Transitions) -> Advice:
     best, own = errors.amin(0), model.dynamics.relative_error[: model.size]
     plain = errors[0] if task.window else errors[0].minimum(own)
 
-    # A sensor's noise alternates. Where misses keep their sign, a smaller gain is no mere filtering.
+    # A sensor's noise alternates. Where misses keep their sign, a smaller gain counts too.
     lasting = (misses[0, 1:] * misses[0, :-1]).sum(0) > 0
     gaining = plain > torch.where(lasting, _NEARLY_BEST, _GAIN) * best
     if not (helped := gaining & (plain > _UNEXPLAINED)).any():
