@@ -140,6 +140,7 @@ class Backend:
     batch: int = 50  # episodes that are evaluated at once
     reference: str | None = None  # the backend that this one is held to
     runs: bool = True  # or there are only logs of it
+    is_compiled: bool = False  # anew in each process
     has_info: bool = True
     has_map: bool = False  # its layouts can be drawn
     has_a_window: bool = True  # of its own, with render_mode human

@@ -14,13 +14,14 @@ from ruamel.yaml import YAML, YAMLError
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import files_under
 from saferl_core.common.records import DATA, STAGES
+from saferl_core.common.task import Backend
 from saferl_core.common.watchlist import CHANGES, watching
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
 from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
+from saferl_core.envs.backends import backend_of
 from saferl_core.envs.factory import describe
-from saferl_core.envs.point.settings import FAST
 from saferl_core.jobs.definition import Definition, key_of
 from saferl_core.jobs.stages import PIPELINE
 
@@ -32,7 +33,7 @@ class Trial:
     name: str
     params_text: str
     params: Params
-    backend: str
+    backend: Backend
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Step:
     inputs: dict[str, str]  # upstream stages and their keys
     params_text: str
     gpus: int
-    is_compiled: bool  # it runs on the fast backend
+    is_compiled: bool  # its simulator, which a worker then compiles once for all trials
 
 
 def parse_grid(assignments: Sequence[str]) -> dict[str, list[Any]]:
@@ -84,7 +85,7 @@ def make_trials(grid: dict[str, list[Any]]) -> list[Trial]:
         except SaferlError as error:
             raise SaferlError(f"Trial {name}: {error}") from error
         YAML(typ="safe", pure=True).dump(content, text := io.StringIO())
-        trials.append(Trial(name, text.getvalue(), params, tasks[env].backend))
+        trials.append(Trial(name, text.getvalue(), params, backend_of(tasks[env])))
     return trials
 
 
@@ -126,7 +127,7 @@ def steps_of(trial: Trial, snapshot: Path) -> list[Step]:
                 inputs,
                 trial.params_text,
                 gpus,
-                trial.backend == FAST.name,
+                trial.backend.is_compiled,
             )
         )
     return steps

@@ -10,6 +10,7 @@ FAST = replace(
     profiles=("navigation", "fast"),
     step_seconds=0.0,
     batch=1000,
+    is_compiled=True,
     has_info=False,
     has_map=True,
     reference=NAVIGATION.name,
