@@ -33,7 +33,7 @@ def audit(twin: Twin, steps: Transitions, doubts: list[str], first: bool) -> Fin
             ]
         elif window and not (hints or twin.task.window):
             hints.append(
-                "earlier readings show a slow state that the observation hides. With them the "
+                "earlier readings show a state that the observation hides. With them the "
                 f"shield may let the agent nearer to its limits. Set env.window to {window}"
             )
     return found | {"doubts": doubts or list(effect_doubts(twin, steps, effects))}

@@ -43,15 +43,15 @@ def advise_window(twin: Twin, steps: Transitions) -> Advice:
     best, own = errors.amin(0), model.dynamics.relative_error[: model.size]
     plain = errors[0] if task.window else errors[0].minimum(own)
 
-    # A sensor's noise alternates. Where misses keep their sign, a smaller gain counts too.
-    lasting = (misses[0, 1:] * misses[0, :-1]).sum(0) > 0
-    gaining = plain > torch.where(lasting, _NEARLY_BEST, _GAIN) * best
-    if not (helped := gaining & (plain > _UNEXPLAINED)).any():
+    # A sensor's noise alternates. Misses that keep their sign add up, and any gain on them is real.
+    lasting = ((misses[0, 1:] * misses[0, :-1]).sum(0) / misses[0].square().sum(0)).relu()
+    gaining = plain > torch.where(lasting > 0, _NEARLY_BEST, _GAIN) * best
+    added_up = plain * ((1 + lasting) / (1 - lasting)).sqrt()
+    if not (gaining & (added_up > _UNEXPLAINED)).any():
         return Advice(None, [])
     excess = (errors / (_NEARLY_BEST * best).clamp(min=_UNEXPLAINED / 2))[:, gaining].amax(1)
     window = windows[int(excess.clamp(min=1).argmin())]
-    hidden = helped & (own > _UNEXPLAINED) & (own.minimum(plain) > _GAIN * best)
-    hidden &= window > task.window
+    hidden = (own.minimum(plain) > (_GAIN * best).clamp(min=_UNEXPLAINED)) & (window > task.window)
     return Advice(window, [model.outputs[index] for index in hidden.nonzero()[:, 0].tolist()])
 
 
