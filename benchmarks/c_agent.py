@@ -44,9 +44,13 @@ def main():
         driven = [drive(library, car, road) for road in ROADS]
     worst, width = 0.0, car.action_space.high - car.action_space.low
     for readings, actions, _, _ in driven:
-        first = first_inputs(agent.layout, agent.task.actions, readings[:1])
-        history = np.vstack([first[:, agent.layout.actions], actions[:-1]])[:, None]
-        python = agent.predict(readings, history)
+        layout, rows = agent.layout, [first_inputs(agent.layout, agent.task.actions, readings[:1])]
+        for action, reading in zip(actions[:-1, None], readings[1:, None], strict=True):
+            rows.append(np.hstack(layout.after(rows[-1], action, reading)))
+        inputs = np.vstack(rows)
+        history = inputs[:, layout.actions].reshape(len(rows), layout.history, layout.action_size)
+        earlier = inputs[:, layout.readings].reshape(len(rows), layout.window, layout.obs_size)
+        python = agent.predict(readings, history, earlier if layout.window else None)
         clear = np.abs(python.risk - agent.shield.threshold) > 1e-5  # or rounding decides
         worst = max(worst, (np.abs(python.action - actions)[clear] / width).max())
     _, _, returns, whole = zip(*driven, strict=True)
