@@ -51,6 +51,7 @@ def from_logs(columns, low, high, **values):
 @pytest.mark.guard
 def test_the_learner_stays_safe_and_gentle_and_a_refitted_shield_guards_a_stranger():
     values = GUARDED_CART | {
+        "online.learner": "sac",  # apg learns in the twin to keep clear, even with no shield
         "online.steps": 1500,
         "online.warmup": 120,
         "critic.twin.refits": [480],

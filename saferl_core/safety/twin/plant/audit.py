@@ -23,6 +23,7 @@ _EXPLAINED = 256  # overruled wishes: enough to tell shares to a few percent
 def audit(twin: Twin, steps: Transitions, doubts: list[str], first: bool) -> Findings:
     """`doubts` are those about the model so far. A hidden state explains them all."""
     found: Findings = {"effects": (effects := learned_effects(twin))}
+    doubts = doubts or list(effect_doubts(twin, steps, effects))
     if first:
         window, hidden = advise_window(twin, steps)
         found |= {"suggested_window": window, "hints": (hints := list(unstated(twin, steps)))}
@@ -32,11 +33,15 @@ def audit(twin: Twin, steps: Transitions, doubts: list[str], first: bool) -> Fin
                 f"and earlier readings show it. Set env.window to {window}"
             ]
         elif window and not (hints or twin.task.window):
-            hints.append(
-                "earlier readings show a state that the observation hides. With them the "
-                f"shield may let the agent nearer to its limits. Set env.window to {window}"
+            advice = (
+                "earlier readings show a state that the observation hides. With them the twin "
+                f"errs less, and its shield needs less margin. Set env.window to {window}"
             )
-    return found | {"doubts": doubts or list(effect_doubts(twin, steps, effects))}
+            if doubts:  # after them, as it is rarely their cause
+                doubts = [*doubts, advice]
+            else:
+                hints.append(advice)
+    return found | {"doubts": doubts}
 
 
 def unstated(twin: Twin, steps: Transitions) -> Iterator[str]:
