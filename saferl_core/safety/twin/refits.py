@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.agent.settings import KEPT_MARGIN, RISK_AT_A_LIMIT
@@ -15,6 +16,7 @@ from saferl_core.datasets.past import with_past
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.nn.descent import Diagnostics
 from saferl_core.runtime.background import Background, Snapshot
+from saferl_core.safety.settings import CriticSettings
 from saferl_core.safety.source import Online, SourceConfig
 from saferl_core.safety.twin.fitting import Fit
 from saferl_core.safety.twin.kinds import from_spec, kind_of
@@ -54,14 +56,19 @@ def _snapshots(twin: Twin, safety: SafetyModel) -> Snapshots:
 
 
 def _refit(
-    snapshots: Snapshots, config: SourceConfig, guard: ShieldSpec, steps: Transitions, widen: bool
+    snapshots: Snapshots,
+    critic: CriticSettings,
+    device: torch.device,
+    guard: ShieldSpec,
+    steps: Transitions,
+    widen: bool,
 ) -> Result:
-    device = config.hardware.device
+    """It may run in a helper process, to which a class that was given its keys cannot be sent."""
     twin, safety = snapshots[0].open().to(device), snapshots[1].open().to(device)
-    fit = Fit(twin, safety, steps, config.critic, guard, first=False)
+    fit = Fit(twin, safety, steps, critic, guard, first=False)
     fit.bear(safety.spec.gain_error)
     findings, diagnostics = fit.fit_recovery(fit.fit_model(widen=widen))
-    findings, of_critic = fit.fit_critic(findings, config.critic.twin.critic_updates)
+    findings, of_critic = fit.fit_critic(findings, critic.twin.critic_updates)
     errors = {f"twin_error_{name}": error for name, error in findings["error"].items()}
     return _snapshots(twin, safety), findings, errors | diagnostics | of_critic
 
@@ -144,7 +151,8 @@ class Refits:
         if self._background is None:  # it has just begun, or the stage has been resumed
             widen = not 0 < self._settles_at <= begun
             copies = _snapshots(self.twin, self._safety)
-            work = partial(_refit, copies, self._config, self._guard, steps, widen)
+            critic, device = self._config.critic, self._config.hardware.device
+            work = partial(_refit, copies, critic, device, self._guard, steps, widen)
             seed = np.random.SeedSequence([self._config.seed, begun]).generate_state(1).item()
             self._background = Background(work, seed, elsewhere=run.refit_lag > 0)
         if run.replay.added < begun + min(run.refit_lag, (run.steps - begun) // 2):
