@@ -17,7 +17,7 @@ TWIN = {"method": "twin_rrl", "online.envs": 8, "critic.twin.refits": [600]}
 TWIN = SMALL_POINT | TINY_TWIN | TWIN | {"sample.steps": "auto", "online.refit_lag": 400}
 
 
-@pytest.mark.slow
+@pytest.mark.guard
 def test_one_core_and_two_give_the_same_bytes(tmp_path, monkeypatch):
     asked = {"evaluate.report_episodes": 2, "evaluate.reference_episodes": 0}
     asked |= {"env.max_episode_steps": 50, "runtime.tracking": False}
