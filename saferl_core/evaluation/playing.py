@@ -31,22 +31,22 @@ class Played(NamedTuple):
 def play_all(
     entrants: Sequence[Entrant], pieces: Pieces, prepare: Prepare
 ) -> Iterator[tuple[Entrant, Played]]:
-    done, total = 0, sum(entrant.episodes for entrant in entrants)
     playing = (entrant for entrant in entrants if entrant.episodes)
-    with Progress("evaluate", total, "episodes") as progress:
-        for (bench, at_once), together in groupby(playing, lambda e: (e.bench, e.at_once)):
-            kept = pieces.on_the_machine() if bench.is_the_machine else pieces
-            with ExitStack() as stack:
-                opened = cache(partial(_open, stack, bench.envs, at_once))
-                for entrant in together:
-                    blocks, size = [], bench.block_size(entrant.episodes)
+    for (bench, at_once), together in groupby(playing, lambda e: (e.bench, e.at_once)):
+        kept = pieces.on_the_machine() if bench.is_the_machine else pieces
+        with ExitStack() as stack:
+            opened = cache(partial(_open, stack, bench.envs, at_once))
+            for entrant in together:
+                blocks, size = [], bench.block_size(entrant.episodes)
+                # A bar for each, as one episode on a machine outlasts hundreds in its twin.
+                with Progress(f"evaluate {entrant.name}", entrant.episodes, "episodes") as progress:
                     for first in range(0, entrant.episodes, size):
                         count = min(size, entrant.episodes - first)
                         name = entrant.name, entrant.conditions, first, count
                         play = partial(_play_block, entrant, opened, prepare, first, count)
                         blocks.append(kept.arrays(name, bench.tally, play))
-                        progress.update(done := done + count, {})
-                    yield entrant, _joined(blocks)
+                        progress.update(first + count, {})
+                yield entrant, _joined(blocks)
 
 
 def _open(stack: ExitStack, make: Callable[[int], Envs], count: int) -> Envs:
