@@ -25,9 +25,9 @@ class Noise(gymnasium.Env):
         return self.observation_space.sample(), self.np_random.normal(), False, False, {}
 
 
-def sb3_updates() -> Callable[[int], None]:
+def sb3_updates(device: str = "cpu") -> Callable[[int], None]:
     torch.set_num_threads(1)
-    model = SAC("MlpPolicy", Noise(), learning_starts=5000, device="cpu", seed=0).learn(5010)
+    model = SAC("MlpPolicy", Noise(), learning_starts=5000, device=device, seed=0).learn(5010)
     return lambda count: model.train(count, batch_size=256)
 
 

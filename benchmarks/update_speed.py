@@ -1,5 +1,6 @@
 """Our SAC update against Stable-Baselines3's, at equal size and work, replay sampling included.
 Then the default's update on SafetyPointGoal1-v0 against its own bare matrix products.
+Where there is a GPU, each update is timed on it too.
 
 python -m benchmarks.update_speed
 """
@@ -22,6 +23,7 @@ AS_THEIRS = {
     "online": {"warmup": 5000, "normalize_observations": False},
     "sac": {"width": 256, "actor_interval": 1, "n_step": 1},
 }
+ON_GPU = {"device": "cuda"}
 TOGETHER = 4  # updates, as after one step of all copies in a default run
 POINT_INPUTS = 27  # of a critic: the features and the action
 
@@ -39,6 +41,8 @@ def our_updates(settings):
         for _ in range(count // TOGETHER):
             owed = job.learner.updates + TOGETHER
             job.learner.catch_up(math.ceil(owed / params.sac.update_ratio), 0)
+        if params.device == "cuda":
+            torch.cuda.synchronize()
 
     return repeat
 
@@ -69,7 +73,7 @@ def compare(title, contenders):
     times = seconds_each(contenders, count=96)
     for name, seconds in times.items():
         print(
-            f"  {name:20}{seconds * 1e3:6.2f} ms, {seconds / [*times.values()][-1]:.2f} x products"
+            f"  {name:24}{seconds * 1e3:6.2f} ms, {seconds / [*times.values()][-1]:.2f} x products"
         )
 
 
@@ -78,11 +82,17 @@ def main():
     wide["saferl, float32"] = our_updates(AS_THEIRS | {"bfloat16": "never"})
     if cpu_has_bfloat16():
         wide["saferl, bfloat16"] = our_updates(AS_THEIRS | {"bfloat16": "always"})
+    if has_gpu := torch.cuda.is_available():
+        wide["Stable-Baselines3, GPU"] = sb3_updates("cuda")
+        wide["saferl, GPU"] = our_updates(AS_THEIRS | ON_GPU | {"bfloat16": "never"})
+        wide["saferl, GPU, bfloat16"] = our_updates(AS_THEIRS | ON_GPU | {"bfloat16": "always"})
     compare("256 x 256", wide | {"products": bare_products(256, OBSERVATIONS + ACTIONS, 1)})
     for optimizer in ("soap", "adam"):
         products = bare_products(128, POINT_INPUTS, 0.5, soap=optimizer == "soap")
-        ours = our_updates({"sac": {"optimizer": optimizer}})
-        compare(f"128 x 128, {optimizer}", {"saferl": ours, "products": products})
+        ours = {"saferl": our_updates(default := {"sac": {"optimizer": optimizer}})}
+        if has_gpu:
+            ours["saferl, GPU"] = our_updates(default | ON_GPU)
+        compare(f"128 x 128, {optimizer}", ours | {"products": products})
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def capture(item: Any, put: Callable[[np.ndarray], Any]) -> Any:
     if isinstance(item, torch.Tensor):
         if not item.isfinite().all():
             raise NotFinite
-        return {"tensor": put(item.detach().cpu().numpy())}
+        return {"tensor": [put(item.detach().cpu().numpy()), item.device.type]}
     if isinstance(item, np.ndarray):
         return {"array": put(item)}
     if isinstance(item, np.random.Generator):
@@ -86,9 +86,9 @@ def restore(item: Any, state: Any, get: Callable[[Any], np.ndarray]) -> Any:
     elif kind == "array":
         return get(content)
     elif kind == "tensor":
-        saved = torch.from_numpy(get(content))
+        saved, device = torch.from_numpy(get(content[0])), content[1]
         if not isinstance(item, torch.Tensor) or item.shape != saved.shape:
-            return saved
+            return saved.to(device)
         item.detach().copy_(saved)
     elif kind == "optimizer":
         moments, groups = restore(None, content, get)
