@@ -5,7 +5,7 @@ from saferl_core.common.settings import AUTO
 
 
 def device_of(asked: str) -> str:
-    """`auto` is the CPU, as no GPU has been measured to be faster on networks this small."""
+    """`auto` is the CPU, as a GPU is slower on networks as small as the default ones."""
     return "cpu" if asked == AUTO else asked
 
 
