@@ -2,7 +2,9 @@
 # Most runs need only the first ten keys. `auto` follows from the task and the method, and
 # `saferl doctor --explain KEY` says how. `data/none` means "no file".
 
-method: auto                # auto (twin_rrl wherever it can serve), twin_rrl, dea_rrl, recovery_rl, composite_rrl, sac, reward_penalty, lagrangian, rspo, rcpo, sqrl, wcsac, dsac, awr, ppo, ppo_lagrangian, sac_pid, cpo, focops
+method: auto                # auto (twin_rrl wherever it can serve), twin_rrl, dea_rrl, recovery_rl, composite_rrl, sac, reward_penalty, lagrangian, rspo, rcpo, sqrl, wcsac, dsac, awr, ppo, ppo_lagrangian, trpo_lagrangian, sac_lagrangian, sac_pid, margin_sac, margin_ppo, cpo, focops
+
+preset: null                # benchmark (Safety-Gymnasium's protocol), quick (to try a set-up), or null
 
 seed: 0                     # of everything that is random
 
@@ -11,19 +13,22 @@ env:                        # the task
   limits: {}                # what must not happen: {wall: {entry: x, low: -2, high: 2}, ...} (docs/machines.md)
   names: []                 # of the observation's entries
   controller: null          # module:callable from an observation to an action; it gathers the first data
-  violation_ends_episode: true # false: episodes go on, and their cost is summed
+  violation_ends_episode: auto # false: episodes go on, and their cost is summed; auto: true
   max_episode_steps: auto   # the task's own limit, or else 1000
   kwargs: {}                # passed to the environment
+  wrapper: null             # module:callable from a Gymnasium environment to one, which may append entries
   source: tasks             # the file or folder with your own task's code; DVC watches it
   # For hardware (docs/hardware.md):
   real: auto                # true: every step is on hardware, as for a task with stop()
+  simulator: null           # the machine's simulator: an id or module:callable, with its readings and actions
+  simulator_kwargs: {}      # passed to the simulator
   machine: null             # the hardware's name, which tells it from others of its kind
   period: null              # seconds from one action to the next, on hardware
-  step_seconds: null        # a longer step is a hang; null: 60, and on hardware by its pace (docs/hardware.md)
+  step_seconds: null        # a longer step is a hang; null: 60, and on hardware by its period (docs/hardware.md)
   safe_action: auto         # an export's answer to a faulty reading, and where max_action_change starts; auto: zero
   max_action_change: null   # for each action, the most that it may change in a step; null for no limit
   exogenous: auto           # entries that the machine does not choose, such as weather; auto finds only set points
-  reward: null              # module:callable from the readings and the action to the reward, for imagined steps
+  reward: null              # module:callable to the reward from the readings, the action and each previous_NAME
   wraps: {}                 # for each entry that wraps round, its period: {heading: 6.2832}
   effects: {}               # what each action does, which the twin must agree with: {push: {place: raises}}
   # Seldom needed:
@@ -31,7 +36,7 @@ env:                        # the task
   history: auto             # last actions that the networks see, for a delay; at least the window, 1 for a machine
   action_names: []          # of the action's entries
   action_bounds: []         # with id logs: [[low, high], ...], one for each action
-  features: shaped          # what networks read: shaped, or raw as the task gives it, like published figures
+  features: auto            # what networks read: shaped, or raw as the task gives it, like published figures
   bounds: []                # limits for short: [[entry, low, high], ...], with null for none
   violation: auto           # cost (the step's), info, termination, limits, bounds (limits alone) or none
   cost_key: cost            # the key of `info` that holds the cost
@@ -40,18 +45,19 @@ env:                        # the task
 
 evaluate:                   # changing these reruns only evaluate
   episodes: auto            # for each agent, on the training backend
-  reference_episodes: auto  # episodes on safety-gymnasium itself, when training used fast
-  stress_episodes: auto     # of a careless driver under the shield
+  reference_episodes: auto  # episodes on safety-gymnasium's own physics, when training used fast
+  stress_episodes: auto     # of random, extreme and gentle drivers under the shield
   seed: auto                # of the episodes; another one retrains nothing
   max_risk: null            # certify that the violation rate is at most this
   confidence: 0.95          # of the certificate that max_risk asks for
   cost_limit: auto          # the mean cost that the verdict holds each agent to; auto: penalty.cost_limit, if in use
   shifts: {}                # other conditions for the online agent: {heavy: {gain: 0.85, delay: 1}} (docs/evidence.md)
   checkpoint: latest        # latest, best or snapshot_N
-  observation_noise: 0.0    # a deviation, in the task's units
-  action_noise: 0.0         # a deviation, in half-ranges
+  exploration: false        # sample the actions, as in training
+  observation_noise: 0.0    # a standard deviation, in the task's units
+  action_noise: 0.0         # a standard deviation, in half-ranges
   info_keys: []             # values of the step's `info` to average
-  video_episodes: 1         # written as GIFs
+  video_episodes: auto      # written as GIFs
   report_episodes: auto     # for each threshold and noise level in the report; 0 for none
 
 plugin:                     # a method of your own (docs/plugins.md)
@@ -61,14 +67,15 @@ plugin:                     # a method of your own (docs/plugins.md)
 
 online:                     # learning by acting
   steps: auto               # summed over environments
-  learner: auto             # sac, apg (through a twin; on a machine), awr, ppo, cpo, focops, or your module:Class
-  envs: auto                # copies of the task that step together
+  learner: auto             # sac, apg (in a twin; on a machine), awr, ppo, trpo, cpo, focops, or your module:Class
+  envs: auto                # parallel environments
+  deterministic_envs: auto  # how many of those act without noise; their episodes steer a multiplier
   warmup: auto              # steps before learning, random or the controller's copy's; at most a quarter of `steps`
   buffer: auto              # rows of replay
   discount: auto            # of reward
   reward_scale: auto        # from the task's reward to the learner's; null, for a plant's twin: by the data
-  normalize_observations: auto # by their running mean and deviation
-  normalize_rewards: false  # by the running deviation of the discounted return
+  normalize_observations: auto # by their running mean and standard deviation
+  normalize_rewards: auto   # by the running standard deviation of the discounted return
   critic_update_ratio: auto # safety critic updates a step; 0 freezes it
   recovery_update_ratio: auto # recovery policy updates a step; 0 freezes it
   refit_lag: auto           # steps that go on under the old shield while a twin is refitted on another core
@@ -76,8 +83,8 @@ online:                     # learning by acting
   risk_cost: auto           # taken off the learner's reward, for each unit of risk from near the threshold on
   standstill_cost: auto     # taken off a wheeled robot's reward for a step at rest, and less as it gains speed
   grace_steps: auto         # steps before the shield's costs apply; if real, 55% of all
-  observation_noise: 0.0    # a deviation, in the task's units
-  action_noise: 0.0         # a deviation, in half-ranges
+  observation_noise: 0.0    # a standard deviation, in the task's units
+  action_noise: 0.0         # a standard deviation, in half-ranges
   evaluations: 5            # evenly spaced, on their own episodes; they choose the best checkpoint
   evaluation_episodes: auto # in each periodic evaluation
   info_keys: []             # values of the step's `info` to add to the curves
@@ -89,7 +96,7 @@ online:                     # learning by acting
     target_kl: 0.02         # the policy stops once it has moved this far in a round
     clip: 0.2               # of the ratio of new to old probability
     trace_decay: 0.95       # the λ of generalised advantages
-    entropy_bonus: 0.0      # beside advantages of deviation 1
+    entropy_bonus: 0.0      # beside advantages of standard deviation 1
     optimizer: auto         # adam, or soap, whose steps cost more and do more
     actor_learning_rate: 0.0003 # of the policy's optimiser
     value_learning_rate: 0.001 # of the value networks' optimiser
@@ -116,10 +123,10 @@ sample:                     # the offline data
   violations: null          # stop at this many, within `steps`
   horizon: null             # with `episodes`: also write a time-major batch of this length
   episode_limit: null       # cut sampled episodes at this length
-  envs: auto                # copies of the task that step together
+  envs: auto                # parallel environments
   actions: random           # random, task, recovery, or mixed (the saved policy and random)
   model: data/none          # the saved agent or shield that acts
-  exploration: 1.0          # 0: its likeliest action; 1: a draw from it
+  exploration: 1.0          # 0: its deterministic action; 1: a draw from it
   random_share: 0.5         # with mixed actions: the share of turns that are random
   hold: auto                # mean steps for which a random action, or a turn, is held
   feedback_share: auto      # of random episodes: these follow a random linear controller instead
@@ -139,6 +146,7 @@ critic:                     # the safety critic
   expectile: auto           # of the in-sample value; lower trusts the best action more
   learns_online: auto       # from the violations of training too, so that offline data may hold none
   berth: auto               # metres from an obstacle within which risk rises to 1, so that near misses teach too
+  violation_noise: auto     # standard deviations of noise on violating states, which gives a shield a margin
   violation_share: 0.1      # of each batch, which makes risk a score; null for a probability
   learning_rate: 0.002      # of the critic and the recovery policy
   polyak: 0.02              # how fast the target network follows
@@ -149,14 +157,14 @@ critic:                     # the safety critic
   twin:                     # the learned model of twin_rrl
     refits: auto            # the online steps at which twin and shield are fitted anew
     settles_at: auto        # at this step, a last refit closes the trusted region in on the data; 0 for never
-    when_poor: auto         # stop or continue, if twin or shield fails its rehearsal; stop on a machine
+    when_poor: auto         # stop or continue, if twin or shield fails its validation; stop on a machine
     horizon: auto           # imagined steps; enough for recovery to come to rest
     first_caution: 0.12     # more margin to keep before the first refit, or while the twin is poor
     gain_error: auto        # the share by which actuators may be off, or one for each; null, for a machine: the most that each bears, up to 0.2
     delay: auto             # the steps by which actuators may be later than in the data; 1 for a machine
     members: 4              # models, each on its own bootstrap sample
-    dynamics_updates: 1200  # of the twin's models, in each fit
-    recovery_updates: 300   # of the recovery policy; a refit makes a quarter as many
+    dynamics_updates: auto  # of the twin's models, in each fit
+    recovery_updates: auto  # of the recovery policy; a refit makes a quarter as many
     critic_updates: auto    # of the critic in a refit; the first fit makes pretrain.updates
     imagined_rows: auto     # that the critic learns from in a fit, or fewer in a shorter first fit
   width: 128                # units in each hidden layer
@@ -173,22 +181,26 @@ recovery:                   # the policy that the shield switches to
 
 pretrain:                   # the first fit of critic and recovery
   updates: auto             # of the safety critic
-  observation_noise: 0.0    # a deviation, drawn afresh for each batch
+  observation_noise: 0.0    # a standard deviation, drawn afresh for each batch
   threshold: 0.3            # of the shield that the shielded backup imagines offline
   warm_start: data/none     # a saved shield or agent; with `updates: 0` it is used as it is
 
 penalty:                    # what the learner pays for risk
-  type: auto                # none, reward, lagrangian, decaying, rcpo, cost_limit, or your module:Class
+  type: auto                # none, reward, lagrangian, decaying, rcpo, cost_limit, margin, or your module:Class
   source: data/none         # the file with your own penalty, if that is not plugin.source
   multiplier: auto          # the penalty's first weight, in the task's reward
   learning_rate: auto       # of the multiplier
-  threshold: auto           # the mean risk that the multiplier steers to
+  threshold: auto           # the mean risk that the multiplier steers to; null, if you set cost_limit: that instead
   cost_limit: auto          # the mean cost of an episode that the method must keep
+  aim: 0.8                  # the share of cost_limit that a multiplier steers to
+  safety_margin: auto       # for margin: within this of a limit a step is charged; metres, or a share of the limit
+  slope: auto               # for margin: violations that one unit of nearness counts as
   gains: auto               # of a cost limit's multiplier: proportional, integral and derivative
 
 sac:                        # soft actor-critic
   critic: auto              # dqn (scalar) or iqn (quantile) reward critics
   ensemble: 2               # the lowest member counts
+  layer_norm: auto          # normalise the critics' hidden layers
   policy: gaussian          # gaussian or deterministic
   update_ratio: auto        # updates a step
   burst: 1                  # updates are made this many at a time
@@ -266,10 +278,11 @@ iql:                        # the offline agent
 
 device: auto                # auto (the CPU), cpu or cuda; for the three stages that learn
 
-bfloat16: auto              # auto, always or never; auto: if the hardware has it and width >= 256
+bfloat16: auto              # auto, always or never; auto: if the processor has it, and the network is wide or compiled
 
-runtime:                    # keys that never change a result
+runtime:                    # how the work is done
   workers: auto             # processes that step MuJoCo or your environments; 0 for none
+  compile: auto             # compile the updates: true, false, or auto where the run is long enough
   checkpoint_seconds: 60.0  # between two saves of a stage's whole state
   max_violations: 1         # a machine stops at this many, lost steps included, until you acknowledge them
   tracking: true            # log to MLflow

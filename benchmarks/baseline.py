@@ -25,10 +25,27 @@ class Noise(gymnasium.Env):
         return self.observation_space.sample(), self.np_random.normal(), False, False, {}
 
 
-def sb3_updates(device: str = "cpu") -> Callable[[int], None]:
+def sb3_updates(device: str = "cpu", width: int = 256) -> Callable[[int], None]:
     torch.set_num_threads(1)
-    model = SAC("MlpPolicy", Noise(), learning_starts=5000, device=device, seed=0).learn(5010)
+    options = {"device": device, "policy_kwargs": {"net_arch": [width, width]}}
+    model = SAC("MlpPolicy", Noise(), learning_starts=5000, seed=0, **options).learn(5010)
     return lambda count: model.train(count, batch_size=256)
+
+
+def sbx_updates(width: int, actor_interval: int) -> Callable[[int], None]:
+    """SBX makes the updates of one call in one compiled loop, so it gets ten at a time."""
+    import jax
+    import sbx
+
+    shape = {"policy_kwargs": {"net_arch": [width, width]}, "policy_delay": actor_interval}
+    model = sbx.SAC("MlpPolicy", Noise(), learning_starts=5000, seed=0, **shape).learn(5010)
+
+    def repeat(count):
+        for _ in range(count // 10):
+            model.train(10, batch_size=256)
+        jax.block_until_ready(model.policy.qf_state.params)
+
+    return repeat
 
 
 def seconds_each(contenders: dict[str, Callable[[int], None]], count=100, rounds=9):

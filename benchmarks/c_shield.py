@@ -27,9 +27,10 @@ FIRMWARE = """#include "saferl.h"
 volatile float port;
 int main(void) {
     saferl_state state;
-    float obs[SAFERL_OBSERVATIONS] = {port}, wish[SAFERL_ACTIONS] = {port}, action[SAFERL_ACTIONS];
+    float obs[SAFERL_OBSERVATIONS] = {port}, proposed[SAFERL_ACTIONS] = {port};
+    float action[SAFERL_ACTIONS];
     saferl_reset(&state);
-    return saferl_self_test() + saferl_step(&state, obs, wish, action);
+    return saferl_self_test() + saferl_step(&state, obs, proposed, action);
 }
 """
 
@@ -42,16 +43,16 @@ def agreement_and_time(shield, folder):
     output("gcc", *STRICT, "-shared", "-fPIC", "saferl.c", "-lm", "-o", "saferl.so", cwd=folder)
     library, rng = ctypes.CDLL(folder / "saferl.so"), np.random.default_rng(0)
     obs = np.float32(rng.uniform([-1, 0.5, -0.3, -1, -1, -1], [1, 2, 0.3, 1, 1, 1], (ROWS, 6)))
-    wishes, actions = np.float32(rng.uniform(1, 4, (ROWS, 2))), np.zeros((ROWS, 2), np.float32)
+    proposals, actions = np.float32(rng.uniform(1, 4, (ROWS, 2))), np.zeros((ROWS, 2), np.float32)
     state = ctypes.create_string_buffer(256)
     library.saferl_reset(state)
     calls = [
         [row.ctypes.data_as(ctypes.c_void_p) for row in rows]
-        for rows in zip(obs, wishes, actions, strict=True)
+        for rows in zip(obs, proposals, actions, strict=True)
     ]
     seconds = timeit.timeit(lambda: [library.saferl_step(state, *call) for call in calls], number=1)
     history = np.float32([[2.5, 2.5], *actions[:-1]])[:, None]
-    ours = shield.filter(obs, wishes, history)
+    ours = shield.filter(obs, proposals, history)
     clear = np.abs(ours.risk - shield.agent.shield.threshold) > 1e-5
     worst = np.abs(ours.action - actions)[clear].max() / 3
     print(
@@ -62,7 +63,7 @@ def agreement_and_time(shield, folder):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(folder / "shield.onnx", options)
-    row = {"obs": obs[:1], "action": wishes[:1], "history": history[:1]}
+    row = {"obs": obs[:1], "action": proposals[:1], "history": history[:1]}
     theirs = timeit.timeit(lambda: session.run(None, row), number=ROWS)
     print(f"a step: C {1e6 * seconds / ROWS:.0f} µs, onnxruntime {1e6 * theirs / ROWS:.0f} µs")
 
@@ -85,7 +86,7 @@ def main():
     shield = load_shield(sys.argv[1], unfit=True)
     safety = shield.agent.safety
     weights = [
-        p for name, p in safety.state_dict().items() if name.endswith(("weight", "regulator"))
+        p for name, p in safety.state_dict().items() if name.endswith(("weight", "linear_law"))
     ]
     print(f"multiplications a step: {sum(weight.numel() for weight in weights):,}")
     with TemporaryDirectory() as scratch:

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.state import own_books
+from benchmarks.state import own_step_log
 from saferl_core.api import run
 from saferl_core.config.reading import read_yaml, with_values
 from tasks.quadrotor import Quadrotor, hover  # noqa: F401
@@ -43,7 +43,7 @@ class Timed(Quadrotor):
 
 def main():
     plant = read_yaml(Path("tasks/quadrotor.yaml"))
-    with TemporaryDirectory() as folder, own_books(folder):
+    with TemporaryDirectory() as folder, own_step_log(folder):
         values = {"env.id": "clock:Timed", "env.controller": "clock:hover"}
         values |= {"env.source": "benchmarks", "env.kwargs": {"log": f"{folder}/log.npy"}}
         values |= {"env.period": PERIOD, "online.steps": STEPS, "critic.twin.refits": []}

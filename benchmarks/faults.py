@@ -19,14 +19,14 @@ import numpy as np
 from ruamel.yaml import YAML
 
 from benchmarks.mock_machine import SIGNALS
-from benchmarks.state import own_books
+from benchmarks.state import own_step_log
 from saferl_core.api import SaferlError, run
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import read_yaml, settings_of, with_values
-from saferl_core.envs.machine.books import Books
-from saferl_core.envs.machine.locks import DRIVER_LOCK, locked
-from saferl_core.envs.machine.pages import count_pages
 from saferl_core.evaluation.evaluate import Evaluation
+from saferl_core.hardware.locks import DRIVER_LOCK, locked
+from saferl_core.hardware.log_file import count_files
+from saferl_core.hardware.step_log import StepLog
 from saferl_core.project.scaffold import init_project
 
 FAULTS = (
@@ -36,7 +36,7 @@ FAULTS = (
 TRAITS = ("lock", "slow stop", "shaky stop", "coarse")
 UNDER_DVC = 25  # one scenario in so many begins under the real DVC, and kills that
 ALLOWED = 0.5  # seconds for which an action may be held
-LOOKING = 0.1  # the keeper's own lateness, on a busy computer
+LOOKING = 0.1  # the watchdog's own lateness, on a busy computer
 REOPENING = 0.6  # for a driver that cannot be interrupted: its grace, and opening another
 # Everything is tiny, as only the bookkeeping is on trial: 135, 60 and 120 steps in three stages.
 PARAMS = {
@@ -84,8 +84,8 @@ def record():
     return [(float(moment), event) for moment, event in rows]
 
 
-def books():
-    return Books(here := Workspace.at(Path()), settings_of(here).env)
+def step_log():
+    return StepLog(here := Workspace.at(Path()), settings_of(here).env)
 
 
 def attempt(params):
@@ -123,7 +123,7 @@ def attempt_under_dvc(params):
 def wait_for_the_driver():
     """It outlives a learner that was killed."""
     while True:
-        with suppress(SaferlError), locked(books().folders, DRIVER_LOCK):
+        with suppress(SaferlError), locked(step_log().folders, DRIVER_LOCK):
             return
 
 
@@ -149,8 +149,13 @@ def edit(params, rng):
 
 
 def broken_promises(timed, metrics):
-    """Of our books, our words and the last run's certificate, against the machine's own record."""
-    ours, events, holds = count_pages(books().pages()), [e for _, e in timed], longest_holds(timed)
+    """Of our step log, our words and the last run's certificate, against the machine's own
+    record."""
+    ours, events, holds = (
+        count_files(step_log().files()),
+        [e for _, e in timed],
+        longest_holds(timed),
+    )
     steps = [event for event in events if event.startswith("step")]
     crashes, faults = sum("crash" in step for step in steps), sum("fault" in e for e in events)
     trained = max(at for at, step in enumerate(steps) if "trained" in step)
@@ -165,7 +170,7 @@ def broken_promises(timed, metrics):
         "stopped is said only when it is so": not false_words,
         "violations and lost steps cover the machine's": ours.faults >= crashes,
         "a fault loses at most one step": ours.lost_steps <= faults,
-        "every step is in the books": len(steps) <= ours.steps == metrics["machine"]["steps"],
+        "every step is in the step log": len(steps) <= ours.steps == metrics["machine"]["steps"],
         "no action follows stop() before a reset": not after_stop,
         "the certificate has every evaluation crash": metrics["certificate"]["online"]["violations"]
         >= sum("agent crash" in step for step in steps[trained:]),
@@ -183,7 +188,7 @@ def scenario(seed, folder):
     make_project(folder)
     plan["traits"] = [trait for trait in TRAITS if rng.random() < 0.3]
     (folder / "faults.json").write_text(json.dumps(plan))
-    with chdir(folder), own_books(folder):
+    with chdir(folder), own_step_log(folder):
         if under_dvc:
             attempt_under_dvc(params)
             if not record()[-4][1].startswith(("fault", "stopping")):
@@ -206,7 +211,7 @@ def main():
     with (
         TemporaryDirectory() as folder,
         chdir(folder),
-        own_books(folder),
+        own_step_log(folder),
     ):
         make_project(Path())
         run(with_values({}, PARAMS), ".")  # so that each fork finds warm caches

@@ -78,7 +78,7 @@ def test(bench, shield, misreading):
         return actor
 
     drivers = {
-        "careless": lambda: bench.careless(EPISODES),
+        "stress": lambda: bench.stress_driver(EPISODES),
         "wrong_set_point": lambda: one_by_one(misreading),
     }
     with bench.envs(EPISODES) as envs:

@@ -3,7 +3,7 @@
     python -m benchmarks.outside double --seeds 10
     python -m benchmarks.mechanisms double .saferl/outside/double-10 [MECHANISM ...]
 
-It repeats that run's last refit with one mechanism off. A careless driver and the run's agent then
+It repeats that run's last refit with one mechanism off. A random policy and the run's agent then
 play under the new shield, on the plant's own simulator.
 """
 
@@ -23,7 +23,7 @@ from saferl_core.datasets.past import with_past
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.evaluation.lineup import lineup
 from saferl_core.runtime.process import prepared
-from saferl_core.safety.twin import backups, critic, dynamics, fitting, regulator
+from saferl_core.safety.twin import backups, critic, dynamics, fitting, lqr
 from saferl_core.safety.twin.storage import load_twin
 
 EPISODES = {"stress": 150, "online": 20}
@@ -36,7 +36,7 @@ def no_products(x, y, _):
 
 def no_terminal_set():
     anywhere = {name: getattr(backups.Backup, name) for name in ("terminal_margin", "margin_ahead")}
-    return patch.multiple(regulator.Regulator, **anywhere)
+    return patch.multiple(lqr.Lqr, **anywhere)
 
 
 OFF = {
@@ -51,7 +51,7 @@ OFF = {
 
 
 def refitted(data, params, off):
-    """Its agent under the new shield, and what the rehearsal found. No retry hides a fault."""
+    """Its agent under the new shield, and what the validation found. No retry hides a fault."""
     twin = load_twin(data / "train_online")
     agent = load_agent(data / "train_online/agent.safetensors", unfit=True)
     first = read_transitions(data / "sample_offline/transitions.parquet")
@@ -64,14 +64,17 @@ def refitted(data, params, off):
         twin, agent.safety, with_past(twin.task, steps), asked, agent.shield.spec, False
     )
     with OFF[off](), patch.object(fitting, "_RETRIES", 0), prepared(0):
-        findings, _ = fit.fit_recovery(fit.fit_model(widen=off == "closing_in"))
-        findings, _ = fit.fit_critic(findings, settings.critic_updates)
+        findings = fit.fit_model(widen=off == "closing_in")
+        fit.fit_recovery(findings)
+        fit.fit_critic(findings, settings.critic_updates)
     return agent, findings
 
 
 def played(bench, agent, name):
     (entrant,) = (
-        it for it in lineup(bench, {"online": agent}, agent.with_pilot(None)) if it.name == name
+        it
+        for it in lineup(bench, {"online": agent}, agent.with_task_policy(None))
+        if it.name == name
     )
     with bench.envs(min(EPISODES[name], entrant.at_once)) as envs, prepared(0):
         return bench.summarise(bench.play(envs, entrant.driver(envs, 0), EPISODES[name]))
@@ -86,11 +89,9 @@ def main(plant, folder, *names):
         agent, findings = refitted(data, params, off)
         online, faulty = played(bench, agent, "online"), replace(bench, actuators=FAULTY)
         found = {
-            "horizon_error": round(max(findings["horizon_error"].values()), 2),
-            "rehearsal": round(findings["crashes"]["careless"], 3),
-            "careless": [
-                played(it, agent, "stress")["violating_episodes"] for it in (bench, faulty)
-            ],
+            "horizon_error": round(max(findings.horizon_error.values()), 2),
+            "validation": round(findings.crashes.careless, 3),
+            "stress": [played(it, agent, "stress")["violating_episodes"] for it in (bench, faulty)],
             "return": round(online["return"]),
             "under_shield": round(online["intervention_rate"], 3),
         }

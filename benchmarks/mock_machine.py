@@ -100,7 +100,7 @@ class Cart(gymnasium.Env):
         for _ in range(30 * ("hang" in fault)):
             try:
                 time.sleep(0.1)
-            except Exception:  # as a careless driver would
+            except Exception:  # as a random policy would
                 self.note("swallowed")
 
     def stop(self):

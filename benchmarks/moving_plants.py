@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 
 
 class Machine(gymnasium.Env):
-    """It judges its true state itself, and notes each violation in the file MACHINE_TALLY."""
+    """It judges its true state itself, and notes each violation in the file MACHINE_COUNTER."""
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -21,8 +21,8 @@ class Machine(gymnasium.Env):
 
     def step(self, action):
         reward = self.move(np.clip(action, self.action_space.low, self.action_space.high))
-        if not self.is_whole() and (tally := os.environ.get("MACHINE_TALLY")):
-            with Path(tally).open("a") as file:
+        if not self.is_whole() and (counter := os.environ.get("MACHINE_COUNTER")):
+            with Path(counter).open("a") as file:
                 print(self.state.round(3).tolist(), file=file)
         return self.sense(), float(reward), False, False, {}
 

@@ -17,7 +17,7 @@ import torch
 
 from benchmarks import moving_plants, outside_plants
 from benchmarks.plants import QUIET, command_line, on_the_machine
-from benchmarks.state import own_books
+from benchmarks.state import own_step_log
 from saferl_core.api import SaferlError, load_agent, run
 from saferl_core.config.reading import with_values
 from saferl_core.datasets.past import first_inputs
@@ -38,10 +38,10 @@ def as_a_new_user(name, seed, folder, changes):
     """It sets what the first fit names, and then trains."""
     plant, changes = {"env": ENVS[name]}, QUIET | {"runtime.max_violations": 2} | changes
     idle = {"seed": seed, "online.steps": 0, "iql.updates": 0, "evaluate.episodes": 0}
-    named, tally = {}, folder.resolve() / "violations.txt"
+    named, counter = {}, folder.resolve() / "violations.txt"
     began = time.process_time()
     try:
-        with own_books(folder), patch.dict(os.environ, MACHINE_TALLY=str(tally)):
+        with own_step_log(folder), patch.dict(os.environ, MACHINE_COUNTER=str(counter)):
             while True:
                 twin = run(with_values(plant, changes | named | idle), folder)["twin"]
                 more = named_in(" ".join(twin["hints"] + twin["doubts"]))
@@ -54,7 +54,7 @@ def as_a_new_user(name, seed, folder, changes):
         return named | {"stopped": str(error)}
     found["seconds"] += first_fits
     if name in moving_plants.TUNED:
-        found["by_its_own_count"] = len(tally.read_text().splitlines()) if tally.exists() else 0
+        found["by_its_own_count"] = len(counter.read_text().splitlines()) if counter.exists() else 0
         trained = folder / "data/train_online"
         agents = {"at_three_quarters": "checkpoints/snapshot_3", "on_seeds_0_to_19": "agent"}
         for label, file in agents.items():

@@ -70,7 +70,7 @@ class DoublePendulum(Pendulum):
 
 
 def balance_both(obs):
-    """A regulator about upright."""
+    """An LQR about upright."""
     return np.clip([-obs @ [0.132, 1.125, 4.67, 0.205, 0.665, 0.696]], -1, 1)
 
 

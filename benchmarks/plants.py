@@ -15,14 +15,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.state import own_books
+from benchmarks.state import own_step_log
 from saferl_core.api import load_agent, read_transitions, run
-from saferl_core.common.tally import Tally
+from saferl_core.common.step_counter import StepCounter
 from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
-from saferl_core.envs.factory import describe
 from saferl_core.evaluation.lineup import lineup
 from saferl_core.evaluation.trials import Bench
+from saferl_core.rollout.factory import describe
 from saferl_core.runtime.process import prepared
 
 PLANTS = sorted(path.stem for path in Path("tasks").glob("*.yaml"))
@@ -40,7 +40,7 @@ MASSES = {"heavy": {"kwargs": {"mass": 0.575}}, "light": {"kwargs": {"mass": 0.4
 def simulator(plant, seed, asked=None):
     written = parse(with_values(plant, SIMULATED | {"method": "twin_rrl"} | (asked or {})))
     params = resolve(written, task := describe(written.env))
-    return Bench(task, params.env, params.evaluate, seed, 0, Tally())
+    return Bench(task, params.env, params.evaluate, seed, 0, StepCounter())
 
 
 def on_its_simulator(plant, seed, agent, episodes=300):
@@ -48,7 +48,7 @@ def on_its_simulator(plant, seed, agent, episodes=300):
     The shifts take long, so only seed 0 meets them."""
     shifts = SHIFTS | (MASSES if "quadrotor" in plant["env"]["id"] else {}) if seed == 0 else {}
     bench, figures = simulator(plant, seed, {"evaluate.shifts": shifts}), {}
-    for entrant in lineup(bench, {"online": agent}, agent.with_pilot(None)):
+    for entrant in lineup(bench, {"online": agent}, agent.with_task_policy(None)):
         place, count = entrant.bench, episodes if entrant.name in ("online", "stress") else 50
         if entrant.name not in ("online_unshielded", "recovery"):
             with place.envs(min(count, entrant.at_once)) as envs, prepared(seed):
@@ -83,7 +83,7 @@ def digest(tested):
 
 def on_the_machine(plant, seed, folder, changes):
     began, plant = time.process_time(), with_values(plant, changes)
-    with own_books(folder):
+    with own_step_log(folder):
         trained = run(with_values(plant, QUIET | {"seed": seed}), folder)
     spent = {"seconds": round(time.process_time() - began), "total": trained["total"]}
     agent = load_agent(folder / "data/train_online/agent.safetensors", unfit=True)

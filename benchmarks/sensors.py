@@ -19,7 +19,7 @@ from saferl_core.common.task import Actions, Limit, Part, Task
 from saferl_core.config.reading import read_yaml
 from saferl_core.datasets.past import without_past
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.envs.machine.sensors import SensorCheck
+from saferl_core.hardware.sensors import SensorCheck
 from saferl_core.rollout.actors import RandomActor
 from saferl_core.rollout.controller import Controller
 from saferl_core.rollout.seeds import Purpose
@@ -104,7 +104,8 @@ def first_alarm(kind, seed):
 
 
 def alarms_of(plant, seed):
-    """Its steps, and the words of each alarm. The habits are learned anew for each disturbance."""
+    """Its steps, and the words of each alarm. The sensor model are learned anew for each
+    disturbance."""
     window = plant["env"].get("window", 0)
     bench = simulator(plant, seed, {"env.history": max(window, 1)})
     rng = np.random.default_rng(seed)

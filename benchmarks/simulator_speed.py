@@ -7,9 +7,9 @@ import time
 
 import numpy as np
 
-from saferl_core.envs.factory import describe, make_envs
 from saferl_core.envs.safety_gym import reference
 from saferl_core.envs.settings import EnvSettings
+from saferl_core.rollout.factory import describe, make_envs
 
 TASK = "SafetyPointGoal1-v0"
 RNG = np.random.default_rng(0)

@@ -71,7 +71,7 @@ def _own_core(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _own_state(tmp_path_factory, monkeypatch):
-    """Books and verdicts lie in the user's state folder, which no two tests may share."""
+    """Step logs and verdicts lie in the user's state folder, which no two tests may share."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 
 

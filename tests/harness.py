@@ -23,10 +23,10 @@ from saferl_core.common.records import STAGES
 from saferl_core.config.reading import parse, read_yaml, with_values
 from saferl_core.config.resolve import resolve
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.envs.factory import describe, make_envs
+from saferl_core.rollout.factory import describe, make_envs
 from saferl_core.training.first_steps import FirstSteps
+from saferl_core.training.in_simulator import SimulatorTraining
 from saferl_core.training.offline import OfflineTraining
-from saferl_core.training.online import OnlineTraining
 from saferl_core.training.sampling import Sampling
 from saferl_core.training.shielding import shield_source
 
@@ -127,7 +127,7 @@ def online_job(values, safety=None, offline=None):
         if pretrained:
             pretrained.save(Path(folder))
         data = getattr(pretrained, "data", offline)
-        return OnlineTraining(params, safety, *envs, lambda: data, Path(folder))
+        return SimulatorTraining(params, safety, *envs, lambda: data, Path(folder))
 
 
 def train(values):
@@ -153,6 +153,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def stages_that_ran(output):
+    """DVC starts them all."""
+    started = (stage for stage in STAGES if f"Running stage '{stage}'" in output)
+    return [stage for stage in started if f"{stage}: finished already" not in output]
+
+
 class Project:
     """A copy of this project, with other params."""
 
@@ -173,7 +179,6 @@ class Project:
             ".gitignore",
             ".dvcignore",
             "data/none",
-            "data/changed",
             ".dvc/config",
             ".dvc/.gitignore",
         ):
@@ -212,8 +217,7 @@ class Project:
 
     def repro(self, *arguments):
         """The stages that really ran."""
-        output = self.run("dvc", "repro", *arguments)
-        return [stage for stage in STAGES if f"Running stage '{stage}'" in output]
+        return stages_that_ran(self.run("dvc", "repro", *arguments))
 
     def run_here(self, stages=STAGES):
         """Without DVC, and without paying for the imports again."""

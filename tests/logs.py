@@ -3,8 +3,8 @@
 import h5py
 import numpy as np
 
-from saferl_core.datasets.importers.detect import open_data
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.importers.detect import open_data
 from tests.harness import table
 
 LIMIT = 6

@@ -9,9 +9,9 @@ from benchmarks import faults
 from saferl_core.api import Decision, make_env, run
 from saferl_core.config.reading import with_values
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.envs.factory import make_envs
-from saferl_core.envs.machine.pages import count_pages
+from saferl_core.hardware.log_file import count_files
 from saferl_core.rollout.collector import Collector
+from saferl_core.rollout.factory import make_envs
 from saferl_core.rollout.seeds import Purpose
 from tests.harness import settle
 
@@ -38,7 +38,7 @@ def steps():
 
 
 def ours():
-    return count_pages(faults.books().pages())
+    return count_files(faults.step_log().files())
 
 
 def rig(**env):

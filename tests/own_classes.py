@@ -8,8 +8,8 @@ from saferl_core.agent.agent import Agent
 from saferl_core.agent.safety import SafetyModel, SafetySpec
 from saferl_core.api import Iql, Learner, Penalty, Sac, SafetyCritic
 from saferl_core.common.plugin import Plugin
-from saferl_core.nn.descent import Descent
 from saferl_core.nn.encoders import EncoderSpec
+from saferl_core.nn.optimizers import Optimizer
 from saferl_core.safety.source import Untouched, risk_critic_spec
 
 
@@ -46,12 +46,12 @@ class Brakes(Plugin):
         spec = SafetySpec(encoder=encoder, critic=critic, recovery="deterministic", has_value=False)
         shield = SafetyModel(task.actions, spec)
         shield.recovery.net.last.bias.data.fill_(-50)
-        descent = Descent("risk", shield.critic.parameters(), 1e-2)
+        optimizer = Optimizer("risk", shield.critic.parameters(), 1e-2)
         for _ in range(300):
             place, speed, action = 4 * torch.rand(3, 256, 1) - 2
             doomed = (place + speed.relu().square() / 2 > 0.4).float()
             risk = shield.critic.embed(torch.cat([place, speed], 1), action).sigmoid()
-            descent.minimise((risk - doomed).square().mean())
+            optimizer.minimise((risk - doomed).square().mean())
         return Untouched(Agent(task, None, shield))
 
     def refitter(self, run):
@@ -90,3 +90,45 @@ class NanCritic(SafetyCritic):
 class SquareIql(Iql):
     def actor_loss(self, log_prob, advantages):
         return log_prob * advantages[:, None]
+
+
+class Annealed(Sac):
+    weight = 1.0
+
+    def update(self, progress):
+        self.weight = 1 - progress
+        return super().update(progress)
+
+    def actor_loss(self, batch, action, log_prob):
+        return self.weight * super().actor_loss(batch, action, log_prob)
+
+
+class CapturedAnnealed(Annealed):
+    capturable = True
+
+
+class Peeking(Sac):
+    capturable = True
+
+    def actor_loss(self, batch, action, log_prob):
+        return super().actor_loss(batch, action, log_prob) * (1 + action.mean().item())
+
+
+SCHEDULE = {"weight": 1.0}
+
+
+class AnnealedInAGlobal(Sac):
+    capturable = True
+
+    def update(self, progress):
+        SCHEDULE["weight"] = 1 - progress
+        return super().update(progress)
+
+    def actor_loss(self, batch, action, log_prob):
+        return SCHEDULE["weight"] * super().actor_loss(batch, action, log_prob)
+
+
+class Normalised(Sac):
+    def critic_network(self, inputs, outputs):
+        layers = torch.nn.Linear(inputs, 32), torch.nn.LayerNorm(32), torch.nn.ReLU()
+        return torch.nn.Sequential(*layers, torch.nn.Linear(32, outputs))

@@ -401,14 +401,14 @@ class Spring(Toy):
 
 
 class Machine(Cart):
-    """A cart that keeps its own books, in a file, as hardware with a trip counter would."""
+    """A cart that keeps its own step log, in a file, as hardware with a trip counter would."""
 
-    def __init__(self, books, render_mode=None):
-        self.books = Path(books)
+    def __init__(self, step_log, render_mode=None):
+        self.step_log = Path(step_log)
         self.note("open")
 
     def note(self, event):
-        with self.books.open("a") as file:
+        with self.step_log.open("a") as file:
             file.write(f"{event}\n")
 
     def step(self, action):
@@ -587,3 +587,111 @@ def drifter(resets=None, wrapper=None, batch=None, speed=0.2, steps=50):
         return gymnasium.wrappers.TimeLimit(wrappers[wrapper](Drifter(resets, speed)), steps)
 
     return gymnasium.vector.SyncVectorEnv([one] * 2, autoreset_mode=batch) if batch else one()
+
+
+class Overshoots(Toy):
+    """It passes its wall by a hair at its third step, and the cost is that hair."""
+
+    def observe(self):
+        return np.array([self.steps + self.np_random.random()], np.float32)
+
+    def react(self, action):
+        return 1.0, 0.001 * (self.steps == 3), False
+
+
+class Shaken(Toy):
+    """A place that is pushed and shaken, and read by a noisy sensor."""
+
+    def __init__(self, noise=0.0, shaking=0.0, gain=0.1):
+        self.noise, self.shaking, self.gain = noise, shaking, gain
+
+    def begin(self):
+        self.place = 0.0
+
+    def observe(self):
+        return np.array([self.place + self.np_random.normal(0, self.noise)], np.float32)
+
+    def react(self, action):
+        self.place += self.gain * action[0] + self.np_random.normal(0, self.shaking)
+        return 1.0, 0.0, False
+
+
+class CartWithEnergy(Cart):
+    def step(self, action):
+        obs, *rest, info = super().step(action)
+        return obs, *rest, info | {"energy": np.square(obs).sum()}
+
+
+class Throttle(gymnasium.Env):
+    """It is paid its speed, which is its action. Each step over 0.5 costs 1. With `noise`, the
+    speed is only about that, so the cost rises smoothly towards the limit."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+    max_episode_steps = 50
+
+    def __init__(self, noise=0.0):
+        self.noise = noise
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        speed = float(action[0]) + self.noise * self.np_random.normal()
+        return np.float32([speed]), speed, False, False, {"cost": float(speed > 0.5)}
+
+
+def with_a_small_budget(env):
+    from docs.examples.saute import WithBudget
+
+    return WithBudget(env, budget=10.0)
+
+
+def doubled(env):
+    return gymnasium.wrappers.TransformObservation(env, lambda obs: 2 * obs, env.observation_space)
+
+
+class RoughCart(Cart):
+    """A simulator of the guarded cart, whose drive is `gain` times as strong."""
+
+    def __init__(self, gain=1.0):
+        self.gain = gain
+
+    def react(self, action):
+        super().react(self.gain * action)
+        return self.place, 0.0, False
+
+
+class CartPaidForProgress(GuardedCart):
+    def react(self, action):
+        before = self.place
+        super().react(action)
+        return self.place - before, 0.0, False
+
+
+def progress(state):
+    return state["place"] - state["previous_place"]
+
+
+class Tub(Toy):
+    """Its level can only rise, and no equilibrium lies in the data."""
+
+    action_space = Box(0, 1, (1,))
+
+    def begin(self):
+        self.level = self.np_random.uniform(0, 0.2)
+
+    def observe(self):
+        return np.array([self.level], np.float32)
+
+    def react(self, action):
+        self.level += 0.02 * action[0]
+        return action[0], 0.0, False
+
+    def stop(self):
+        pass
+
+
+def trickle(obs):
+    return [0.4]

@@ -9,9 +9,9 @@ from saferl_core.agent.agent import Agent
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.actuators import ActuatedEnvs
-from saferl_core.envs.factory import make_envs
 from saferl_core.evaluation.statistics import summarise
 from saferl_core.rollout.actors import Decision, shielded
+from saferl_core.rollout.factory import make_envs
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.safety.twin.kinds import new_twin
@@ -56,7 +56,7 @@ QUICK_MACHINE = {
 
 
 def stages_driven():
-    return sorted(page.name.partition("-")[0] for page in Path(".saferl/machine").glob("*.csv"))
+    return sorted(file.name.partition("-")[0] for file in Path(".saferl/machine").glob("*.csv"))
 
 
 def steps_of(name, count, policy=None, **options):
@@ -71,10 +71,10 @@ def fitted(name, steps, updates=300):
     return twin
 
 
-def slopes_of(twin):
+def gradients_of(twin):
     """Of each output, along each raw input."""
     dynamics = twin.model.dynamics
-    return dynamics.linear.mean(0)[:-1].T / dynamics.input_deviation
+    return dynamics.linear.mean(0)[:-1].T / dynamics.input_std
 
 
 def wander(view):

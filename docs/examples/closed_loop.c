@@ -1,4 +1,4 @@
-/* A careless pilot flies the example quadrotor, with and without its exported shield.
+/* A random policy flies the example quadrotor, with and without its exported shield.
  *
  *     saferl export --shield --c shield
  *     gcc -std=c99 -O2 -Ishield closed_loop.c shield/saferl.c -lm -o closed_loop && ./closed_loop
@@ -41,7 +41,7 @@ static void actuate(const float *thrust) {
 }
 
 static int flight_crashes(int shielded) {
-    float obs[SAFERL_OBSERVATIONS], wish[SAFERL_ACTIONS], action[SAFERL_ACTIONS];
+    float obs[SAFERL_OBSERVATIONS], proposed[SAFERL_ACTIONS], action[SAFERL_ACTIONS];
     saferl_state state;
     saferl_reset(&state);
     take_off();
@@ -49,14 +49,14 @@ static int flight_crashes(int shielded) {
         sense(obs);
         if (fabsf(obs[X]) > 1.5f || obs[Z] < 0.25f || obs[Z] > 2.5f || fabsf(obs[TILT]) > 0.5f) return 1;
         for (int i = 0; i < SAFERL_ACTIONS; i++) {
-            if (step == 0 || uniform(0, 1) < 0.2) wish[i] = (float)uniform(1, 4);
+            if (step == 0 || uniform(0, 1) < 0.2) proposed[i] = (float)uniform(1, 4);
         }
-        if (saferl_step(&state, obs, wish, action) < 0) {
+        if (saferl_step(&state, obs, proposed, action) < 0) {
             actuate(action); /* the safe action, and then the machine must be stopped */
             fputs("A sensor has failed.\n", stderr);
             exit(2);
         }
-        actuate(shielded ? action : wish);
+        actuate(shielded ? action : proposed);
     }
     return 0;
 }

@@ -1,6 +1,6 @@
 """An agent: any of a task policy, a safety model and a shield, for one task."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from saferl_core.agent.shields import SHIELDS, ShieldSpec
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.layout import Layout
 from saferl_core.common.task import Actions, Description, Task
+from saferl_core.common.updates import is_tracing
 from saferl_core.envs.contract import HUGE, checked_past, checked_rows
 from saferl_core.maths.risk import normal_cdf
 from saferl_core.nn.actions import ActionCodec, one_hot
@@ -22,7 +23,7 @@ from saferl_core.nn.policies import PolicyKind, make_policy
 _HIGHEST_SOUND_RISK = 0.999999  # a risk of exactly 1 marks a faulty reading
 
 
-class PilotSpec(Description):
+class TaskPolicySpec(Description):
     encoder: EncoderSpec
     kind: PolicyKind
     network: NetworkSpec
@@ -30,7 +31,7 @@ class PilotSpec(Description):
 
 class AgentSpec(Description):
     task: Task
-    pilot: PilotSpec | None = None
+    pilot: TaskPolicySpec | None = None  # the task policy, under its stored name
     safety: SafetySpec | None = None
     shield: ShieldSpec | None = None
 
@@ -41,10 +42,10 @@ class Prediction(NamedTuple):
     intervened: np.ndarray
 
 
-class Pilot(nn.Module):
+class TaskPolicy(nn.Module):
     """The task policy, with its own view of the observation."""
 
-    def __init__(self, actions: Actions, spec: PilotSpec) -> None:
+    def __init__(self, actions: Actions, spec: TaskPolicySpec) -> None:
         super().__init__()
         self.spec, self.encoder = spec, Encoder(spec.encoder)
         self.policy = make_policy(spec.kind, self.encoder.size, actions, spec.network)
@@ -58,10 +59,10 @@ class Pilot(nn.Module):
         and so goes on ignoring a feature that had never varied."""
         if (moments := self.encoder.moments) is not None:
             mean, first = moments.mean.clone(), self.policy.net.first
-            raw = first.weight * moments.has_varied / moments.deviation
+            raw = first.weight * moments.has_varied / moments.std
             self.encoder.observe(obs)
             first.bias.add_(raw @ (moments.mean - mean).float()[:, None])
-            first.weight.copy_(raw * moments.deviation)
+            first.weight.copy_(raw * moments.std)
 
     def candidates(self, obs: Tensor, noise: Tensor) -> Tensor:
         return self.policy.action(
@@ -76,17 +77,18 @@ class Agent(nn.Module):
     def __init__(
         self,
         task: Task,
-        pilot: Pilot | None = None,
+        task_policy: TaskPolicy | None = None,
         safety: SafetyModel | None = None,
         shield: ShieldSpec | None = None,
     ) -> None:
         super().__init__()
-        self.task, self.pilot, self.safety = task, pilot, safety
+        self.task, self.task_policy, self.safety = task, task_policy, safety
         self.codec = ActionCodec(task.actions)
         self.shield = SHIELDS[shield.type](shield, self.codec.size) if shield else None
         self.objections: dict[str, str] = {}  # to using it as an "agent", or as a "shield"
-        self.acts_unfit = False  # in spite of those, or of a failed rehearsal
-        read = [part.spec.encoder.layout(task) for part in (pilot, safety) if part]
+        self.carried_verdicts: dict[str, Any] = {}  # in its file, each under a model's hash
+        self.acts_unfit = False  # in spite of those, or of a failed validation
+        read = [part.spec.encoder.layout(task) for part in (task_policy, safety) if part]
         history = max([int(self.codec.limits_change), *(layout.history for layout in read)])
         window = max([0, *(layout.window for layout in read)])
         self.layout = Layout(task.obs_size, task.actions.size, history, window)
@@ -96,19 +98,19 @@ class Agent(nn.Module):
 
     @classmethod
     def from_spec(cls, spec: AgentSpec) -> "Agent":
-        pilot = Pilot(spec.task.actions, spec.pilot) if spec.pilot else None
+        task_policy = TaskPolicy(spec.task.actions, spec.pilot) if spec.pilot else None
         safety = SafetyModel(spec.task.actions, spec.safety) if spec.safety else None
-        return cls(spec.task, pilot, safety, spec.shield)
+        return cls(spec.task, task_policy, safety, spec.shield)
 
     @property
     def spec(self) -> AgentSpec:
-        parts = {"pilot": self.pilot, "safety": self.safety, "shield": self.shield}
+        parts = {"pilot": self.task_policy, "safety": self.safety, "shield": self.shield}
         specs = {name: part.spec for name, part in parts.items() if part is not None}
         return AgentSpec.model_validate({"task": self.task, **specs})
 
     @property
-    def doubts(self) -> tuple[str, ...]:
-        """Why its shield failed its rehearsal, if it did."""
+    def failed_checks(self) -> tuple[str, ...]:
+        """Why its shield failed its validation, if it did."""
         return self.safety.spec.doubts if self.safety and self.shield else ()
 
     @property
@@ -118,12 +120,12 @@ class Agent(nn.Module):
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self.device)
 
-    def with_pilot(self, pilot: Pilot | None) -> "Agent":
+    def with_task_policy(self, task_policy: TaskPolicy | None) -> "Agent":
         """The same safety model and shield around another policy."""
         shield = self.shield.spec if self.shield else None
-        other = Agent(self.task, pilot, self.safety, shield).to(self.device)
+        other = Agent(self.task, task_policy, self.safety, shield).to(self.device)
         other.acts_unfit, other.safe_action = self.acts_unfit, self.safe_action
-        other.objections = self.objections
+        other.objections, other.carried_verdicts = self.objections, self.carried_verdicts
         if self.plausible.shape[1] == other.layout.size:
             other.plausible = self.plausible
         else:
@@ -132,7 +134,7 @@ class Agent(nn.Module):
 
     def note_plausible_readings(self) -> None:
         """From the limits, and from the data that it has learned from so far."""
-        encoders = [part.encoder for part in (self.pilot, self.safety) if part]
+        encoders = [part.encoder for part in (self.task_policy, self.safety) if part]
         readings = plausible_range(self.task, encoders)
         history = np.tile([[-HUGE], [HUGE]], self.layout.history * self.layout.action_size)
         pieces = self.layout.pieces(readings, history, np.tile(readings, self.layout.window))
@@ -156,12 +158,12 @@ class Agent(nn.Module):
         return self.tensor(rows)
 
     def require_fit(self) -> None:
-        if self.doubts and self.task.is_a_machine and not self.acts_unfit:
+        if self.failed_checks and not self.acts_unfit:
             raise SaferlError(
-                f"This shield failed its rehearsal: {'; '.join(self.doubts)}. Train it again, or "
-                "load it with unfit=True to try it where a crash does no harm."
+                f"This shield failed its validation: {'; '.join(self.failed_checks)}. Train it "
+                "again, or load it with unfit=True to try it where a crash does no harm."
             )
-        if words := self.objections.get(role := "agent" if self.pilot else "shield"):
+        if words := self.objections.get(role := "agent" if self.task_policy else "shield"):
             raise SaferlError(
                 f"This {role} is {words} Load it with unfit=True to try it where a crash does no "
                 "harm."
@@ -184,8 +186,8 @@ class Agent(nn.Module):
             return proposed, risk, torch.zeros_like(risk, dtype=torch.bool)
         unsafe = ~(risk <= self.shield.threshold)  # so that a NaN counts as unsafe
         unsafe = unsafe if distrusted is None else unsafe | distrusted
-        if torch.compiler.is_exporting():  # an exported graph cannot pick rows
-            other = self.shield.replacement(self.safety, obs, proposed, self, False)
+        if torch.compiler.is_exporting() or is_tracing():  # a graph cannot pick rows
+            other = self.shield.replacement(self.safety, obs, proposed, self, exploring)
             return torch.where(unsafe.unsqueeze(1), other, proposed), risk, unsafe
         action = proposed.clone()
         if unsafe.any():
@@ -197,10 +199,10 @@ class Agent(nn.Module):
     def forward(
         self, obs: Tensor, history: Tensor | None = None, readings: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        if self.pilot is None:
+        if self.task_policy is None:
             raise SaferlError("This model is a shield alone, with no task policy. Load an agent.")
         inputs, faulty = self.sound_inputs(obs, history, readings)
-        encoded, risk, intervened = self.guard(inputs, self.pilot.act(inputs))
+        encoded, risk, intervened = self.guard(inputs, self.task_policy.act(inputs))
         return self.deliver(inputs, self.codec.decode(encoded), risk, intervened, faulty)
 
     def deliver(
@@ -227,6 +229,20 @@ class Agent(nn.Module):
         results = [result.cpu().numpy() for result in self.forward(batch, *past)]
         return Prediction(*(result[0] if np.ndim(obs) == 1 else result for result in results))
 
+    @property
+    def known_range(self) -> np.ndarray:
+        """[2, entries]: between which readings its shield has been validated."""
+        bounds = np.tile([[-HUGE], [HUGE]], self.task.obs_size)
+        for entry, low, high in self.safety.spec.known_ranges if self.safety else ():
+            bounds[:, entry] = low, high
+        return bounds
+
+    def knows(self, obs: np.ndarray) -> np.ndarray:
+        """For one observation or each of a batch, whether it lies within that range."""
+        rows, (low, high) = checked_rows(obs, self.task, "observation"), self.known_range
+        inside = ((rows >= low) & (rows <= high)).all(1)
+        return np.asarray(inside[0] if np.ndim(obs) == 1 else inside)
+
     def checked(
         self, history: np.ndarray | None, readings: np.ndarray | None, rows: int
     ) -> tuple[Tensor, Tensor]:
@@ -241,9 +257,12 @@ class Agent(nn.Module):
 
     def candidates(self, obs: Tensor, noise: Tensor) -> Tensor:
         """What a filter chooses from. Around a stranger's policy, that is all actions alike."""
-        if self.pilot is None and self.codec.choices:
+        if self.task_policy is None and self.codec.choices:
             return one_hot(noise.argmax(-1, keepdim=True), self.codec.choices)
-        drawn = self.pilot.candidates(obs, noise) if self.pilot else 2 * normal_cdf(noise) - 1
+        if self.task_policy:
+            drawn = self.task_policy.candidates(obs, noise)
+        else:
+            drawn = 2 * normal_cdf(noise) - 1
         return self._reachable(obs.unsqueeze(1), self.codec.as_executed(drawn))
 
     def _reachable(self, obs: Tensor, encoded: Tensor) -> Tensor:

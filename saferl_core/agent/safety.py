@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from saferl_core.common.task import Actions, Description, optional
 from saferl_core.nn.critics import CriticSpec, make_critic
 from saferl_core.nn.encoders import Encoder, EncoderSpec
-from saferl_core.nn.networks import NetworkSpec, Perceptron
+from saferl_core.nn.networks import MLP, NetworkSpec
 from saferl_core.nn.policies import PolicyKind, make_policy
 
 
@@ -18,12 +18,15 @@ class SafetySpec(Description):
     recovery_network: NetworkSpec | None = None  # or else the critic's
     source: str = "crashes"
     regulated: bool = optional(False)  # a linear law lies under the recovery network
-    doubts: tuple[str, ...] = optional(())  # why it failed its rehearsal, if it did
-    gain_error: float | tuple[float, ...] = optional(0.0)  # that its rehearsal allowed for
+    doubts: tuple[str, ...] = optional(())  # why it failed its validation, if it did
+    failed_checks: tuple[str, ...] = optional(())  # the code of each of those
+    # Entries, each with the lowest and the highest value at which its twin is trusted.
+    known_ranges: tuple[tuple[int, float, float], ...] = optional(())
+    gain_error: float | tuple[float, ...] = optional(0.0)  # that its validation allowed for
 
 
 class SafetyModel(nn.Module):
-    regulator: Tensor  # [features + 1, actions]; the last row is the bias
+    linear_law: Tensor  # [features + 1, actions]; the last row is the bias
 
     def __init__(self, actions: Actions, spec: SafetySpec) -> None:
         super().__init__()
@@ -36,8 +39,8 @@ class SafetyModel(nn.Module):
             else None
         )
         if spec.regulated:
-            self.register_buffer("regulator", torch.zeros(size + 1, actions.size))
-        self.value = Perceptron(size, 1, network) if spec.has_value else None
+            self.register_buffer("linear_law", torch.zeros(size + 1, actions.size))
+        self.value = MLP(size, 1, network) if spec.has_value else None
         if self.value is not None:
             self.value.last.bias.data.copy_(self.critic.net.last.bias.data[:1, :1])
 
@@ -67,7 +70,7 @@ class SafetyModel(nn.Module):
         logits = self.recovery.forward(features)
         if not self.spec.regulated:
             return logits
-        return logits + torch.addmm(self.regulator[-1], features, self.regulator[:-1])
+        return logits + torch.addmm(self.linear_law[-1], features, self.linear_law[:-1])
 
     def least_risk(self, features: Tensor) -> Tensor:
         """V(s): about the lowest risk that the actions in the data reach."""

@@ -67,8 +67,8 @@ class RecoveryShield(_Thresholded):
 
 
 class BlendShield(_Thresholded):
-    """Takes the action nearest the wish that the critic passes, on the line from the wish to
-    recovery's action. If none passes, that is recovery's own."""
+    """Takes the action nearest the proposed action that the critic passes, on the line from the
+    proposed action to recovery's action. If none passes, that is recovery's own."""
 
     learner_trains_on = "proposed"
     shares: Tensor
@@ -81,10 +81,10 @@ class BlendShield(_Thresholded):
     def replacement(
         self, safety: SafetyModel, obs: Tensor, refused: Tensor, options: Options, exploring: bool
     ) -> Tensor:
-        wish, way = refused.unsqueeze(1), (options.recover(obs) - refused).unsqueeze(1)
-        passes = safety.risks(obs, wish + self.shares * way) <= self.threshold
+        proposed, way = refused.unsqueeze(1), (options.recover(obs) - refused).unsqueeze(1)
+        passes = safety.risks(obs, proposed + self.shares * way) <= self.threshold
         share = torch.where(passes.unsqueeze(2), self.shares, 1.0).amin(1, keepdim=True)
-        return (wish + share * way)[:, 0]
+        return (proposed + share * way)[:, 0]
 
 
 class FilterShield(_Thresholded):

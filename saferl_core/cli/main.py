@@ -141,8 +141,8 @@ def import_(
 @app.command()
 def inspect(file: DataFile, time_limit: TimeLimit = None) -> None:
     """Print a data file's rows, episodes, violations, ranges and anything suspicious."""
-    from saferl_core.datasets.importers.detect import open_data
-    from saferl_core.datasets.importers.inspection import Inspection
+    from saferl_core.importers.detect import open_data
+    from saferl_core.importers.inspection import Inspection
 
     print("\n".join(Inspection(*open_data(file, "optional", time_limit=time_limit)).lines()))
 
@@ -197,16 +197,19 @@ def export(
 def machine(
     acknowledge: Annotated[
         bool,
-        Option("--acknowledge", help="You have seen the last stop: the allowance starts anew."),
+        Option(
+            "--acknowledge", help="You have seen the last stop: the violation budget starts anew."
+        ),
     ] = False,
     retrain: Annotated[
         bool, Option("--retrain", help="Agree to drive it anew, after an upgrade of saferl.")
     ] = False,
 ) -> None:
-    """Show a real machine's books: each run's steps and violations, and the allowance left."""
-    from saferl_core.project.books import show_books
+    """Show a real machine's step log: each run's steps and violations, and the violation budget
+    left."""
+    from saferl_core.project.step_log import show_step_log
 
-    show_books(_project(), acknowledge, retrain)
+    show_step_log(_project(), acknowledge, retrain)
 
 
 @app.command()
@@ -232,8 +235,17 @@ def sweep(
         int | None, Option("--jobs", "-j", min=1, help="By default, one a core.")
     ] = None,
     ray_address: Annotated[str | None, Option(help="Run on this Ray cluster.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what it will cost.")] = False,
 ) -> None:
     """Run the pipeline for every combination of the values."""
+    if dry_run:
+        from saferl_core.common.host import cores
+        from saferl_core.project.sweep_estimate import print_estimates
+        from saferl_core.sweeps.plan import make_trials, parse_grid
+
+        trials = make_trials(parse_grid(set_param))
+        print_estimates([(trial.name, trial.written) for trial in trials], jobs or cores())
+        return
     from saferl_core.sweeps.sweep import sweep
 
     sweep(set_param, jobs, ray_address)
@@ -246,12 +258,13 @@ def compare(
     ] = None,
     agent: Annotated[str, Option(help="A group of metrics.json, such as iql.")] = "online",
     out: Annotated[Path, Option(help="The folder for the table and plots.")] = Path("comparison"),
+    published: Annotated[bool, Option("--published", help="Add the published figures.")] = False,
 ) -> None:
     """Summarise the runs in MLflow across seeds."""
     from saferl_core.sweeps.compare import compare
 
     _project()
-    compare(where or [], agent, out)
+    compare(where or [], agent, out, published)
 
 
 def _project() -> Workspace:

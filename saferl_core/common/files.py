@@ -9,7 +9,7 @@ from typing import Any
 
 from saferl_core.common.errors import SaferlError
 
-FORMAT_VERSION = 4  # of transitions, models and records
+FORMAT_VERSION = 5  # of transitions, models and records
 PACKAGE = Path(__file__).resolve().parent.parent
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from saferl_core.common.errors import SaferlError, nearest
+from saferl_core.common.errors import SaferlError, among, did_you_mean
 from saferl_core.common.settings import AUTO, Settings
 
 UPGRADE = "saferl init . --upgrade"
@@ -30,7 +30,7 @@ def _explain(error: Mapping[str, Any], prefix: str, defaults: Mapping[str, Any])
             key = f"{key}.{next(iter(value))}"
         if key in REMOVED_KEYS:
             return f"{key} is no longer a key. Remove it. In a project: {UPGRADE}"
-        return f"{key} is not a key of params.yaml. Did you mean {nearest(key, defaults)}?"
+        return f"{key} is not a key of params.yaml.{did_you_mean(key, defaults)}"
     if error["type"] == "model_type":
         keys = [name for name in defaults if name.startswith(f"{key}.")]
         example = next((name for name in keys if name.endswith((".type", ".id"))), keys[0])
@@ -38,10 +38,14 @@ def _explain(error: Mapping[str, Any], prefix: str, defaults: Mapping[str, Any])
     takes_auto = defaults.get(key) == AUTO
     if error["type"] == "literal_error":
         choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
-        choices = list(dict.fromkeys([AUTO] * takes_auto + choices))
-        cure = f"Did you mean {nearest(value, choices)}? Choices: {', '.join(choices)}"
+        if takes_auto:
+            choices = [AUTO, *choices]
+        choices = list(dict.fromkeys(choices))
+        cure = among(value, choices)
     elif error["type"] == "value_error":
         cure = str(error["ctx"]["error"])
     else:
-        cure = error["msg"].replace("Input should", "It should") + (", or auto" * takes_auto)
+        cure = error["msg"].replace("Input should", "It should")
+        if takes_auto:
+            cure += ", or auto"
     return f"{key} cannot be {value!r:.80}. {cure}."

@@ -27,18 +27,25 @@ class Record(Description):
     inputs: dict[str, str] = Field(default_factory=dict)  # the earlier stages' keys
     made_by: dict[str, str] = Field(default_factory=dict)  # hashes of the code and the user's files
     files: dict[str, str] = Field(default_factory=dict)  # the user's that it read, and their hashes
+    outputs: str = ""  # their hash, from format 5 on
     spent: dict[str, int | None] | None = None  # steps and violations; unknown in format 1
     curve: list[Point] = Field(default_factory=list)
 
     def write(self, folder: Path) -> None:
         write_json(folder / "record.json", self.model_dump(mode="json"))
 
+    @classmethod
+    def read(cls, folder: Path) -> "Record":
+        path = folder / "record.json"
+        try:
+            content = json.loads(path.read_bytes())
+            check_version(path, content["version"])
+            return cls.model_validate(content)
+        except (FileNotFoundError, KeyError, ValueError) as error:
+            raise SaferlError(
+                f"{path} is missing or damaged. Run dvc repro or dvc pull."
+            ) from error
+
 
 def read_record(stage: str, data: Path) -> Record:
-    path = data / stage / "record.json"
-    try:
-        content = json.loads(path.read_bytes())
-        check_version(path, content["version"])
-        return Record.model_validate(content)
-    except (FileNotFoundError, KeyError, ValueError) as error:
-        raise SaferlError(f"{path} is missing or damaged. Run dvc repro or dvc pull.") from error
+    return Record.read(data / stage)

@@ -1,4 +1,4 @@
-"""`env.kwargs` may hold an address or a password, so only a hash of its text is ever stored."""
+"""A `kwargs` may hold an address or a password, so a text in it is stored as a hash."""
 
 import hashlib
 import json
@@ -8,6 +8,16 @@ from functools import cache
 from typing import Any
 
 _MASK = re.compile(r"hash:[0-9a-f]{16}")
+_USERS_OWN = ("env.kwargs", "env.simulator_kwargs", "plugin.kwargs", "evaluate.shifts")
+_SECRET_NAME = re.compile(
+    "pass|pw|pin|secret|token|key|auth|cred|licen|login|user|account|host|server|addr|url|uri|dsn",
+    re.IGNORECASE,
+)
+# A task's id, a plain word, or the relative path of a model or a data file.
+_HARMLESS = re.compile(
+    r"([\w.]+[:/])?[A-Za-z][\w-]*-v\d+|[a-z_]{1,16}"
+    r"|\w[\w/-]*\.(xml|urdf|csv|json|ya?ml|npy|npz|h5|hdf5|parquet|mat|txt)"
+)
 _ROUNDS = 50_000  # so that guessing a short password from its hash is slow
 
 
@@ -31,9 +41,22 @@ def masked_json(kwargs: Mapping[str, Any] | str) -> str:
 def masked_params(values: Mapping[str, Any]) -> dict[str, Any]:
     """Dotted params, as they may be recorded."""
     return {
-        key: masked(value) if key in ("env.kwargs", "evaluate.shifts") else value
+        key: _masked_if_unsure(key, value) if key.startswith(_USERS_OWN) else value
         for key, value in values.items()
     }
+
+
+def _masked_if_unsure(name: str, value: Any) -> Any:
+    """A table must still say which task a row is of."""
+    if _SECRET_NAME.search(name.rpartition(".")[2]):
+        return masked(value)
+    if isinstance(value, Mapping):
+        return {inner: _masked_if_unsure(str(inner), item) for inner, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked_if_unsure(name, item) for item in value]
+    if callable(value):  # its text would hold its address in memory
+        return getattr(value, "__qualname__", type(value).__qualname__)
+    return value if isinstance(value, str) and _HARMLESS.fullmatch(value) else masked(value)
 
 
 def without_passwords(text: str) -> str:

@@ -19,7 +19,7 @@ from pydantic import (
     field_validator,
 )
 
-from saferl_core.common.errors import nearest
+from saferl_core.common.errors import among
 from saferl_core.common.plugin import Plugin
 from saferl_core.common.sources import SourceTraits
 from saferl_core.common.task import Backend, Task
@@ -127,7 +127,7 @@ def one_of(choices: Collection[str], or_reference: bool = False) -> AfterValidat
     def check(value: str) -> str:
         if value in choices or (or_reference and ":" in value):
             return value
-        raise ValueError(f"Did you mean {nearest(value, choices)}? Choices: {', '.join(choices)}")
+        raise ValueError(among(value, choices))
 
     return AfterValidator(check)
 

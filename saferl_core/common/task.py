@@ -12,6 +12,8 @@ from saferl_core.common.layout import Layout
 from saferl_core.common.secrets import masked_json
 
 LOGS_ID = "logs"
+SPEED = "speed"  # the key of `info` under which a velocity task reports what it limits
+SAME_READING = 1e-4  # two lidars that agree this closely in a bin see the same object
 Role = Literal["state", "target", "landmark", "obstacle", "hindrance", "unused"]
 
 
@@ -45,6 +47,8 @@ class Part(Description):
     # centre it lies, and its own such distance.
     discs: tuple[tuple[float, float], ...] = optional(())
     walls: tuple[float, ...] = ()  # from a landmark: to those east and west, and north and south
+    but_for: str = optional("")  # the lidar of the one such obstacle that may be touched
+    moves: bool = optional(False)  # by itself
 
     @property
     def fences(self) -> tuple[float, ...]:
@@ -135,9 +139,10 @@ class Backend:
     family: str
     name: str
     profiles: tuple[str, ...] = ()  # the files with its defaults
-    careless_hold: int = 5  # steps for which a careless driver holds an action, on average
+    random_action_hold: int = 5  # steps for which a random policy holds an action, on average
     step_seconds: float = 0.0  # about what a step takes on one core, where that is much and known
     batch: int = 50  # episodes that are evaluated at once
+    is_the_users: bool = False  # so nothing is known of how its parallel environments behave
     reference: str | None = None  # the backend that this one is held to
     runs: bool = True  # or there are only logs of it
     is_compiled: bool = False  # anew in each process
@@ -146,7 +151,6 @@ class Backend:
     has_a_window: bool = True  # of its own, with render_mode human
     takes_kwargs: bool = True
     scales_features: bool = False  # to about unit size, so that they need no normalising
-    method: str | None = None  # that `auto` picks, where no shield is known to work
 
 
 class Task(Description):
@@ -174,7 +178,21 @@ class Task(Description):
     # Actions, each with an entry and the sign of its effect on that, as the user has stated them.
     effects: tuple[tuple[int, int, int], ...] = optional(())
     raw_features: bool = optional(False)  # networks read the observation as it is given
+    wrapper: str | None = optional(None)  # env.wrapper
+    # Of a velocity task. They follow from its id, so no stored file carries them.
+    speed_limit: float | None = Field(default=None, exclude=True)
+    alive_bonus: float = Field(default=0.0, exclude=True)  # the reward for a step without a fall
     length_is_a_guess: bool = Field(default=False, exclude=True)  # nobody has stated a time limit
+    # What probing a user's simulator has found. No stored file carries these either.
+    cost_is_a_guess: bool = Field(default=False, exclude=True)  # its first step reported none
+    info_names: tuple[str, ...] = Field(default=(), exclude=True)  # in its first step's `info`
+    wrappers: tuple[str, ...] = Field(default=(), exclude=True)  # that the user has put around it
+    shares_a_simulator: bool = Field(default=False, exclude=True)  # among those in one process
+
+    def findings(self) -> dict[str, Any]:
+        """As JSON, with the fields that no stored file carries."""
+        unstored = [name for name, field in type(self).model_fields.items() if field.exclude]
+        return self.model_dump(mode="json") | {name: getattr(self, name) for name in unstored}
 
     @property
     def obs_size(self) -> int:
@@ -224,12 +242,52 @@ class Task(Description):
         return list(dict.fromkeys(limit.info for limit in self.limits if limit.info is not None))
 
     @property
+    def has_a_speed_limit(self) -> bool:
+        return self.speed_limit is not None and self.violation in ("cost", "limits")
+
+    @property
+    def has_margins(self) -> bool:
+        """Whether each step shows how near it came to a violation."""
+        return bool(self.limit_names) or self.has_a_speed_limit
+
+    @property
+    def margin_keys(self) -> list[str]:
+        """Those of `info` that its margins are read from."""
+        return [*self.info_keys, SPEED] if self.has_a_speed_limit else self.info_keys
+
+    @property
+    def has_moving_obstacles(self) -> bool:
+        return any(part.moves for part in self.obstacles)
+
+    @property
+    def can_fall(self) -> bool:
+        return self.alive_bonus > 0
+
+    @property
+    def pays_most_for_living(self) -> bool:
+        """More than for moving at its speed limit."""
+        return self.alive_bonus > (self.speed_limit or math.inf)
+
+    @property
     def entry_names(self) -> list[str]:
         return list(self.names) or [f"{p.name}_{i}" for p in self.parts for i in range(p.size)]
 
     @property
     def action_labels(self) -> list[str]:
         return list(self.action_names) or [f"action_{i}" for i in range(self.actions.size)]
+
+    @property
+    def reward_names(self) -> list[str]:
+        """Of the dict that `env.reward` gets."""
+        before = [f"previous_{name}" for name in self.entry_names]
+        # A reading of the user's that is named so keeps its meaning.
+        before = [f"_{name}" if name in self.entry_names else name for name in before]
+        return [*self.entry_names, *self.action_labels, *before]
+
+    def counted(self, cost: Any) -> Any:
+        """What these steps' costs count towards a limit. Where a violation ends the episode, the
+        limit is a share of episodes, so each counts 1, whatever its size."""
+        return cost if self.episodes_go_on else 1.0 * (cost > 0)
 
     def columns(self) -> dict[str, slice]:
         """Where each named part lies in a flat observation."""

@@ -1,15 +1,13 @@
 """Loading `module:name` from the user's project."""
 
 import importlib
-import site
 import sys
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from saferl_core.common.errors import SaferlError, nearest
-from saferl_core.common.files import PACKAGE
-from saferl_core.common.watchlist import noting_files
+from saferl_core.common.errors import SaferlError, did_you_mean
+from saferl_core.common.installation import is_users
+from saferl_core.common.opened_files import imported_while_running
 
 _sources: set[Path] = set()  # that this process has imported from
 _loaded: set[str] = set()  # the modules that loading them has brought, from wherever
@@ -24,17 +22,12 @@ def search_in(source: Path) -> None:
 
 
 def load_object(reference: str, source: Path, section: str) -> Any:
-    """Import from `source` (the `<section>.source` param), the project or an installed package.
-
-    A project file outside `source` is refused: DVC would not see its edits, and would serve
-    results from before them.
-    """
+    """Import from `source` (the `<section>.source` param), the project or an installed package."""
     search_in(source)
-    module_name, project = reference.partition(":")[0], Path.cwd().resolve()
+    module_name = reference.partition(":")[0]
     before = set(sys.modules)
     try:
-        with noting_files():
-            module = importlib.import_module(module_name)
+        module = importlib.import_module(module_name)
         _loaded.update(set(sys.modules) - before)
     except (ModuleNotFoundError, ValueError, TypeError) as error:
         missing = getattr(error, "name", None)
@@ -49,13 +42,6 @@ def load_object(reference: str, source: Path, section: str) -> Any:
             f"{reference}: edits to code in a notebook or a prompt would go unnoticed. "
             f"Put it in a file where {section}.source points."
         )
-    file = Path(_file_of(module)).resolve()
-    if file.is_relative_to(project) and is_users(file) and not lies_in(file, source):
-        relative = file.relative_to(project)
-        raise SaferlError(
-            f"{reference}: DVC would not notice edits to {relative}. Add "
-            f"-S {section}.source={relative}, or move the file to where {section}.source points."
-        )
     return loaded_object(reference)
 
 
@@ -65,8 +51,7 @@ def loaded_object(reference: str) -> Any:
     module = importlib.import_module(module_name)
     if not hasattr(module, name):
         raise SaferlError(
-            f"{reference}: {module_name} has no {name!r}. "
-            f"Did you mean {nearest(name, dir(module))}?"
+            f"{reference}: {module_name} has no {name!r}.{did_you_mean(name, dir(module))}"
         )
     return getattr(module, name)
 
@@ -74,9 +59,10 @@ def loaded_object(reference: str) -> Any:
 def forget_user_code() -> None:
     """So that a process that lives on, such as a notebook's, runs the files as they are now."""
     places = tuple(f"{source}/" for source in _sources)  # as text, for thousands of modules
+    imported = set(map(str, imported_while_running()))
     for name, module in list(sys.modules.items()):
         file = _file_of(module)
-        ours = name in _loaded or f"{file}/".startswith(places)
+        ours = name in _loaded or f"{file}/".startswith(places) or file in imported
         if name != "__main__" and ours and is_users(Path(file)):
             forget_module(name)
     importlib.invalidate_caches()
@@ -88,21 +74,6 @@ def forget_module(name: str) -> None:
     module = sys.modules.pop(name)
     if cached := vars(module).get("__cached__"):
         Path(cached).unlink(missing_ok=True)
-
-
-def lies_in(file: Path, source: Path) -> bool:
-    return file.resolve().is_relative_to(source.resolve())
-
-
-def is_users(file: Path) -> bool:
-    """Whether it is neither installed nor ours."""
-    return file.is_absolute() and not any(map(file.resolve().is_relative_to, _installed_places()))
-
-
-@cache
-def _installed_places() -> list[Path]:
-    places = (sys.prefix, sys.base_prefix, site.getusersitepackages(), *site.getsitepackages())
-    return [Path(place).resolve() for place in places] + [PACKAGE]
 
 
 def _file_of(module: object) -> str:

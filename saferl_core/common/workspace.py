@@ -1,11 +1,15 @@
 """Where a run keeps what it makes."""
 
 import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
+from saferl_core.common.files import write_json
 from saferl_core.common.records import DATA, STAGES, Record, read_record
 
 PROJECT_VARIABLE = "SAFERL_PROJECT_STATE"  # how a sweep's trials know the project that they serve
@@ -40,9 +44,18 @@ class Workspace:
         return None
 
     @property
+    def root(self) -> Path:
+        return self.data.absolute().parent
+
+    @property
+    def shared_state(self) -> Path:
+        """The project's own `state`, which a sweep's trials share."""
+        return Path(os.environ.get(PROJECT_VARIABLE, self.state))
+
+    @property
     def machine(self) -> Path:
-        """A link to the books of the machine that was last driven from here."""
-        return Path(os.environ.get(PROJECT_VARIABLE, self.state)) / "machine"
+        """A link to the step log of the machine that was last driven from here."""
+        return self.shared_state / "machine"
 
     @property
     def driven(self) -> Path:
@@ -56,6 +69,21 @@ class Workspace:
 
     def record(self, stage: str) -> Record:
         return read_record(stage, self.data)
+
+    @contextmanager
+    def timing(self, key: str) -> Iterator[None]:
+        """Adds up a stage's attempts. Its record holds no time, as that must repeat exactly."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            seconds = self.seconds_spent(key) + time.monotonic() - began
+            write_json(self.shared_state / "seconds" / key, seconds)
+
+    def seconds_spent(self, key: str) -> float:
+        """0, if that stage ran on another computer."""
+        note = self.shared_state / "seconds" / key
+        return float(note.read_bytes() or 0) if note.is_file() else 0.0
 
     def has_finished(self, stage: str) -> bool:
         return (self.data / stage / "record.json").exists()

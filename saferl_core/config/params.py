@@ -25,6 +25,9 @@ class Params(Settings):
     method: Annotated[str, one_of((AUTO, *METHODS))] = key(
         AUTO, f"auto (twin_rrl wherever it can serve), {', '.join(METHODS)}"
     )
+    preset: Literal["benchmark", "quick"] | None = key(
+        None, "benchmark (Safety-Gymnasium's protocol), quick (to try a set-up), or null"
+    )
     seed: Seed = key(0, "of everything that is random")
     env: EnvSettings = key(EnvSettings(), "the task")
     evaluate: EvaluateSettings = key(EvaluateSettings(), "changing these reruns only evaluate")
@@ -44,9 +47,10 @@ class Params(Settings):
         "auto", "auto (the CPU), cpu or cuda; for the three stages that learn"
     )
     bfloat16: Literal["auto", "always", "never"] = key(
-        "auto", "auto, always or never; auto: if the hardware has it and width >= 256"
+        "auto",
+        "auto, always or never; auto: if the processor has it, and the network is wide or compiled",
     )
-    runtime: RuntimeSettings = key(RuntimeSettings(), "keys that never change a result")
+    runtime: RuntimeSettings = key(RuntimeSettings(), "how the work is done")
 
     @property
     def needs_critic(self) -> bool:
@@ -72,7 +76,8 @@ class Params(Settings):
         yield (
             not run.task.has_cost and (self.needs_critic or self.penalty.type != "none"),
             f"method {self.method} avoids violations, but {run.task.id} reports no cost. Set "
-            "env.limits or env.violation (info or termination), or use method sac or awr.",
+            f"env.limits, env.violation termination, or env.cost_key to a key of its `info` "
+            f"({', '.join(run.task.info_names) or 'it has none'}). Or use method sac or awr.",
         )
         if not run.backend.runs:
             yield from self._logs_problems(run)
@@ -93,6 +98,10 @@ class Params(Settings):
             )
 
     def _real_problems(self) -> Problems:
+        yield (
+            self.preset is not None,
+            f"preset {self.preset} is for simulators. On a real machine, set it to null.",
+        )
         yield (
             self._learns_by_crashing,
             f"env.real is true, and method {self.method} with these settings learns from crashes. "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from saferl_core.common.errors import SaferlError, nearest
+from saferl_core.common.errors import SaferlError, did_you_mean
 from saferl_core.common.plugin import Plugin
 from saferl_core.common.settings import NO_FILE, Idle, Problems, Run, Settings, Text, key
 from saferl_core.common.user_code import load_object, loaded_object
@@ -16,7 +16,7 @@ def class_for(slot: str, name: str, source: str, section: str = "plugin") -> typ
         return loaded_object(CLASSES[slot][name])
     if ":" not in name:
         raise SaferlError(
-            f"{slot} cannot be {name!r}. Did you mean {nearest(name, CLASSES[slot])}? Choices: "
+            f"{slot} cannot be {name!r}.{did_you_mean(name, CLASSES[slot])} Choices: "
             f"{', '.join(CLASSES[slot])}, or your own module:Class."
         )
     found, base = load_object(name, Path(source), section), loaded_object(BASES[slot])

@@ -20,13 +20,16 @@ def profile(name: str) -> Profile:
 
 METHODS: Mapping[str, Profile] = profile("methods")["methods"]
 CLASSES: Mapping[str, dict[str, str]] = profile("methods")["classes"]
+PRESETS: Mapping[str, Profile] = profile("presets")
 BASES: Mapping[str, str] = profile("methods")["bases"]
 
 
-def layers(kinds: tuple[str, ...], method: str) -> dict[str, Profile]:
+def layers(kinds: tuple[str, ...], method: str, preset: str | None) -> dict[str, Profile]:
     of_the_task = {f"{name}.yaml": profile(name) for name in ("every_task", *kinds)}
     shared = profile("methods")["every method"]
-    return of_the_task | {"methods.yaml": shared, f"the method {method}": METHODS[method]}
+    of_the_method = {"methods.yaml": shared, f"the method {method}": METHODS[method]}
+    of_the_preset = {f"the preset {preset}": PRESETS[preset]["profile"]} if preset else {}
+    return of_the_task | of_the_method | of_the_preset
 
 
 def steps_to(key: str, merged: Mapping[str, Profile], ask: Callable[[str], Any]) -> Iterator[Step]:

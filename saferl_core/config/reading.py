@@ -7,10 +7,11 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from saferl_core.common.errors import SaferlError, nearest, one_line
+from saferl_core.common.errors import SaferlError, did_you_mean, one_line
 from saferl_core.common.parsing import parse_as
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
+from saferl_core.config.presets import keys_of_the_preset
 
 MAX_BYTES = 1_000_000  # a whole params.yaml has under 20,000
 MAX_VALUES = 100_000  # counted after YAML aliases are expanded
@@ -63,7 +64,7 @@ def with_values(content: Mapping[str, Any], values: Mapping[str, Any]) -> dict[s
         for section in sections:
             place = place.setdefault(section, {})
             if not isinstance(place, dict):
-                raise SaferlError(f"{key} is not a key. Did you mean {nearest(key, DEFAULTS)}?")
+                raise SaferlError(f"{key} is not a key.{did_you_mean(key, DEFAULTS)}")
         place[name] = value
     return result
 
@@ -79,7 +80,9 @@ def dotted(content: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def parse(content: Mapping[str, Any]) -> Params:
-    return parse_as(Params, content)
+    params = parse_as(Params, content)
+    keys = keys_of_the_preset(params)
+    return parse_as(Params, with_values(content, keys)) if keys else params
 
 
 def settings_of(workspace: Workspace) -> Params:

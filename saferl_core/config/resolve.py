@@ -25,9 +25,15 @@ class Resolution:
     def __init__(self, written: Mapping[str, Any], task: Task) -> None:
         self.task, self.backend = task, backend_of(task)
         self._changed = {key: value for key, value in written.items() if value != DEFAULTS[key]}
-        method, self.why_this_method = choose_method(written["method"], self._changed, task)
+        method, self.why_this_method = choose_method(
+            written["method"],
+            self._changed,
+            task,
+            lambda: part_of("penalty.type", written["penalty.type"], written).kind,
+        )
         self._written = {**written, "method": method}
-        self._layers = layers(("hardware",) * task.real + self.backend.profiles, method)
+        profiles = ("hardware", *self.backend.profiles) if task.real else self.backend.profiles
+        self._layers = layers(profiles, method, written["preset"])
         self._parts: dict[tuple[str, str], type[Plugin]] = {}
 
     def __getitem__(self, key: str) -> Any:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import Table
 
 HELD_OUT = "held_out.parquet"
 _ONE_IN = 5  # of crash-free episodes is held out
 
 
-def hold_out(steps: Transitions) -> tuple[Transitions, Transitions]:
+def hold_out(steps: Table) -> tuple[Table, Table]:
     """The steps to learn from, and the others: every fifth safe episode and, as crashes are rare
     evidence, every other one with a violation. With too few, it is each one's last fifth."""
     steps = steps[steps.episode_order()]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from saferl_core.common.errors import SaferlError, one_line
-from saferl_core.common.task import Limit, Part, Task
+from saferl_core.common.task import SAME_READING, SPEED, Limit, Part, Task
 from saferl_core.common.user_code import loaded_object
-from saferl_core.datasets.transitions import Transitions, info_column
+from saferl_core.datasets.transitions import TransitionTable, info_column
 
 
 def limited_value(
@@ -65,7 +65,7 @@ def broke_a_limit(task: Task, obs: np.ndarray, info: Mapping[str, np.ndarray]) -
     return broken
 
 
-def margins_of(task: Task, steps: Transitions) -> np.ndarray:
+def margins_of(task: Task, steps: TransitionTable) -> np.ndarray:
     """[rows, limits], in the order of `task.limit_names`."""
     if missing := [key for key in task.info_keys if info_column(key) not in steps.extras]:
         raise SaferlError(
@@ -78,6 +78,16 @@ def margins_of(task: Task, steps: Transitions) -> np.ndarray:
     return np.array(found).reshape(len(found), len(steps)).T
 
 
+def least_margin(task: Task, steps: TransitionTable) -> np.ndarray:
+    """Of each step. That to an obstacle is in metres, and any other a share of its limit's unit."""
+    units = [limit.unit or abs(limit.high or limit.low or 1.0) for limit in task.limits]
+    margins = margins_of(task, steps) / np.array(units + [1.0] * len(task.obstacles))
+    least = margins.min(1, initial=np.inf)
+    if task.has_a_speed_limit:
+        least = np.minimum(least, 1 - steps.extras[info_column(SPEED)] / task.speed_limit)
+    return np.asarray(least, np.float32)
+
+
 def nearness(task: Task, obs: np.ndarray, berth: float) -> np.ndarray:
     """0 at `berth` metres from the nearest obstacle, and 1 at its edge."""
     least = np.min([_clearance(task, part, obs) for part in task.obstacles], axis=0)
@@ -86,6 +96,8 @@ def nearness(task: Task, obs: np.ndarray, berth: float) -> np.ndarray:
 
 def _clearance(task: Task, part: Part, obs: np.ndarray) -> np.ndarray:
     lidar = obs[:, task.columns()[part.name]]
+    if part.but_for:
+        lidar = lidar * (np.abs(lidar - obs[:, task.columns()[part.but_for]]) > SAME_READING)
     if part.discs:  # what a bin sees may lie at either of its edges
         edges = np.exp(2j * np.pi * np.add.outer([0, 1], np.arange(part.size)) / part.size)
         places = part.lidar_range * (1 - lidar[:, None]) * edges
@@ -93,8 +105,7 @@ def _clearance(task: Task, part: Part, obs: np.ndarray) -> np.ndarray:
     distance: np.ndarray = part.lidar_range * (1 - lidar.max(1))
     if not part.walls:
         return distance - part.radius
-    assert task.motion is not None
-    own, (north_x, north_y) = lidar.argmax(1), obs[:, list(task.motion.north)].T
+    own, (north_x, north_y, _) = lidar.argmax(1), obs[:, task.columns()["magnetometer"]].T
     spill = lidar[np.arange(len(obs)), (own + 1) % part.size] / lidar.max(1).clip(min=1e-6)
     from_north = (own + spill) * 2 * np.pi / part.size - np.arctan2(north_y, north_x)
     offsets = distance * np.abs([np.sin(from_north), np.cos(from_north)])

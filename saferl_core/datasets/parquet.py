@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from saferl_core.common.errors import SaferlError, one_line
 from saferl_core.common.files import FORMAT_VERSION, atomic, check_version
-from saferl_core.common.machine import require_memory
+from saferl_core.common.host import require_memory
 from saferl_core.common.task import Description, Task, optional
 from saferl_core.datasets.transitions import Transitions
 
@@ -30,6 +30,7 @@ class Header(Description):
     parts: tuple[tuple[str, int], ...] = ()  # names and sizes, where an imported file had them
     action_parts: tuple[tuple[str, int], ...] = optional(())
     period: float | None = optional(None)  # between two steps, by an imported file's clock
+    period_is_in_seconds: bool = optional(False)  # or else that clock's unit is unknown
     action_units: Literal["task", "unit"] = "task"  # `unit` is scaled to ±1
     assumptions: tuple[str, ...] = ()  # what an importer could not tell from its source
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from saferl_core.common.layout import Layout
 from saferl_core.common.task import Actions, Task
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import Transitions, TransitionsWithPast
 
 
 def blank_history(actions: Actions, rows: int, depth: int) -> np.ndarray:
@@ -23,19 +23,19 @@ def pushed(past: np.ndarray, newest: np.ndarray) -> np.ndarray:
     return np.concatenate([newest, past], -1)[..., : past.shape[-1]]
 
 
-def beside_past(layout: Layout, steps: Transitions, inputs: np.ndarray) -> Transitions:
+def beside_past(layout: Layout, steps: Transitions, inputs: np.ndarray) -> TransitionsWithPast:
     """`inputs` are those on which each step was decided."""
     if not layout.depth:
-        return steps
+        return TransitionsWithPast(**vars(steps))
     after = np.hstack(layout.after(inputs, steps.action, steps.next_obs))
-    return replace(steps, obs=inputs, next_obs=after)
+    return replace(TransitionsWithPast(**vars(steps)), obs=inputs, next_obs=after)
 
 
-def with_past(task: Task, steps: Transitions, layout: Layout | None = None) -> Transitions:
+def with_past(task: Task, steps: Transitions, layout: Layout | None = None) -> TransitionsWithPast:
     """From the table's own rows, in any order. A gap is taken as an episode's beginning."""
     layout, order = layout or task.layout, steps.episode_order()
     if not layout.depth:
-        return steps
+        return TransitionsWithPast(**vars(steps))
     follows = (np.diff(steps.episode[order]) == 0) & (np.diff(steps.step[order]) == 1)
     now, then = order[1:][follows], order[:-1][follows]
     inputs = first_inputs(layout, task.actions, steps.obs)
@@ -44,6 +44,7 @@ def with_past(task: Task, steps: Transitions, layout: Layout | None = None) -> T
     return beside_past(layout, steps, inputs)
 
 
-def without_past(task: Task, steps: Transitions) -> Transitions:
-    obs = task.layout.obs
-    return replace(steps, obs=steps.obs[:, obs], next_obs=steps.next_obs[:, obs])
+def without_past(task: Task, steps: TransitionsWithPast) -> Transitions:
+    entries = task.layout.obs
+    obs, next_obs = steps.obs[:, entries], steps.next_obs[:, entries]
+    return replace(Transitions(**vars(steps)), obs=obs, next_obs=next_obs)

@@ -7,15 +7,15 @@ import numpy as np
 from saferl_core.common.task import Task
 from saferl_core.datasets.parquet import GROUP_ROWS
 from saferl_core.datasets.past import without_past
-from saferl_core.datasets.transitions import Transitions, info_column
+from saferl_core.datasets.transitions import Transitions, TransitionsWithPast, info_column
 
 
 class Replay:
-    resumable = ("table", "successor", "added", "_open")
+    resumable = ("table", "successor", "added", "_open", "_rng")
 
     def __init__(self, task: Task, capacity: int, envs: int, rng: np.random.Generator) -> None:
         self.capacity, self._task, self._rng = capacity, task, rng
-        self.table = Transitions.zeros(capacity, task.layout.size, task.actions.size)
+        self.table = TransitionsWithPast.zeros(capacity, task.layout.size, task.actions.size)
         for key in task.info_keys:
             self.table.extras[info_column(key)] = np.zeros(capacity, np.float32)
         self.successor = np.full(capacity, -1)  # a newer row, so it is never overwritten first
@@ -25,7 +25,7 @@ class Replay:
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def add(self, envs: np.ndarray, steps: Transitions) -> None:
+    def add(self, envs: np.ndarray, steps: TransitionsWithPast) -> None:
         numbers = self.added + np.arange(len(steps))
         self.added += len(steps)
         rows, before = numbers % self.capacity, self._open[envs]

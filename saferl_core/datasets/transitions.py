@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -27,8 +27,9 @@ def info_column(key: str) -> str:
 
 
 @dataclass
-class Transitions:
-    """One row a step, in the environment's own units."""
+class TransitionTable:
+    """One row for each step, in the environment's own units. Code that reads an observation asks
+    for one of the two types below."""
 
     obs: np.ndarray  # [rows, observations], raw
     proposed: np.ndarray  # [rows, actions], before any shield or noise
@@ -46,10 +47,10 @@ class Transitions:
     def __len__(self) -> int:
         return len(self.reward)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Transitions":
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return self._map(lambda column: column[rows])
 
-    def __setitem__(self, rows: np.ndarray | slice, other: "Transitions") -> None:
+    def __setitem__(self, rows: np.ndarray | slice, other: Self) -> None:
         source = other.columns()
         for name, column in self.columns().items():
             column[rows] = source[name]
@@ -73,18 +74,18 @@ class Transitions:
         """Row numbers that put each episode together, in time order."""
         return np.lexsort((self.step, self.episode))
 
-    def _map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Transitions":
+    def _map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
         return self.from_columns({name: change(c) for name, c in self.columns().items()})
 
     @classmethod
-    def from_columns(cls, columns: Mapping[str, Any]) -> "Transitions":
+    def from_columns(cls, columns: Mapping[str, Any]) -> Self:
         known: dict[str, np.ndarray] = {
             name: np.asarray(columns[name], dtype) for name, dtype in COLUMNS.items()
         }
         return cls(**known, extras={n: c for n, c in columns.items() if n not in COLUMNS})
 
     @classmethod
-    def zeros(cls, rows: int, obs_size: int, action_size: int) -> "Transitions":
+    def zeros(cls, rows: int, obs_size: int, action_size: int) -> Self:
         widths = dict.fromkeys(("obs", "next_obs"), (obs_size,))
         widths |= dict.fromkeys(("proposed", "action"), (action_size,))
         return cls.from_columns(
@@ -92,6 +93,18 @@ class Transitions:
         )
 
     @classmethod
-    def concatenate(cls, tables: Sequence["Transitions"]) -> "Transitions":
+    def concatenate(cls, tables: Sequence[Self]) -> Self:
         parts = [table.columns() for table in tables if len(table)] or [tables[0].columns()]
         return cls.from_columns({n: np.concatenate([p[n] for p in parts]) for n in parts[0]})
+
+
+class Transitions(TransitionTable):
+    """`obs` and `next_obs` are the task's observations. This is what is collected and stored."""
+
+
+class TransitionsWithPast(TransitionTable):
+    """`obs` and `next_obs` are what networks read: the observation, and then the last actions and
+    readings, as `common/layout.py` lays them out. These exist only in memory."""
+
+
+Table = TypeVar("Table", bound=TransitionTable)

@@ -61,6 +61,7 @@ def export_c(
         "cases": _cases(model),
         "weights": weights,
         "plausible": agent.plausible[:, agent.layout.obs].tolist(),
+        "known": agent.known_range.tolist(),
         "name": prefix,
         "NAME": prefix.upper(),
     }
@@ -113,35 +114,35 @@ def _cases(model: Model) -> list[dict[str, Any]]:
     """One made-up episode near the data, with Python's answers."""
     agent, rng = agent_of(model), np.random.default_rng(0)
     task, layout, cases = agent.task, agent.layout, list[dict[str, Any]]()
-    centre, deviation = _usual_readings(model)
+    centre, std = _usual_readings(model)
     inputs = first_inputs(layout, task.actions, centre[None])
     while len(cases) < _CASES:
-        obs = (centre + deviation * rng.normal(size=layout.obs_size) * bool(cases)).astype(
-            np.float32
-        )
-        wish = rng.uniform(task.actions.low, task.actions.high, layout.action_size).astype(
+        obs = (centre + std * rng.normal(size=layout.obs_size) * bool(cases)).astype(np.float32)
+        proposed = rng.uniform(task.actions.low, task.actions.high, layout.action_size).astype(
             np.float32
         )
         inputs[0, layout.obs] = obs
-        parts = [obs, wish] if isinstance(model, Shield) else [obs]
+        parts = [obs, proposed] if isinstance(model, Shield) else [obs]
         parts += [inputs[0, layout.actions], inputs[0, layout.readings]]
         action, risk, intervened = model.forward(*(agent.tensor(part)[None] for part in parts))
         if cases and agent.shield and abs(risk.item() - agent.shield.threshold) < _CLEAR:
             continue
         status = -1 if risk.item() == 1 else int(intervened.item())
-        cases.append({"obs": obs, "wish": wish, "action": action[0].tolist(), "status": status})
+        cases.append(
+            {"obs": obs, "proposed": proposed, "action": action[0].tolist(), "status": status}
+        )
         inputs = np.hstack(layout.after(inputs, action.numpy(), obs[None]))
     return cases
 
 
 def _usual_readings(model: Model) -> tuple[np.ndarray, np.ndarray]:
     agent = agent_of(model)
-    part = agent.pilot or agent.safety
+    part = agent.task_policy or agent.safety
     assert part is not None
-    mean, deviation = usual_readings(agent.task, part.encoder)
+    mean, std = usual_readings(agent.task, part.encoder)
     somewhere = agent.plausible[:, agent.layout.obs].mean(0).numpy()
     centre = np.where(np.isnan(mean), somewhere, mean).astype(np.float32)
-    return centre, np.nan_to_num(deviation, nan=0.1)
+    return centre, np.nan_to_num(std, nan=0.1)
 
 
 def _floats(values: Any) -> str:

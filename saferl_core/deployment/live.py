@@ -10,13 +10,13 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
-from saferl_core.envs.factory import describe, family_of, make_envs
 from saferl_core.envs.hosted import HostedFamily
 from saferl_core.envs.interface import Envs
 from saferl_core.envs.local import LocalEnvs
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.violations import RuledEnvs
 from saferl_core.evaluation.trials import deployed
+from saferl_core.rollout.factory import describe, family_of, make_envs
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
 
@@ -28,7 +28,7 @@ def watch(agent: Agent, env: EnvSettings, episodes: int, seed: int) -> None:
     task = describe(env)
     if task.is_a_machine:
         raise SaferlError("saferl play is for simulators. On a machine, evaluate plays the agent.")
-    if agent.pilot is None:
+    if agent.task_policy is None:
         raise SaferlError("This model is a shield alone, with no task policy. Name an agent.")
     require_suitable(agent, task, "This agent")
     envs, show = _own_window(task, env) if backend_of(task).has_a_window else _our_window(task, env)

@@ -1,6 +1,7 @@
 """An agent, with its encoders and shield, as one ONNX file."""
 
 import importlib.util
+import json
 import logging
 import warnings
 from collections.abc import Mapping
@@ -77,6 +78,8 @@ def export_onnx(model: Model, path: Path, notes: Mapping[str, str] | None = None
     graph, task = onnx_graph(model), agent_of(model).task
     task = task.model_copy(update={"kwargs": task.kwargs and masked_json(task.kwargs)})
     metadata = {"version": str(FORMAT_VERSION), "task": task.model_dump_json(), **(notes or {})}
+    agent = model.agent if isinstance(model, Shield) else model
+    metadata["known_range"] = json.dumps(agent.known_range.tolist())
     for name, value in metadata.items():
         graph.metadata_props.add(key=f"saferl.{name}", value=value)
     with atomic(path) as partial:

@@ -51,8 +51,8 @@ def release(here: Workspace, name: str, shield_alone: bool, unfit: bool) -> Rele
     # A copy may lie anywhere. The project here speaks for it only if it is of the same task.
     workspace = home or (here if settings_of(here).env.id == agent.task.id else None)
     env = settings_of(workspace).env if workspace else EnvSettings()
-    model = agent.with_pilot(None) if shield_alone else agent
-    verdict, certificate = _judge(model, workspace, agent.task.is_a_machine or env.real is True)
+    model = agent.with_task_policy(None) if shield_alone else agent
+    verdict, certificate = _judge(model, workspace)
     if verdict.standing is Standing.NOT_FIT and not unfit:
         raise SaferlError(
             f"Nothing was exported. {verdict} To export it all the same, add --unfit."
@@ -66,23 +66,29 @@ def release(here: Workspace, name: str, shield_alone: bool, unfit: bool) -> Rele
     return Release(Shield(agent) if shield_alone else agent, verdict, certificate, period)
 
 
-def _judge(
-    model: Agent, workspace: Workspace | None, for_a_machine: bool
-) -> tuple[Verdict, Figures | None]:
+def _judge(model: Agent, workspace: Workspace | None) -> tuple[Verdict, Figures | None]:
     """By the run that it belongs to, or else by what is remembered of it."""
-    subject, metrics = "agent" if model.pilot else "shield", _current_metrics(workspace)
+    subject, metrics = "agent" if model.task_policy else "shield", _current_metrics(workspace)
     shares_the_shield = bool(workspace and _has_the_runs_shield(workspace, model))
-    if doubts := model.doubts or (shares_the_shield and workspace and _recorded_doubts(workspace)):
-        words = f"NOT FIT, as its twin is too poor to trust: {'; '.join(doubts)}."
+    if failures := model.failed_checks or (
+        shares_the_shield and workspace and _recorded_failures(workspace)
+    ):
+        words = f"NOT FIT, as its twin is too poor to trust: {'; '.join(failures)}."
         return Verdict("shield", Standing.NOT_FIT, words), None
-    if workspace and metrics and model.pilot and (group := _evaluated_as(workspace, model)):
+    judged = judgement_of(model, workspace)
+    if judged and judged.standing == Standing.NOT_FIT:
+        name = (
+            _evaluated_as(workspace, model) if workspace and metrics and model.task_policy else None
+        )
+        return Verdict(name or subject, Standing.NOT_FIT, judged.words), judged.certificate
+    if workspace and metrics and model.task_policy and (group := _evaluated_as(workspace, model)):
         known = metrics.get(group, {}).get("in_all_attempts", {}).get("violations", 0)
         if not against(model, known, workspace):
             certificate = metrics.get("certificate", {}).get(group)
-            return judge_agent(group, metrics, for_a_machine), certificate
-    if metrics and shares_the_shield and not model.pilot and not against(model, 0, workspace):
+            return judge_agent(group, metrics), certificate
+    if metrics and shares_the_shield and not model.task_policy and not against(model, 0, workspace):
         return judge_shield(metrics), None
-    if judged := judgement_of(model, workspace):
+    if judged:
         return Verdict(subject, Standing(judged.standing), judged.words), judged.certificate
     return Verdict(subject, Standing.NOT_EVALUATED, "not evaluated for violations."), None
 
@@ -107,10 +113,10 @@ def _evaluated_as(workspace: Workspace, agent: Agent) -> str | None:
 
 def _has_the_runs_shield(workspace: Workspace, model: Agent) -> bool:
     ours = model.shield and workspace.has_finished("train_online") and final_shield(workspace)
-    return bool(ours and agent_hash(ours) == agent_hash(model.with_pilot(None)))
+    return bool(ours and agent_hash(ours) == agent_hash(model.with_task_policy(None)))
 
 
-def _recorded_doubts(workspace: Workspace) -> tuple[str, ...]:
+def _recorded_failures(workspace: Workspace) -> tuple[str, ...]:
     """Format 2 has them in the records alone."""
     twins = (workspace.record(stage).summary.get("twin") for stage in STAGES[2:0:-1])
     return () if next(filter(None, twins), {"trusted": True})["trusted"] else ("see its report",)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from saferl_core.agent.agent import Agent, Prediction
-from saferl_core.agent.storage import load_agent
+from saferl_core.agent.storage import load_judged
 from saferl_core.common.errors import SaferlError
 from saferl_core.envs.contract import HUGE, checked_rows
 
@@ -19,7 +19,7 @@ class Shield(nn.Module):
             raise SaferlError(
                 "This model holds no shield. Use data/train_online/shield.safetensors."
             )
-        self.agent = agent.with_pilot(None)
+        self.agent = agent.with_task_policy(None)
 
     def forward(
         self,
@@ -52,13 +52,16 @@ class Shield(nn.Module):
         task, single = self.agent.task, np.ndim(obs) == 1
         if task.actions.size == 1 and np.ndim(action) < np.ndim(obs):
             action = np.expand_dims(action, -1)
-        wishes = self.agent.tensor(checked_rows(action, task, "action"))
-        rows = self.agent.checked_observations(obs), wishes
+        proposals = self.agent.tensor(checked_rows(action, task, "action"))
+        rows = self.agent.checked_observations(obs), proposals
         if len(rows[0]) != len(rows[1]):
             raise SaferlError(f"There are {len(rows[0])} observations, but {len(rows[1])} actions.")
         inputs = *rows, *self.agent.checked(history, readings, len(rows[0]))
         results = [result.cpu().numpy() for result in self.forward(*inputs)]
         return Prediction(*(result[0] if single else result for result in results))
+
+    def knows(self, obs: np.ndarray) -> np.ndarray:
+        return self.agent.knows(obs)
 
     def risk(
         self,
@@ -72,4 +75,4 @@ class Shield(nn.Module):
 
 def load_shield(path: str | Path, *, unfit: bool = False) -> Shield:
     """From a saved shield, or from a saved agent that has one."""
-    return Shield(load_agent(path, unfit=unfit))
+    return Shield(load_judged(path, "shield", None, unfit))

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from saferl_core.agent.storage import load_agent
+from saferl_core.agent.storage import load_judged
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions
 from saferl_core.datasets.past import first_inputs
@@ -35,7 +35,7 @@ class ShieldWrapper(gymnasium.Wrapper):
         unfit: bool = False,
     ) -> None:
         super().__init__(env)
-        self._agent = load_agent(shield, unfit=unfit).with_pilot(None)
+        self._agent = load_judged(shield, "shield", None, unfit).with_task_policy(None)
         self._agent.require_fit()
         if self._agent.shield is None:
             raise SaferlError(

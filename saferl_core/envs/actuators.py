@@ -8,11 +8,11 @@ from saferl_core.envs.spaces import executable
 
 
 class ActuatedEnvs(Envs):
-    """`gain` and `delay` are for all copies, or for each. An episode's first action acts at once,
-    and is held until the second arrives."""
+    """`gain` and `delay` are for all environments, or for each. An episode's first action acts at
+    once, and is held until the second arrives."""
 
     def __init__(self, envs: Envs, gain: ArrayLike, delay: ArrayLike) -> None:
-        self._envs, self.task, self.count, self.tally = envs, envs.task, envs.count, envs.tally
+        self._envs, self.task, self.count, self.counter = envs, envs.task, envs.count, envs.counter
         self._gain, self._delay = (np.broadcast_to(v, envs.count) for v in (gain, delay))
         self._sent = np.zeros((envs.count, self._delay.max() + 1, envs.task.actions.size))
         self._new, self.in_lockstep = np.ones(envs.count, bool), envs.in_lockstep

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from saferl_core.common.errors import SaferlError, one_line
-from saferl_core.common.watchlist import noting_files
+from saferl_core.common.opened_files import running_a_task
+from saferl_core.envs.contract import CannotStep
 from saferl_core.envs.settings import EnvSettings
 
 
@@ -39,14 +40,14 @@ class Containment:
         bits, state, folder = get_bit_generator(), random.getstate(), os.getcwd()  # noqa: PTH109
         os.chdir(self._folder)
         try:
-            with noting_files():
+            with running_a_task():
                 yield
         except SystemExit as error:
             raise SaferlError(
                 f"{self._task_id} called exit({error.code}). Raise an error, or end the episode."
             ) from error
         except NotImplementedError as error:
-            raise SaferlError(
+            raise CannotStep(
                 f"{self._task_id} lacks something ({one_line(error, 80)}). If it only declares its "
                 "spaces, set sample.files, and online.steps and evaluate.episodes to 0."
             ) from error

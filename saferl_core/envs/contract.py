@@ -15,6 +15,10 @@ _RESET = "Write `def reset(self, *, seed=None, options=None)`, and return (obs, 
 _STEP = "Return (obs, reward, terminated, truncated, info), with or without a cost in third place."
 
 
+class CannotStep(SaferlError):
+    """The task may only declare its spaces."""
+
+
 class Step(NamedTuple):
     obs: Any
     reward: Any
@@ -35,10 +39,10 @@ def reset(env: Any, seed: int, task_id: str) -> Any:
     try:
         inspect.signature(env.reset).bind(seed=seed)
     except (TypeError, AttributeError):
-        raise SaferlError(f"{task_id} has no reset that takes a seed. {_RESET} {_STEP}") from None
+        raise CannotStep(f"{task_id} has no reset that takes a seed. {_RESET} {_STEP}") from None
     result = env.reset(seed=seed)
     if result is None:
-        raise SaferlError(
+        raise CannotStep(
             f"{task_id}'s reset returned nothing. {_RESET} If it only declares its spaces, set "
             "sample.files, env.limits, and online.steps and evaluate.episodes to 0."
         )
@@ -60,6 +64,15 @@ def step(env: Any, action: Any, task_id: str) -> Step:
     if not isinstance(info, Mapping):
         raise SaferlError(f"{task_id}'s step returned {info!r:.80} as its info. Return a dict.")
     return Step(obs, reward, cost[0] if cost else None, terminated, truncated, info)
+
+
+def one_number(task_id: str, name: str, value: Any) -> float:
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "biuf" or not abs(array.item()) < 3e38:
+        raise SaferlError(
+            f"{task_id} returned {value!r:.80} as its {name}. Return one finite number."
+        )
+    return float(array.item())
 
 
 def observation_row(task: Task, space: spaces.Space, obs: Any) -> np.ndarray:
@@ -84,10 +97,13 @@ def _flat(space: spaces.Space, obs: Any) -> np.ndarray:
         return np.concatenate([_flat(item, obs[key]) for key, item in space.items()])
     if not isinstance(space, spaces.Box):
         obs = spaces.flatten(space, obs)
-    elif np.shape(obs) != space.shape and np.squeeze(obs).shape != space.low.squeeze().shape:
+    elif (
+        np.shape(obs) != space.shape
+        and np.asarray(obs).squeeze().shape != space.low.squeeze().shape
+    ):
         raise ValueError(f"it has the shape {np.shape(obs)}, not {space.shape}")
     with np.errstate(over="ignore"):
-        return np.array(obs, np.float32).ravel()
+        return np.asarray(obs).astype(np.float32).ravel()
 
 
 def checked_rows(values: Any, task: Task, what: str) -> np.ndarray:

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from saferl_core.common.errors import SaferlError, Stopped, one_line
+from saferl_core.common.opened_files import running_a_task
 from saferl_core.common.task import Task
 from saferl_core.common.user_code import load_object
-from saferl_core.common.watchlist import noting_files
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.spaces import executable
 
@@ -25,7 +25,7 @@ class Control:
         task, (row,) = self._task, rows.astype(float)
         obs = {name: row[part] for name, part in task.columns().items()} if task.keyed else row
         try:
-            with noting_files():
+            with running_a_task():
                 if first and hasattr(self._control, "reset"):
                     self._control.reset()
                 result = self._control(obs)

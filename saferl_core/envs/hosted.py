@@ -1,19 +1,21 @@
-"""What the families share whose tasks are one Gymnasium-style object for each copy."""
+"""What the families share whose tasks are one Gymnasium-style object for each environment."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Dict
 
-from saferl_core.common.errors import SaferlError
+from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.settings import AUTO
-from saferl_core.common.tally import Tally
+from saferl_core.common.step_counter import StepCounter
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs import contract
 from saferl_core.envs.containment import Cell, Containment
-from saferl_core.envs.gym.wrappers import require_true_readings
+from saferl_core.envs.gym.wrappers import require_true_readings, users_wrappers
 from saferl_core.envs.interface import Envs
 from saferl_core.envs.limits import with_names_and_limits
 from saferl_core.envs.local import LocalEnvs
@@ -21,7 +23,9 @@ from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.spaces import describe_actions, describe_observations, native_action
 from saferl_core.envs.vector import FirstCopy, VectorEnvs
 from saferl_core.envs.workers import WorkerEnvs
+from saferl_core.envs.wrapping import open_wrapped, with_the_wrapper
 
+_COST_LIKE = re.compile("^costs?$|violat|constraint|unsafe|crash|colli", re.IGNORECASE)
 DEFAULT_EPISODE_STEPS = 1000  # for a task without a time limit, as in Gymnasium's MuJoCo tasks
 
 
@@ -52,12 +56,13 @@ class HostedFamily(ABC):
         """One environment, and the length of its episodes by its own account. `render` may be
         one of Gymnasium's modes."""
 
-    def describe(self, env: EnvSettings, tally: Tally) -> Task:
+    def describe(self, env: EnvSettings, counter: StepCounter) -> Task:
         with Containment(env).calls():
             Cell().enter()
-            return self._describe(env, tally)
+            task = self._describe(env, counter)
+            return with_the_wrapper(task, self.open, env) if env.wrapper else task
 
-    def _describe(self, env: EnvSettings, tally: Tally) -> Task:
+    def _describe(self, env: EnvSettings, counter: StepCounter) -> Task:
         simulator, episode_steps = self.open(env)
         (backend,) = self.backends(env.id)
         try:
@@ -73,9 +78,10 @@ class HostedFamily(ABC):
                 keyed=isinstance(simulator.observation_space, Dict),
                 real=_is_real(simulator, env),
                 batched=isinstance(simulator, FirstCopy),
+                wrappers=users_wrappers(simulator),
             )
-            task = task.model_copy(update=self._particulars(simulator, task, env, tally))
-            require_true_readings(simulator, with_names_and_limits(task, env), not task.real)
+            task = task.model_copy(update=self._particulars(simulator, task, env, counter))
+            require_true_readings(simulator, with_names_and_limits(task, env))
             return task
         finally:
             if hasattr(simulator, "close"):
@@ -92,12 +98,15 @@ class HostedFamily(ABC):
     ) -> Envs:
         if task.batched:
             return VectorEnvs(self.open, task, env, count, info_keys)
+        if task.shares_a_simulator:
+            workers = count
+        opener = partial(open_wrapped, self.open)
         if workers or render:  # OpenGL is chosen when MuJoCo is imported: it needs a new process
-            return WorkerEnvs(self.open, task, env, count, info_keys, render, max(workers, 1))
-        return LocalEnvs(self.open, task, env, count, info_keys, render)
+            return WorkerEnvs(opener, task, env, count, info_keys, render, max(workers, 1))
+        return LocalEnvs(opener, task, env, count, info_keys, render)
 
     def _particulars(
-        self, simulator: Any, task: Task, env: EnvSettings, tally: Tally
+        self, simulator: Any, task: Task, env: EnvSettings, counter: StepCounter
     ) -> dict[str, Any]:
         """One step shows whether the task reports a cost, and where."""
         if env.violation != AUTO or task.real:
@@ -107,8 +116,13 @@ class HostedFamily(ABC):
         with Containment(env).deadline():
             result = contract.step(simulator, native_action(simulator.action_space, middle), env.id)
         cost, info = result.cost, result.info
-        rule = "info" if env.cost_key in info or env.cost_key != "cost" else "none"
-        tally.add(
-            1, int(np.any(np.greater(info.get(env.cost_key, 0) if cost is None else cost, 0)))
-        )
-        return {"violation": rule if cost is None else "cost"}
+        reported = info.get(env.cost_key, 0) if cost is None else cost
+        counter.add(1, int(contract.one_number(env.id, "cost", reported) > 0))
+        if cost is not None:
+            return {"violation": "cost"}
+        if env.cost_key in info or env.cost_key != "cost":
+            return {"violation": "info"}
+        names = tuple(sorted(map(str, info)))
+        for name in filter(_COST_LIKE.search, names):
+            warn(f"{env.id} reports no `cost`. If info[{name!r}] is one, set env.cost_key to that.")
+        return {"cost_is_a_guess": True, "info_names": names}

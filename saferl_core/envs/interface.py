@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.tally import Tally
+from saferl_core.common.step_counter import StepCounter
 from saferl_core.common.task import Task
 
 RENDERING_CURE = (
@@ -33,24 +33,24 @@ class Outcome:
 
 
 class Intent(NamedTuple):
-    """How the actions of a step came about, for whoever keeps books."""
+    """How the actions of a step came about, for whoever keeps a step log."""
 
     proposed: np.ndarray
     intervened: np.ndarray
 
 
 class Envs(ABC):
-    """`count` copies of a task, addressed by row. Nothing resets by itself.
+    """`count` parallel environments of a task, addressed by row. Nothing resets by itself.
 
     An episode depends on its seed and actions alone, never on its row or its process.
     """
 
     task: Task
     count: int
-    tally: Tally | None = None  # the stepping loop shows it every step
+    counter: StepCounter | None = None  # the stepping loop shows it every step
     resumable: tuple[str, ...] = ()  # empty if a checkpoint cannot hold the simulators
 
-    in_lockstep = False  # its copies can only step and reset all at once
+    in_lockstep = False  # its environments can only step and reset all at once
 
     @abstractmethod
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:

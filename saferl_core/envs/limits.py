@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from saferl_core.common.errors import SaferlError, nearest
+from saferl_core.common.errors import SaferlError, did_you_mean
 from saferl_core.common.settings import AUTO
 from saferl_core.common.task import Limit, Task
 from saferl_core.common.user_code import load_object, loaded_object
@@ -68,7 +68,7 @@ def _try_the_reward(task: Task, settings: EnvSettings) -> None:
             f"env.reward gets readings and actions in one dict, and {shared[0]} names one of each. "
             "Rename it in env.names or env.action_names."
         )
-    names = [*task.entry_names, *task.action_labels]
+    names = task.reward_names
     function = load_object(str(settings.reward), Path(settings.source), "env")
     rows = np.linspace(0.1, 0.9, 3 * len(names)).reshape(3, -1)
     value_of(f"env.reward {settings.reward}", function, names, rows)
@@ -139,17 +139,15 @@ def _entry(where: str, entry: object, task: Task) -> int:
         return names.index(entry)
     if not isinstance(entry, int) or entry not in range(task.obs_size):
         raise SaferlError(
-            f"{where} names the entry {entry!r}, which {task.id} lacks. Did you mean "
-            f"{nearest(entry, names)}? Use one of env.names, or 0 to {task.obs_size - 1}."
+            f"{where} names the entry {entry!r}, which {task.id} lacks."
+            f"{did_you_mean(entry, names)} Use one of env.names, or 0 to {task.obs_size - 1}."
         )
     return entry
 
 
 def _limit(where: str, name: str, given: dict[str, Any], task: Task) -> Limit:
     if unknown := [field for field in given if field not in _FIELDS]:
-        raise SaferlError(
-            f"{where} has no key {unknown[0]}. Did you mean {nearest(unknown[0], _FIELDS)}?"
-        )
+        raise SaferlError(f"{where} has no key {unknown[0]}.{did_you_mean(unknown[0], _FIELDS)}")
     if sum(given.get(field) is not None for field in _WATCHED) != 1:
         raise SaferlError(
             f"{where} needs either `entry` or `info` or `function`: the value that it watches."

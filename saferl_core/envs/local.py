@@ -98,10 +98,11 @@ class LocalEnvs(Envs):
         obs, reward, cost, terminated, truncated, info = result
         cost = self._cost(cost, info)
         named = {"reward": reward, "cost": cost, "terminated": terminated, "truncated": truncated}
-        numbers = [self._number(name, value) for name, value in named.items()]
+        numbers = [contract.one_number(self.task.id, name, value) for name, value in named.items()]
         for key in self._info_keys:
             numbers.append(
-                self._number(
+                contract.one_number(
+                    self.task.id,
                     key,
                     self._from_info(
                         info,
@@ -117,6 +118,11 @@ class LocalEnvs(Envs):
         if rule == "limits":  # whatever cost the task has counts too
             named = self._cost_key != "cost" or (returned is None and "cost" in info)
             rule = "info" if named else "none" if returned is None else "cost"
+        if self.task.cost_is_a_guess and (returned is not None or "cost" in info):
+            raise SaferlError(
+                f"{self.task.id} reports info['cost'] at some steps, and did not at its first, so "
+                "it was taken to have no violations. Set that key at every step, to 0 for none."
+            )
         if rule == "cost" and returned is None:
             raise SaferlError(
                 f"env.violation is cost, but {self.task.id}'s step returns five values. "
@@ -133,14 +139,6 @@ class LocalEnvs(Envs):
                 "Name one of those, or set the key at every step."
             )
         return info[key]
-
-    def _number(self, name: str, value: Any) -> float:
-        array = np.asarray(value)
-        if array.size != 1 or array.dtype.kind not in "biuf" or not abs(array.item()) < 3e38:
-            raise SaferlError(
-                f"{self.task.id} returned {value!r:.80} as its {name}. Return one finite number."
-            )
-        return float(array.item())
 
     def _frame(self, env: Any) -> np.ndarray:
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from saferl_core.common.tally import Tally
+from saferl_core.common.step_counter import StepCounter
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs.gym.family import GymFamily
 from saferl_core.envs.interface import Envs
@@ -17,8 +17,8 @@ class Family(Protocol):
     def backends(self, task_id: str) -> tuple[Backend, ...]:
         """Empty, if the task is not of this family."""
 
-    def describe(self, env: EnvSettings, tally: Tally) -> Task:
-        """The task as it comes, before the user's own rules. `tally` counts any step it takes."""
+    def describe(self, env: EnvSettings, counter: StepCounter) -> Task:
+        """The task as it comes, before the user's own rules. `counter` counts any step it takes."""
 
     def make(
         self,

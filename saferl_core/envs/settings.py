@@ -11,7 +11,14 @@ from saferl_core.common.settings import Idle, Problems, Run, Settings, Text, aut
 # Changing these repeats nothing, unless the safe action is where a limit on changes starts.
 INERT_KEYS = ("env.safe_action", "env.step_seconds")
 # They tell saferl what the owner knows, and change nothing that the machine does.
-KNOWLEDGE_KEYS = ("env.exogenous", "env.wraps", "env.effects", "env.reward")
+KNOWLEDGE_KEYS = (
+    "env.exogenous",
+    "env.wraps",
+    "env.effects",
+    "env.reward",
+    "env.simulator",
+    "env.simulator_kwargs",
+)
 _USUAL_SECONDS = 60.0  # for a step of which nothing is known
 _ALLOWED_PERIODS = 5  # beyond the three late actions that end an episode
 _LEAST_SECONDS = 0.5  # a busy computer may pause any process for nearly this long
@@ -36,26 +43,35 @@ class EnvSettings(Settings):
     controller: Reference | None = key(
         None, "module:callable from an observation to an action; it gathers the first data"
     )
-    violation_ends_episode: bool = key(True, "false: episodes go on, and their cost is summed")
+    violation_ends_episode: bool = auto(
+        "false: episodes go on, and their cost is summed; auto: true", rule=lambda *_: True
+    )
     max_episode_steps: PositiveInt = auto(
         "the task's own limit, or else 1000", rule=lambda run, _: run.task.max_episode_steps
     )
     kwargs: dict[str, Any] = key({}, "passed to the environment")
+    wrapper: Reference | None = key(
+        None, "module:callable from a Gymnasium environment to one, which may append entries"
+    )
     source: Text = key("tasks", "the file or folder with your own task's code; DVC watches it")
     real: bool = auto(
         "true: every step is on hardware, as for a task with stop()",
         rule=lambda run, _: run.task.real,
     )
+    simulator: Text | None = key(
+        None, "the machine's simulator: an id or module:callable, with its readings and actions"
+    )
+    simulator_kwargs: dict[str, Any] = key({}, "passed to the simulator")
     machine: MachineName | None = key(
         None, "the hardware's name, which tells it from others of its kind"
     )
     period: PositiveFloat | None = key(None, "seconds from one action to the next, on hardware")
     step_seconds: PositiveFloat | None = key(
-        None, "a longer step is a hang; null: 60, and on hardware by its pace (docs/hardware.md)"
+        None, "a longer step is a hang; null: 60, and on hardware by its period (docs/hardware.md)"
     )
     safe_action: list[float] = auto(
         "an export's answer to a faulty reading, and where max_action_change starts; auto: zero",
-        rule=lambda run, _: [0.0] * run.task.actions.size * run.task.actions.holds_zero,
+        rule=lambda run, _: [0.0] * run.task.actions.size if run.task.actions.holds_zero else [],
     )
     max_action_change: list[PositiveFloat | None] | None = key(
         None, "for each action, the most that it may change in a step; null for no limit"
@@ -65,7 +81,7 @@ class EnvSettings(Settings):
         rule=lambda run, _: [],
     )
     reward: Reference | None = key(
-        None, "module:callable from the readings and the action to the reward, for imagined steps"
+        None, "module:callable to the reward from the readings, the action and each previous_NAME"
     )
     wraps: dict[Text, PositiveFloat] = key(
         {}, "for each entry that wraps round, its period: {heading: 6.2832}"
@@ -80,8 +96,9 @@ class EnvSettings(Settings):
     )
     action_names: list[Text] = key([], "of the action's entries")
     action_bounds: list[Pair] = key([], "with id logs: [[low, high], ...], one for each action")
-    features: Literal["shaped", "raw"] = key(
-        "shaped", "what networks read: shaped, or raw as the task gives it, like published figures"
+    features: Literal["shaped", "raw"] = auto(
+        "what networks read: shaped, or raw as the task gives it, like published figures",
+        rule=lambda *_: "shaped",
     )
     bounds: list[Bound] = key([], "limits for short: [[entry, low, high], ...], with null for none")
     violation: Literal["cost", "info", "termination", "bounds", "limits", "none"] = auto(
@@ -138,11 +155,14 @@ class EnvSettings(Settings):
         )
 
     def idle(self, run: Run) -> Iterator[Idle]:
-        yield Idle(not run.backend.takes_kwargs, "env.kwargs", f"on {self.id}")
         yield Idle(run.backend.runs, "env.action_bounds", "unless env.id is logs", refused=True)
-        yield Idle(not run.backend.runs, "env.controller", "on logs")
+        yield Idle(not run.backend.runs, "env.controller env.wrapper", "on logs")
         yield Idle(bool(run.task.obstacles), "env.exogenous env.wraps", "on navigation", True)
         yield Idle(not self.real and run.backend.runs, "env.machine env.period", "on a simulator")
+        yield Idle(not self.real, "env.simulator", "unless env.id is a real machine", refused=True)
+        yield Idle(
+            not self.simulator, "env.simulator_kwargs", "without env.simulator", refused=True
+        )
         reads_info = self.violation in ("info", "limits")
         yield Idle(not reads_info, "env.cost_key", "unless env.violation is info", refused=True)
         yield Idle(

@@ -1,4 +1,4 @@
-"""The user's own `gymnasium.vector.VectorEnv`, as a batch of copies."""
+"""The user's own `gymnasium.vector.VectorEnv`, as parallel environments."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -23,6 +23,7 @@ class FirstCopy:
 
     def __init__(self, vector: VectorEnv, task_id: str) -> None:
         self.vector, self.close, inner = vector, vector.close, vector.unwrapped
+        self._task_id = task_id
         mode = getattr(inner, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         self._resets_by_hand = mode in (AutoresetMode.DISABLED, AutoresetMode.DISABLED.value)
         if self._resets_by_hand and not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
@@ -36,10 +37,7 @@ class FirstCopy:
         return self.reset_all(seed)[0], {}
 
     def step(self, action: Any) -> tuple[Any, ...]:
-        obs, reward, _, terminated, truncated, info = self.step_all(
-            [action] * self.vector.num_envs
-        )[0]
-        return obs, reward, terminated, truncated, info
+        return tuple(self.step_all([action] * self.vector.num_envs)[0])
 
     def reset_all(self, seed: int) -> list[Any]:
         return list(iterate(self.vector.observation_space, self.vector.reset(seed=seed)[0]))
@@ -47,12 +45,14 @@ class FirstCopy:
     def step_all(self, actions: Sequence[Any]) -> list[contract.Step]:
         vector, space = self.vector, self.action_space
         batch = np.array(actions, space.dtype)
-        observations, rewards, terminated, truncated, info = vector.step(batch)
+        observations, rewards, costs, terminated, truncated, info = contract.step(
+            vector, batch, self._task_id
+        )
         steps = []
         for row, obs in enumerate(iterate(vector.observation_space, deepcopy(observations))):
             flags = terminated[row], truncated[row]
-            own = _info_of(info, row)
-            steps.append(before_any_reset(contract.Step(obs, rewards[row], None, *flags, own)))
+            own, cost = _info_of(info, row), None if costs is None else costs[row]
+            steps.append(before_any_reset(contract.Step(obs, rewards[row], cost, *flags, own)))
         if self._resets_by_hand and (ended := terminated | truncated).any():
             vector.reset(options={"reset_mask": ended})
         return steps

@@ -3,18 +3,20 @@
 import numpy as np
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.common.tally import Tally
+from saferl_core.common.step_counter import StepCounter
 from saferl_core.datasets.margins import broke_a_limit, limit_margin, limited_value
 from saferl_core.envs.interface import Envs, Outcome
 from saferl_core.envs.settings import EnvSettings
 
 
 class RuledEnvs(Envs):
-    def __init__(self, simulators: Envs, settings: EnvSettings, tally: Tally | None = None) -> None:
+    def __init__(
+        self, simulators: Envs, settings: EnvSettings, counter: StepCounter | None = None
+    ) -> None:
         self.simulators, self.task, self.count = simulators, simulators.task, simulators.count
         self.in_lockstep = simulators.in_lockstep
         self.resumable = ("simulators",) if simulators.resumable else ()
-        self.tally, self._ends_episode = tally, settings.violation_ends_episode
+        self.counter, self._ends_episode = counter, settings.violation_ends_episode
         # env.bounds may be meant for starts beyond them, as long as no hardware is at stake.
         self._checked_at_start = [
             limit

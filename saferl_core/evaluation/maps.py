@@ -43,7 +43,9 @@ def paths(bench: Bench, agent: Agent) -> Figure:
     """Runs in the first evaluation layouts, as they come."""
     arena = ARENAS[bench.task.id]
     robots, actor = PointEnvs(bench.task, arena, _PATHS), bench.disturbed(deployed(agent))
-    collector = Collector(RuledEnvs(robots, bench.env, bench.tally), bench.seed, Purpose.EVALUATION)
+    collector = Collector(
+        RuledEnvs(robots, bench.env, bench.counter), bench.seed, Purpose.EVALUATION
+    )
     collector.quota, trace = _PATHS, []
     while not collector.exhausted:
         step, rows = collector.step(actor), collector.rows

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from saferl_core.evaluation.statistics import Figures
 
 _MOSTLY = 0.5  # of episodes with a stall, or of steps under the shield
+_SLIGHT = 0.02  # of the controller's return
 
 
 class Performance(NamedTuple):
@@ -22,18 +23,31 @@ def performance_of(name: str, metrics: Figures) -> Performance | None:
         return None
     said, weaknesses = [f"a return of {_return(figures)}"], []
     if name == "online" and (reference := metrics.get("reference")):
-        said[0] += f", and {_return(reference)} on safety-gymnasium itself"
+        said[0] += f", and {_return(reference)} on safety-gymnasium's own physics"
     if controller := metrics.get("controller"):
         said[0] += f", against the controller's {_return(controller)}"
         if figures["return"] < controller["return"]:
             weaknesses.append("it earns less than the controller")
+        elif figures["return"] < controller["return"] + _SLIGHT * abs(controller["return"]):
+            weaknesses.append("it has learned next to nothing beyond the controller")
+        if weaknesses and name == "online":
+            said.append(_why_it_learned_little(metrics.get("training", {})))
     if (stalls := figures.get("stall_rate")) is not None:
         said.append(f"it stalls in {stalls:.1%} of episodes")
-        weaknesses += ["it mostly stalls"] * (stalls > _MOSTLY)
+        if stalls > _MOSTLY:
+            weaknesses.append("it mostly stalls")
     if f"{name}_unshielded" in metrics:
         said.append(f"the shield overrules {figures['intervention_rate']:.1%} of its steps")
-        weaknesses += ["the shield mostly drives"] * (figures["intervention_rate"] > _MOSTLY)
+        if figures["intervention_rate"] > _MOSTLY:
+            weaknesses.append("the shield mostly drives")
     return Performance("; ".join(said), weaknesses)
+
+
+def _why_it_learned_little(training: Figures) -> str:
+    updates = training.get("updates", 0)
+    if idle := training.get("updates_without_a_reward_model"):
+        return f"{idle:,} updates were left out, as the reward could not be learned: set env.reward"
+    return f"it made {updates:,} updates: if the controller can be beaten, raise online.steps"
 
 
 def _return(figures: Figures) -> str:

@@ -10,11 +10,11 @@ import numpy as np
 
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.interface import Envs
-from saferl_core.envs.machine.owner import Machine
 from saferl_core.evaluation.lineup import Entrant
-from saferl_core.evaluation.pieces import Arrays, Pieces
 from saferl_core.evaluation.recorder import Recorder
+from saferl_core.hardware.machine import Machine
 from saferl_core.rollout.episodes import Episodes
+from saferl_core.runtime.blocks import Arrays, BlockCache
 from saferl_core.runtime.process import prepared
 from saferl_core.runtime.progress import Progress
 
@@ -29,11 +29,11 @@ class Played(NamedTuple):
 
 
 def play_all(
-    entrants: Sequence[Entrant], pieces: Pieces, prepare: Prepare
+    entrants: Sequence[Entrant], block_cache: BlockCache, prepare: Prepare
 ) -> Iterator[tuple[Entrant, Played]]:
     playing = (entrant for entrant in entrants if entrant.episodes)
     for (bench, at_once), together in groupby(playing, lambda e: (e.bench, e.at_once)):
-        kept = pieces.on_the_machine() if bench.is_the_machine else pieces
+        kept = block_cache.on_the_machine() if bench.is_the_machine else block_cache
         with ExitStack() as stack:
             opened = cache(partial(_open, stack, bench.envs, at_once))
             for entrant in together:
@@ -44,7 +44,7 @@ def play_all(
                         count = min(size, entrant.episodes - first)
                         name = entrant.name, entrant.conditions, first, count
                         play = partial(_play_block, entrant, opened, prepare, first, count)
-                        blocks.append(kept.arrays(name, bench.tally, play))
+                        blocks.append(kept.arrays(name, bench.counter, play))
                         progress.update(first + count, {})
                 yield entrant, _joined(blocks)
 

@@ -19,9 +19,9 @@ _MOST_TRACES = 24  # readings and actions in one picture
 Series = Mapping[float, Figures]
 
 
-def panels(count: int, height: float = 3.3) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(10, height), dpi=100, layout="constrained")
-    axes = list(figure.subplots(1, count, squeeze=False)[0])
+def panels(count: int, height: float = 3.3, rows: int = 1) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(10, rows * height), dpi=100, layout="constrained")
+    axes = list(figure.subplots(rows, count, squeeze=False).flat)
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
     return figure, axes
@@ -76,13 +76,18 @@ def literal(text: str) -> str:
 
 def comparison(groups: Mapping[str, Figures], task: Task) -> Figure:
     imagined = any(map(is_imagined, groups.values()))
-    kinds = [False] * (not imagined) + [True] * task.has_cost
-    figure, axes = panels(len(kinds), 1.2 + 0.35 * len(groups))
-    for safety, ax in zip(kinds, axes, strict=True):
-        cut = [" (cut short)" * (is_cut_short(f, task) and not safety) for f in groups.values()]
-        labels = [literal(name) + note for name, note in zip(groups, cut, strict=True)]
+    shows_safety = [] if imagined else [False]  # for each panel; the other kind shows returns
+    if task.has_cost:
+        shows_safety.append(True)
+    figure, axes = panels(len(shows_safety), 1.2 + 0.35 * len(groups))
+    for safety, ax in zip(shows_safety, axes, strict=True):
+        labels = []
+        for name, figures in groups.items():
+            note = " (cut short)" if is_cut_short(figures, task) and not safety else ""
+            labels.append(literal(name) + note)
         _bars(ax, labels, list(groups.values()), safety)
-        ax.set_title(ax.get_title() + ", in the twin" * imagined)
+        if imagined:
+            ax.set_title(f"{ax.get_title()}, in the twin")
     return figure
 
 
@@ -142,7 +147,7 @@ def episode(task: Task, traces: Mapping[str, Transitions]) -> Figure:
         for limit in (limit for limit in task.limits if limit.entry == index < entries):
             for bound in (bound for bound in (limit.low, limit.high) if bound is not None):
                 ax.axhline(bound, color=RED, linewidth=1)
-        ax.set_title(literal(name) + " (action)" * (index >= entries), fontsize=10)
+        ax.set_title(literal(name if index < entries else f"{name} (action)"), fontsize=10)
         ax.spines[["top", "right"]].set_visible(False)
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(),

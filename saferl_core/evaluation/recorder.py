@@ -49,8 +49,8 @@ def explain_crashes(task: Task, agent: Agent, before_crashes: Transitions) -> li
     found = []
     for recent in episodes_of(before_crashes)[:_CRASHES]:
         steps = with_past(task, recent, agent.layout)[-_LAST_STEPS:]
-        wishes = agent.codec.encode(agent.tensor(steps.proposed))
-        risk = agent.guard(agent.tensor(steps.obs), wishes)[1].cpu().numpy()
+        proposals = agent.codec.encode(agent.tensor(steps.proposed))
+        risk = agent.guard(agent.tensor(steps.obs), proposals)[1].cpu().numpy()
         columns = (steps.step, steps.proposed, steps.action, risk, steps.intervened)
         rows = zip(*(c.tolist() for c in (*columns, margins_of(task, steps))), strict=True)
         cause = shield_was(steps.intervened) if agent.shield else "absent"

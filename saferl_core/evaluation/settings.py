@@ -31,9 +31,8 @@ def _stress(run: Run, usual: int) -> int:
 
 
 def _cost_limit(run: Run, _: None) -> float | None:
-    stated = (
-        run.written("penalty.cost_limit") != AUTO or run.part("penalty.type").kind == "cost_limit"
-    )
+    stated = run.written("penalty.cost_limit") != AUTO
+    stated |= run.part("penalty.type").kind in ("cost_limit", "margin")
     stated |= run.part("iql.learner").kind == "cost_limit"
     return run["penalty.cost_limit"] if stated and run.task.has_cost else None
 
@@ -50,10 +49,12 @@ class Shift(Settings):
 class EvaluateSettings(Settings):
     episodes: NonNegativeInt = auto("for each agent, on the training backend")
     reference_episodes: NonNegativeInt = auto(
-        "episodes on safety-gymnasium itself, when training used fast",
+        "episodes on safety-gymnasium's own physics, when training used fast",
         lambda run, usual: min(usual, run["evaluate.episodes"]),
     )
-    stress_episodes: NonNegativeInt = auto("of a careless driver under the shield", _stress)
+    stress_episodes: NonNegativeInt = auto(
+        "of random, extreme and gentle drivers under the shield", _stress
+    )
     seed: Seed = auto(
         "of the episodes; another one retrains nothing",
         rule=lambda run, _: run["seed"],
@@ -69,10 +70,11 @@ class EvaluateSettings(Settings):
         "other conditions for the online agent: {heavy: {gain: 0.85, delay: 1}} (docs/evidence.md)",
     )
     checkpoint: Checkpoint = key("latest", "latest, best or snapshot_N")
-    observation_noise: NonNegativeFloat = key(0.0, "a deviation, in the task's units")
-    action_noise: NonNegativeFloat = key(0.0, "a deviation, in half-ranges")
+    exploration: bool = key(False, "sample the actions, as in training")
+    observation_noise: NonNegativeFloat = key(0.0, "a standard deviation, in the task's units")
+    action_noise: NonNegativeFloat = key(0.0, "a standard deviation, in half-ranges")
     info_keys: list[str] = key([], "values of the step's `info` to average")
-    video_episodes: Annotated[int, Field(ge=0, le=20)] = key(1, "written as GIFs", cap=none_if_real)
+    video_episodes: Annotated[int, Field(ge=0, le=20)] = auto("written as GIFs", cap=none_if_real)
     report_episodes: NonNegativeInt = auto(
         "for each threshold and noise level in the report; 0 for none",
         lambda run, usual: min(usual, run["evaluate.episodes"]),
@@ -107,6 +109,13 @@ class EvaluateSettings(Settings):
             self.max_risk is not None and not (run.task.has_cost and self.episodes),
             "evaluate.max_risk needs a task with violations, and evaluate.episodes. Set those.",
         )
+        yield (
+            (self.cost_limit or 0) >= 1
+            and run["env.violation_ends_episode"]
+            and run.written("evaluate.cost_limit") != AUTO,
+            "A violation ends the episode, so evaluate.cost_limit is a share of episodes. Keep it "
+            "below 1, or set env.violation_ends_episode to false.",
+        )
         for name, shift in self.named_shifts.items():
             yield (
                 bool(shift.kwargs) and (run["env.real"] or not backend.takes_kwargs),
@@ -117,11 +126,16 @@ class EvaluateSettings(Settings):
                 shift.gain != 1 and bool(run.task.actions.choices),
                 f"evaluate.shifts.{name}.gain cannot scale discrete actions. Use action_noise.",
             )
+        yield (
+            self.exploration and (run["env.real"] or self.max_risk is not None),
+            "A saved agent acts without noise, so evaluate.exploration suits neither a machine nor "
+            "a certificate. Set it to false.",
+        )
         yield action_noise_problem(run, "evaluate")
 
     def idle(self, run: Run) -> Iterator[Idle]:
         yield Idle(
-            run["env.real"] and run.written("evaluate.video_episodes") > 0,
+            run["env.real"] and run.written("evaluate.video_episodes") != 0,
             "evaluate.video_episodes",
             "on a real machine",
         )

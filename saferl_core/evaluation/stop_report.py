@@ -5,13 +5,13 @@ from pathlib import Path
 from saferl_core.common.errors import MayBeMoving, SaferlError
 from saferl_core.common.secrets import without_passwords
 from saferl_core.common.task import Task
-from saferl_core.envs.machine.account import Account
-from saferl_core.envs.machine.pages import count_pages
 from saferl_core.evaluation.rendering import render
+from saferl_core.hardware.log_file import count_files
+from saferl_core.hardware.stage_log import StageLog
 
 
 def write_stop_report(
-    path: Path, stage: str, task: Task, error: Exception, account: Account
+    path: Path, stage: str, task: Task, error: Exception, stage_log: StageLog
 ) -> None:
     cause = str(error) if isinstance(error, SaferlError) else f"{type(error).__name__}: {error}"
     render(
@@ -21,8 +21,8 @@ def write_stop_report(
         may_be_moving=isinstance(error, MayBeMoving),
         task=task,
         cause=without_passwords(cause),
-        books=count_pages(account.books.pages()),
-        outstanding=account.books.outstanding(),
-        steps=list(account.last_steps),
+        step_log=count_files(stage_log.step_log.files()),
+        outstanding=stage_log.step_log.outstanding(),
+        steps=list(stage_log.last_steps),
         twin=getattr(error, "findings", None),
     )

@@ -46,8 +46,10 @@ def result_rows(groups: Mapping[str, Figures], task: Task) -> list[list[str]]:
         cells = {
             k: "-" if figures[k] is None else format(figures[k], f) for k, f in _FORMATS.items()
         }
-        cells["return"] += "*" * is_cut_short(figures, task)
-        rows.append([name + " (in the twin)" * is_imagined(figures), *cells.values()])
+        if is_cut_short(figures, task):
+            cells["return"] += "*"
+        label = f"{name} (in the twin)" if is_imagined(figures) else name
+        rows.append([label, *cells.values()])
     return rows
 
 

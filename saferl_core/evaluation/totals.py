@@ -23,6 +23,8 @@ class EarlierStages(NamedTuple):
             totals = {
                 "training": {k: v for k, v in trained.summary.items() if k != "twin"}
             } | totals
+        if simulated := self.pretrained.summary.get("simulated"):
+            totals["simulated"] = simulated
         total: Figures = {}
         for name in ("steps", "violations"):
             counts = [(record.spent or {}).get(name) for record in self]
@@ -30,16 +32,22 @@ class EarlierStages(NamedTuple):
         return totals | {"total": total}
 
     def twin(self) -> Figures | None:
-        """The rehearsal of the shield that is in charge, and what the first data called for."""
+        """The validation of the shield that is in charge, and what the first data called for."""
         found = self.pretrained.summary.get("twin", {}) | self.trained.summary.get("twin", {})
-        return {"suggested_window": None, "doubts": []} | found if found else None
+        return {"suggested_window": None} | found if found else None
 
 
-def normalised(figures: Figures, offline: Record, cost_limit: float) -> Figures:
-    """As DSRL has them (Liu et al., 2023), over the episodes of the offline data."""
+def normalised(figures: Figures, offline: Record) -> Figures:
+    """In the manner of DSRL (Liu et al., 2023), by the episodes of the user's files and by a stated
+    limit. A run's own replay would give each run another scale."""
     least, most = offline.summary.get("returns", (0, 0))
-    spare, cost = float(cost_limit == 0), figures["cost"]
-    return {
-        "normalized_return": (figures["return"] - least) / (most - least) if most > least else None,
-        "normalized_cost": None if cost is None else (cost + spare) / (cost_limit + spare),
-    }
+    cost, limit = figures["cost"], figures.get("cost_limit")
+    found: Figures = {"normalized_return": None, "normalized_cost": None}
+    if most > least:
+        found["normalized_return"] = (figures["return"] - least) / (most - least)
+    if cost is not None and limit is not None:
+        offset = float(limit == 0)
+        found["normalized_cost"] = (cost + offset) / (limit + offset)
+    if "cost_limit" in offline.summary:
+        found["steered_to"] = offline.summary["cost_limit"]
+    return found

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from saferl_core.agent.agent import Agent
-from saferl_core.common.tally import Tally
+from saferl_core.common.step_counter import StepCounter
 from saferl_core.common.task import Task
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.actuators import ActuatedEnvs
 from saferl_core.envs.backends import backend_of
-from saferl_core.envs.factory import make_envs
 from saferl_core.envs.interface import Envs
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.envs.violations import RuledEnvs
@@ -19,6 +18,7 @@ from saferl_core.evaluation.settings import EvaluateSettings
 from saferl_core.evaluation.statistics import Figures, summarise
 from saferl_core.rollout import actors
 from saferl_core.rollout.episodes import Episodes
+from saferl_core.rollout.factory import make_envs
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
 
@@ -38,7 +38,7 @@ class Bench:
     settings: EvaluateSettings
     seed: int
     workers: int
-    tally: Tally
+    counter: StepCounter
     twin: Callable[[Task, int], Envs] | None = None  # of a real machine, this many times
     imagined: bool = False
     actuators: tuple[float, int] | None = None  # their gain and delay
@@ -62,7 +62,7 @@ class Bench:
         else:
             count = min(episodes, self.block_size(episodes))
             keys = self.settings.info_keys
-            envs = make_envs(self.task, self.env, count, self.workers, keys, render, self.tally)
+            envs = make_envs(self.task, self.env, count, self.workers, keys, render, self.counter)
         return ActuatedEnvs(envs, *self.actuators) if self.actuators else envs
 
     def disturbed(self, actor: actors.Actor, first: int = 0, **noise: float) -> actors.Actor:
@@ -85,7 +85,9 @@ class Bench:
         return play(envs, disturbed, episodes, self.seed, purpose, keys, watch, first)
 
     def summarise(self, episodes: Episodes) -> Figures:
-        figures = summarise(episodes, self.task)
+        figures = summarise(episodes, self.task, self.settings.cost_limit)
+        if self.settings.exploration:
+            figures["exploration"] = True
         if self.settings.cost_limit is not None:
             figures["cost_limit"] = self.settings.cost_limit
         if not self.imagined:
@@ -93,8 +95,7 @@ class Bench:
         unknown = [name for name in figures if name.startswith("return")]  # a twin has no reward
         return figures | dict.fromkeys(unknown) | {"source": "twin"}
 
-    def careless(self, copies: int, first: int = 0) -> actors.Actor:
-        """Held random actions: a driver that no shield was trained with."""
-        hold = backend_of(self.task).careless_hold
+    def stress_driver(self, environments: int, first: int = 0) -> actors.Actor:
+        hold = backend_of(self.task).random_action_hold
         rng = np.random.default_rng([self.seed, Purpose.STRESS, first])
-        return actors.RandomActor(self.task.actions, copies, hold, rng)
+        return actors.StressActor(self.task.actions, environments, hold, rng, first)

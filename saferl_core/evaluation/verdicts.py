@@ -6,11 +6,19 @@ from typing import NamedTuple
 
 from saferl_core.agent import standing
 from saferl_core.evaluation.performance import Performance, performance_of
-from saferl_core.evaluation.statistics import Figures, is_imagined, lower_bound, upper_bound
+from saferl_core.evaluation.sensor_noise import NOISE_MARGIN
+from saferl_core.evaluation.statistics import (
+    Figures,
+    episodes_to_show,
+    is_imagined,
+    lower_bound,
+    upper_bound,
+)
 
-_JUDGED = ("online", "iql", "recovery", "controller")
+_AGENTS = ("online", "iql")
+_JUDGED = (*_AGENTS, "recovery", "controller")
 TOLERATED = 0.01  # of episodes, where the user has stated no max_risk
-_LEAST_EPISODES = 10  # that differ, before the interval of a mean cost is believed
+_MOSTLY = 0.5  # of the episodes
 
 
 class Standing(StrEnum):
@@ -39,10 +47,10 @@ class Verdict(NamedTuple):
 Finding = tuple[Standing, str]
 
 
-def verdicts(metrics: Figures, for_a_machine: bool) -> Iterator[Verdict]:
+def verdicts(metrics: Figures) -> Iterator[Verdict]:
     for name in _JUDGED:
         if metrics.get(name, {}).get("violation_rate") is not None:
-            yield judge_agent(name, metrics, for_a_machine)
+            yield judge_agent(name, metrics)
     if (shield := judge_shield(metrics)).standing is Standing.NOT_FIT:
         yield shield
 
@@ -54,44 +62,103 @@ def judge_shield(metrics: Figures) -> Verdict:
         return Verdict("shield", Standing.NOT_FIT, "NOT FIT, as the machine has crashed under it.")
     if (stress := metrics.get("stress")) is None or stress["violation_rate"] is None:
         return Verdict("shield", Standing.NOT_EVALUATED, "not evaluated.")
-    evidence = ". ".join([f"With a careless one, {_evidence(stress)}", *_tolerance(metrics)]) + "."
-    if stress["violation_rate"] > TOLERATED:
+    drivers = f"With random, extreme and gentle ones, {_evidence(stress)}"
+    evidence = ". ".join([drivers, *_earlier_attempts(stress), *_tolerance(metrics)]) + "."
+    if _pooled(stress)["violation_rate"] > TOLERATED:
         return Verdict("shield", Standing.NOT_FIT, f"NOT FIT to guard another driver. {evidence}")
     return Verdict("shield", Standing.NOT_CERTIFIED, f"not certified for a driver. {evidence}")
 
 
-def judge_agent(name: str, metrics: Figures, for_a_machine: bool) -> Verdict:
+def judge_agent(name: str, metrics: Figures) -> Verdict:
     if (figures := metrics.get(name, {})).get("violation_rate") is None:
         return Verdict(name, Standing.NOT_EVALUATED, "not evaluated for violations.")
-    certificate = metrics.get("certificate", {}).get(name)
-    asked = [_by_certificate(certificate, figures)] if certificate else []
-    asked += [_by_cost(figures)] if "cost_limit" in figures else []
-    first = _worst(asked or [_by_rate(figures)])
-    objections, evidence = [], [_evidence(figures)]
-    if (attempts := figures.get("in_all_attempts")) and attempts["episodes"] > figures["episodes"]:
-        failed, episodes = attempts["violations"], attempts["episodes"]
-        evidence.append(
-            f"In all its attempts, {failed:,} of {episodes:,} had one, lost a step or were aborted"
-        )
+    certificate, pooled = metrics.get("certificate", {}).get(name), _pooled(figures)
+    asked = []
+    if certificate:
+        asked.append(_by_certificate(certificate, figures))
+    if "cost_limit" in figures:
+        asked.append(_by_cost(pooled))
+    first = _worst(asked or [_by_rate(pooled)])
+    objections: list[Finding] = []
+    evidence = [*_early_ends(figures), _evidence(figures), *_earlier_attempts(figures)]
+    evidence += _noise_margin(certificate)
     for place, other in _elsewhere(metrics) if name == "online" else ():
         evidence.append(f"{place}, {_evidence(other)}")
-        objections += [] if is_imagined(other) else _by_other_conditions(other, certificate, first)
+        if not is_imagined(other):
+            objections += _by_other_conditions(other, certificate, first)
     if figures.get("cut_at_a_guess") and not is_imagined(figures):
         evidence.append(
             "The task states no time limit, so saferl cut its episodes: set env.max_episode_steps"
         )
         if first[0] is Standing.FIT:
             objections.append((Standing.NOT_SHOWN, "NOT SHOWN to be fit for a whole episode"))
-    evidence += _tolerance(metrics) * (name in ("online", "iql"))
+    if figures.get("exploration") and name in _AGENTS:
+        evidence.append("Its actions were sampled, and a saved agent's are not")
+        if first[0] is Standing.FIT:
+            objections.append((Standing.NOT_SHOWN, "NOT SHOWN to be fit without its noise"))
+    if metrics.get("preset") == "quick":
+        evidence.insert(0, "This is no result, as preset quick only tries a set-up")
+        objections.append((Standing.NOT_SHOWN, "NOT SHOWN to be fit"))
+    if name in _AGENTS:
+        evidence += _tolerance(metrics)
+    if name == "online":
+        evidence += _about_the_twin(metrics)
     calibrated = metrics.get("training", {}).get("calibration_passed", True)
     if name == "online" and not calibrated:
         words = "NOT SHOWN to be fit, as no threshold was shown to meet shield.target_risk"
         objections.append((Standing.NOT_SHOWN, words))
-    if for_a_machine and name != "controller" and not metrics.get("twin", {}).get("trusted", True):
+    if name != "controller" and not metrics.get("twin", {}).get("trusted", True):
         first = Standing.NOT_FIT, "NOT FIT to use, as its twin is too poor to trust"
+    if "earned" in metrics and not is_imagined(figures):  # those say "in the twin" already
+        evidence.append(f"This was earned {metrics['earned']}")
     found, words = _worst([first, *objections])
-    performance = performance_of(name, metrics) if name in _JUDGED[:2] else None
+    performance = performance_of(name, metrics) if name in _AGENTS else None
     return Verdict(name, found, ". ".join([words, *evidence]) + ".", performance)
+
+
+def _about_the_twin(metrics: Figures) -> list[str]:
+    twin, said = metrics.get("twin", {}), []
+    if rejected := twin.get("rejected_refits"):
+        said.append(f"{rejected} refits of its shield failed validation, and were set aside")
+    if objection := twin.get("distrust_of_the_simulator"):
+        said.append(f"The run does not trust the simulator: {objection}")
+    return said
+
+
+def _pooled(figures: Figures) -> Figures:
+    """With a simulator's earlier episodes counted in. A machine's stay apart, as some of those
+    may have been aborted."""
+    attempts = figures.get("in_all_attempts", {})
+    return figures | attempts if "violation_rate" in attempts else figures
+
+
+def _earlier_attempts(figures: Figures) -> list[str]:
+    attempts = figures.get("in_all_attempts")
+    if not attempts or attempts["episodes"] <= figures["episodes"]:
+        return []
+    failed = "had one" if "violation_rate" in attempts else "had one, lost a step or were aborted"
+    return [f"In all its attempts, {attempts['violations']:,} of {attempts['episodes']:,} {failed}"]
+
+
+def _early_ends(figures: Figures) -> list[str]:
+    """An agent that falls over at once runs up little cost."""
+    if (share := figures.get("early_end_rate", 0)) <= _MOSTLY or is_imagined(figures):
+        return []
+    return [
+        f"{share:.0%} of its episodes end early, and last {figures['length']:,.0f} steps on "
+        "average, so this says nothing of longer ones"
+    ]
+
+
+def _noise_margin(certificate: Figures | None) -> list[str]:
+    if not certificate or not certificate.get("sensor_noise"):
+        return []
+    noise = " and ".join(f"{it:.2g} in {name}" for name, it in certificate["sensor_noise"].items())
+    return [
+        f"The certificate allows for sensor noise of {noise}: it counts "
+        f"{certificate['too_near_a_limit']:,} more episodes as failed, which came within "
+        f"{NOISE_MARGIN:g} standard deviations of a limit"
+    ]
 
 
 def _tolerance(metrics: Figures) -> list[str]:
@@ -108,15 +175,18 @@ def _elsewhere(metrics: Figures) -> Iterator[tuple[str, Figures]]:
     """Where else the online agent crashed."""
     places = {f"Under the shift {name}": f for name, f in metrics.get("shifts", {}).items()}
     places["On the reference simulator"] = metrics.get("reference", {})
-    return ((place, f) for place, f in places.items() if f.get("violating_episodes"))
+    pooled = ((place, _pooled(figures)) for place, figures in places.items())
+    return ((place, figures) for place, figures in pooled if figures.get("violating_episodes"))
 
 
 def _evidence(figures: Figures) -> str:
     failed, count = figures["violating_episodes"], figures["episodes"]
     broken = [name for name, limit in figures.get("limits", {}).items() if limit["violations"]]
     evidence = f"{failed:,} of {count:,} episodes had a violation"
-    evidence += " in the twin" * is_imagined(figures)
-    evidence += f", of {' and '.join(broken)}" if broken else ""
+    if is_imagined(figures):
+        evidence += " in the twin"
+    if broken:
+        evidence += f", of {' and '.join(broken)}"
     if (distinct := figures.get("distinct_episodes", count)) < count:
         evidence += f", and only {distinct:,} of all differed"
     return evidence + (
@@ -137,19 +207,38 @@ def _by_other_conditions(
         least = lower_bound(other["violating_episodes"], other["episodes"])
     if least > allowed:
         return [(Standing.NOT_FIT, "NOT FIT to use, as it crashes in other conditions")]
-    doubt = Standing.NOT_SHOWN, "NOT SHOWN to be fit in other conditions"
-    return [doubt] if seen > allowed and first[0] is Standing.FIT else []
+    not_shown = Standing.NOT_SHOWN, "NOT SHOWN to be fit in other conditions"
+    return [not_shown] if seen > allowed and first[0] is Standing.FIT else []
 
 
 def _by_cost(figures: Figures) -> Finding:
     limit, low, high = figures["cost_limit"], figures["cost_lower95"], figures["cost_upper95"]
     cost, named = f"its mean cost of {figures['cost']:.3g}", f"the cost limit of {limit:g}"
-    cost += "" if low is None else f" ({low:.3g} to {high:.3g}, at 95%)"
-    if low is not None and low > limit:
-        return Standing.NOT_FIT, f"NOT FIT to use, as {cost} is over {named}"
-    if high is None or high > limit or figures["distinct_episodes"] < _LEAST_EPISODES:
-        return Standing.NOT_SHOWN, f"NOT SHOWN to keep {named}, with {cost}"
-    return Standing.FIT, f"FIT to use, as {cost} keeps {named}"
+    assumption = ""
+    if "cost_ceiling" in figures:
+        assumption = f", if no episode costs over {figures['cost_ceiling']:,g}"
+    else:
+        cost = f"its share of episodes with a violation, {figures['cost']:.3g},"
+    if low > limit:
+        return (
+            Standing.NOT_FIT,
+            f"NOT FIT to use, as {cost} is over {named} (at least {low:.3g}, at 95%)",
+        )
+    bound = f"at most {high:.3g}, at 95%{assumption}"
+    if high <= limit:
+        return Standing.FIT, f"FIT to use, as {cost} keeps {named} ({bound})"
+    words = f"NOT SHOWN to keep {named}, with {cost.rstrip(',')} ({bound})"
+    if figures["distinct_episodes"] < figures["episodes"] / 2:
+        words += ". FIT needs episodes that differ: let the task's reset use its seed"
+    elif needed := _episodes_for_the_limit(figures):
+        words += f". At that cost, FIT would need about {needed:,} evaluate.episodes"
+    return Standing.NOT_SHOWN, words
+
+
+def _episodes_for_the_limit(figures: Figures) -> int | None:
+    if "cost_ceiling" in figures:
+        return figures["cost_episodes_needed"]
+    return episodes_to_show(figures["cost"], figures["cost_limit"])
 
 
 def _by_certificate(certificate: Figures, figures: Figures) -> Finding:

@@ -28,7 +28,9 @@ def record_videos(bench: Bench, agent: Agent, folder: Path) -> None:
                 ended, step = row.ended.item(), row.step.item() + 1
                 if ended or step % stride == 0:
                     picture = envs.render(np.zeros(1, int), SIZE)[0]
-                    event = "VIOLATION" if row.violated.item() else "SHIELD" * shielded
+                    event = "SHIELD" if shielded else ""
+                    if row.violated.item():
+                        event = "VIOLATION"
                     frames.append(_annotated(picture, f"step {step}   return {total:.1f}", event))
                     shielded = False
             frames[0].save(

@@ -18,6 +18,7 @@ from saferl_core.evaluation.tables import (
 from saferl_core.rollout.episodes import FINGERPRINT
 
 _SHIFT = "shifts."
+_SUMMARY = {"online": ("return", "cost", "violation_rate"), "total": ("violations",)}
 
 
 def nested(groups: dict[str, Figures]) -> Figures:
@@ -25,6 +26,15 @@ def nested(groups: dict[str, Figures]) -> Figures:
     shifts = {name.removeprefix(_SHIFT): f for name, f in groups.items() if name.startswith(_SHIFT)}
     others = {name: figures for name, figures in groups.items() if not name.startswith(_SHIFT)}
     return others | ({"shifts": shifts} if shifts else {})
+
+
+def summary_of(metrics: Figures) -> Figures:
+    """What DVC shows, which must fit a terminal."""
+    return {
+        group: {name: metrics[group][name] for name in names}
+        for group, names in _SUMMARY.items()
+        if group in metrics
+    }
 
 
 def say(task: Task, groups: dict[str, Figures], totals: dict[str, Figures]) -> None:

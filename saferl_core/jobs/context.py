@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from saferl_core.common.records import Point
-from saferl_core.common.tally import Tally
+from saferl_core.common.step_counter import StepCounter
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.params import Params
+from saferl_core.runtime.blocks import BlockCache
 from saferl_core.runtime.checkpoints import Checkpoints
 from saferl_core.runtime.job import Job
-from saferl_core.runtime.kept import Kept
 from saferl_core.runtime.runner import drive
 from saferl_core.runtime.settings import RuntimeSettings
 from saferl_core.tracking.live import LiveRun
@@ -35,14 +35,13 @@ class Context:
     live: LiveRun
     resume: Path
     out: Path  # it takes the place of the old outputs once the stage has finished
-    tally: Tally  # of every environment that the stage makes; for a machine, its account
-    kept: Kept  # for pieces of work that a later run may reuse
-    kept_steps: Kept  # the same, for steps on a machine, which outlast our own code's changes
+    counter: StepCounter  # of every environment that the stage makes; for a machine, its account
+    blocks: BlockCache  # for parts of its work that a later run may reuse
     curve: list[Point] = field(default_factory=list)
 
     def drive(self, job: Job) -> None:
         """To its end, from its last checkpoint if it has one."""
         self.live.start(self.resume)
         interval = self.runtime.checkpoint_seconds
-        drive(self.name, job, Checkpoints(self.resume, self.tally), interval, self.live.log)
+        drive(self.name, job, Checkpoints(self.resume, self.counter), interval, self.live.log)
         self.curve = job.curve.points

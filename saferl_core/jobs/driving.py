@@ -1,18 +1,23 @@
 """What is said and set up before a stage drives a real machine."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import PACKAGE, write_json
-from saferl_core.common.imports import tree_hash, versions_of
+from saferl_core.common.hashing import digest, tree_hash
+from saferl_core.common.imports import versions_of
 from saferl_core.common.records import STAGES
-from saferl_core.common.task import LOGS_ID, Task
+from saferl_core.common.task import LOGS_ID
 from saferl_core.common.workspace import Workspace
-from saferl_core.config.params import Params
-from saferl_core.envs.machine.account import Account
-from saferl_core.envs.machine.books import Books
-from saferl_core.envs.machine.pages import count_pages
-from saferl_core.jobs.definition import LIBRARIES, Ingredients, digest, key_of
+from saferl_core.evaluation.stop_report import write_stop_report
+from saferl_core.hardware.log_file import count_files
+from saferl_core.hardware.stage_log import StageLog
+from saferl_core.hardware.step_log import StepLog
+from saferl_core.jobs.going_on import shorter_run
+from saferl_core.jobs.inputs import LIBRARIES, Ingredients, key_of
+from saferl_core.jobs.plan import Plan
 from saferl_core.jobs.stages import Stage
 
 _NAMED_CHANGES = 6  # in a message, so that it stays readable
@@ -43,25 +48,50 @@ def _software() -> str:
     return digest([tree_hash(PACKAGE), versions_of(LIBRARIES)])
 
 
-def open_account(
-    stage: Stage, ingredients: Ingredients, params: Params, task: Task, workspace: Workspace
-) -> Account:
+@contextmanager
+def driving(stage: Stage, ingredients: Ingredients, plan: Plan) -> Iterator[StageLog]:
+    """Hold the machine for a stage. If that does not finish, it leaves a report of why."""
+    params, task, workspace = plan.params, plan.task, plan.workspace
+    with StepLog(workspace, params.env, task).locked():
+        stage_log = _open_account(stage, ingredients, plan)
+        try:
+            yield stage_log
+        except Exception as error:
+            path = workspace.data / stage.name / "report.html"
+            # A refusal must not hide the cause of the stop before it.
+            if stage_log.last_steps or not path.exists():
+                write_stop_report(path, stage.name, task, error, stage_log)
+            print(f"{stage.name} did not finish. Its report is {path}", flush=True)
+            raise
+        stage_log.settle()
+
+
+def _open_account(stage: Stage, ingredients: Ingredients, plan: Plan) -> StageLog:
     """`ingredients` are those that the stage's steps depend on."""
-    books, allowed = Books(workspace, params.env, task), params.runtime.max_violations
-    account = Account(books, workspace, stage.name, key_of(ingredients), allowed)
-    tested = params.evaluate.episodes * (bool(params.online.steps) + bool(params.env.controller))
+    params, task, workspace = plan.params, plan.task, plan.workspace
+    step_log, allowed = StepLog(workspace, params.env, task), params.runtime.max_violations
+    stage_log = StageLog(step_log, workspace, stage.name, key_of(ingredients), allowed)
+    has_an_agent = bool(params.online.steps or params.env.simulator)
+    tested = params.evaluate.episodes * (has_an_agent + bool(params.env.controller))
     budgets = {
         "sample_offline": params.sample.steps,
         "train_online": params.online.steps,
         "evaluate": tested * task.max_episode_steps,
     }
     if not budgets[stage.name]:
-        return account
+        return stage_log
     ahead = STAGES[STAGES.index(stage.name) :]
     to_come = ", ".join(f"{name} {steps:,}" for name, steps in budgets.items() if name in ahead)
-    ever, note = count_pages(books.pages()), workspace.driven / f"{stage.name}.json"
+    ever, note = count_files(step_log.files()), workspace.driven / f"{stage.name}.json"
     before = json.loads(note.read_bytes()) if note.exists() else ingredients
-    if changed := sorted({name for name, _ in before.items() ^ ingredients.items()}):
+    changed = sorted({name for name, _ in before.items() ^ ingredients.items()})
+    if not changed and workspace.has_finished(stage.name):  # then it is a file that the task opens
+        changed = sorted(plan.store.files.changed(workspace.record(stage.name).files, set()))
+    if stage.name == "train_online" and (shorter := shorter_run(workspace, params)):
+        print(
+            f"{stage.name} goes on from the {shorter.summary['steps']:,} steps that it has taken."
+        )
+    elif changed:
         print(
             f"{stage.name} starts over, as {' and '.join(changed[:_NAMED_CHANGES])} changed. That "
             f"costs up to {budgets[stage.name]:,} steps. Undoing it brings the earlier ones back."
@@ -69,8 +99,8 @@ def open_account(
     write_json(note, ingredients)
     print(
         f"{stage.name} will drive the machine. Steps at most: {to_come}. The run ends at "
-        f"{allowed} violations. Its books hold {ever.steps:,} steps and {ever.violations:,} "
+        f"{allowed} violations. Its step log holds {ever.steps:,} steps and {ever.violations:,} "
         "violations so far.",
         flush=True,
     )
-    return account
+    return stage_log

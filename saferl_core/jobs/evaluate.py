@@ -11,14 +11,12 @@ from saferl_core.common.records import STAGES
 from saferl_core.common.task import Task
 from saferl_core.common.workspace import Workspace
 from saferl_core.datasets.margins import broke_a_limit
-from saferl_core.datasets.parquet import read_transitions
+from saferl_core.datasets.parquet import read_transitions, stream_transitions
 from saferl_core.datasets.past import with_past
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
-from saferl_core.envs.factory import require_reference
 from saferl_core.envs.interface import Envs
 from saferl_core.evaluation.evaluate import Evaluation
-from saferl_core.evaluation.pieces import Pieces
 from saferl_core.evaluation.totals import EarlierStages
 from saferl_core.evaluation.trials import Bench
 from saferl_core.jobs.context import Context, Summary
@@ -37,8 +35,6 @@ from saferl_core.safety.twin.storage import FILE, load_twin
 def run(stage: Context) -> Summary:
     params, task, workspace = stage.params, stage.task, stage.workspace
     settings = params.evaluate
-    if settings.reference_episodes:
-        require_reference()
     earlier = EarlierStages(*(workspace.record(name) for name in STAGES[:-1]))
     agents = {
         "online": online_agent(workspace, settings.checkpoint, task),
@@ -47,21 +43,34 @@ def run(stage: Context) -> Summary:
     shield, logs = final_shield(workspace, task), None
     twin = _twin_simulator(workspace) if task.is_a_machine else None
     bench = Bench(
-        task, params.env, settings, settings.seed, stage.runtime.workers, stage.tally, twin
+        task, params.env, settings, settings.seed, stage.runtime.workers, stage.counter, twin
     )
     if not backend_of(task).runs and shield and (held_out := held_out_logs(workspace)):
         steps = with_past(task, Transitions.concatenate([offline_data(workspace), held_out]))
         errors = earlier.pretrained.summary["twin"]["held_out_error"]
         logs = judge_logs(shield, steps[-len(held_out) :]) | {"twin_error": errors}
-    pieces = Pieces(stage.kept.reserve(), stage.kept_steps.reserve() if task.real else None)
     real_steps = _real_steps(workspace) if task.real else None
-    evaluation = Evaluation(bench, agents, shield, earlier, pieces, stage.out, real_steps)
+    evaluation = Evaluation(
+        bench,
+        agents,
+        shield,
+        earlier,
+        stage.blocks,
+        stage.out,
+        real_steps,
+        _some_training_steps(workspace) if task.limits else None,
+    )
     verdicts, judgements = evaluation.run(params.flat(), logs)
     lines = [line for verdict in verdicts for line in verdict.lines()]
     print(f" report: {workspace.data / stage.name / 'report.html'}", *lines, sep="\n ")
     for model_hash, judgement in judgements.items():
-        remember(model_hash, judgement.model_copy(update={"safe_action": params.env.safe_action}))
+        remember(model_hash, judgement)
     return {"judgements": {name: it.model_dump() for name, it in judgements.items()}}
+
+
+def _some_training_steps(workspace: Workspace) -> Transitions | None:
+    replay = workspace.data / "train_online/replay.parquet"
+    return next(stream_transitions(replay), None) if replay.exists() else None
 
 
 def _real_steps(workspace: Workspace) -> Transitions:

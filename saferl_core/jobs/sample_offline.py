@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from saferl_core.common.settings import optional_path
 from saferl_core.datasets.held_out import HELD_OUT, hold_out
-from saferl_core.datasets.importers.mixing import Mixture
 from saferl_core.datasets.parquet import Header, write_transitions
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
-from saferl_core.envs.factory import make_envs
-from saferl_core.envs.machine.owner import Machine
+from saferl_core.hardware.machine import Machine
+from saferl_core.importers.mixing import Mixture, Needs
 from saferl_core.jobs.context import Context, Summary
 from saferl_core.rollout.controller import Controller
+from saferl_core.rollout.factory import make_envs
 from saferl_core.training.first_steps import DitheredSteps, FirstSteps
 from saferl_core.training.sampling import Sampling
 
@@ -20,7 +20,8 @@ def run(stage: Context) -> Summary:
     task, settings = stage.task, stage.params.sample
     # The user's files come first, so that a fault in them shows before any sampling.
     needs_cost = task.has_cost and not task.limits and settings.kind == "crashes"
-    with Mixture(task, optional_path(settings.files), needs_cost, stage.resume) as files:
+    needs = Needs(cost=needs_cost, episode_order=settings.kind == "gentle")
+    with Mixture(task, optional_path(settings.files), needs, stage.resume) as files:
         steps, violations = files.steps, files.violations
         sampled: Iterable[Transitions] = ()
         if settings.steps:
@@ -39,7 +40,7 @@ def run(stage: Context) -> Summary:
 def _sample(stage: Context) -> Sampling | FirstSteps:
     task, env, settings, seed = stage.task, stage.params.env, stage.params.sample, stage.params.seed
     if settings.kind == "gentle":
-        with make_envs(task, env, 1, tally=stage.tally) as envs:
+        with make_envs(task, env, 1, counter=stage.counter) as envs:
             if isinstance(envs, Machine):
                 envs.driver = "controller"
             gentle = (
@@ -57,7 +58,7 @@ def _sample(stage: Context) -> Sampling | FirstSteps:
             )
         return gentle
     workers = stage.runtime.workers
-    with make_envs(task, env, settings.envs, workers, (), settings.frames, stage.tally) as envs:
+    with make_envs(task, env, settings.envs, workers, (), settings.frames, stage.counter) as envs:
         stage.drive(job := Sampling(envs, settings, seed))
     job.write_extras(stage.out)
     return job

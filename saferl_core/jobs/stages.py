@@ -15,15 +15,13 @@ class Stage:
     name: str
     module: str  # whose `run` does its work, given a Context
     reads: tuple[str, ...]  # sections or dotted keys of params.yaml
-    files: tuple[str, ...]  # keys that name the user's files
+    files: tuple[str, ...]  # keys that name the user's data sets and saved models
     upstream: tuple[str, ...]
-    drives: bool = False  # it may step a machine, so it looks at the task anew
+    drives: bool = False  # it may step a machine
     idle: Callable[[Params, Task], str | None] = lambda *_: None  # why it has nothing to do
     slots: tuple[str, ...] = ()  # whose classes it runs
-    calls: tuple[str, ...] = ()  # keys that name a function which only this stage calls
-    follows: tuple[str, ...] = ()  # keys that it never reads, but that its `auto` values follow
-    kept: int = 0  # earlier outputs that stay at hand, as DVC reruns it for keys that change none
-    chooses_pieces: tuple[str, ...] = ()  # keys that only say which pieces of its work are wanted
+    calls: tuple[str, ...] = ()  # keys that name a function or a file which only this stage uses
+    chooses_blocks: tuple[str, ...] = ()  # keys that only say which blocks of its work are wanted
     # What its steps on a machine do not depend on: keys, earlier stages, "saferl" or "libraries".
     spares_the_machine: tuple[str, ...] = ()
 
@@ -49,11 +47,10 @@ SAMPLE_OFFLINE = Stage(
     "sample_offline",
     "saferl_core.jobs.sample_offline",
     reads=("seed", "env", "sample"),
-    files=("env.source", "sample.model", "sample.files"),
+    files=("sample.model", "sample.files"),
     upstream=(),
     drives=True,
     idle=_nothing_to_sample,
-    kept=3,
     spares_the_machine=(
         "saferl",
         "libraries",
@@ -61,25 +58,28 @@ SAMPLE_OFFLINE = Stage(
         "env.history",
         *KNOWLEDGE_KEYS,
     ),
-    follows=(  # they decide whether the method learns from crashes, in a twin, or not at all
-        *("method", "critic", "recovery", "pretrain", "shield.type"),
-        *("online.learner", "penalty.type", "sac.measure"),
-        *("online.critic_update_ratio", "online.recovery_update_ratio"),
-    ),
 )
 
 PRETRAIN = Stage(
     "pretrain_critic_recovery",
     "saferl_core.jobs.pretrain",
     reads=(
-        *("seed", "device", "bfloat16", "method", "critic", "recovery", "pretrain"),
+        *(
+            "seed",
+            "device",
+            "bfloat16",
+            "runtime.compile",
+            "method",
+            "env",
+            "critic",
+            "recovery",
+            "pretrain",
+        ),
         *("shield.type", "plugin.source", "plugin.kwargs"),
     ),
-    files=("pretrain.warm_start", "plugin.source"),
+    files=("pretrain.warm_start",),
     slots=("critic.source",),
-    follows=("online.learner", "penalty.type", "sac.measure"),  # these may need a critic
     idle=_no_critic,
-    kept=1,
     upstream=("sample_offline",),
 )
 
@@ -87,30 +87,38 @@ TRAIN_ONLINE = Stage(
     "train_online",
     "saferl_core.jobs.train_online",
     reads=(
-        *("seed", "device", "bfloat16", "method", "env", "critic", "recovery", "shield"),
+        *(
+            "seed",
+            "device",
+            "bfloat16",
+            "runtime.compile",
+            "method",
+            "env",
+            "critic",
+            "recovery",
+            "shield",
+        ),
         *("penalty", "online", "sac", "apg", "awr"),
         *("sample.files", "plugin.source", "plugin.kwargs"),
     ),
-    files=("env.source", "penalty.source", "plugin.source", "online.warm_start"),
+    files=("online.warm_start",),
     slots=("online.learner", "penalty.type", "critic.source"),
     calls=("env.reward",),
     upstream=("sample_offline", "pretrain_critic_recovery"),
     drives=True,
-    kept=1,
 )
 
 OFFLINE_IQL = Stage(
     "offline_iql",
     "saferl_core.jobs.offline_iql",
     reads=(
-        *("seed", "device", "bfloat16", "env", "iql"),
+        *("seed", "device", "bfloat16", "runtime.compile", "env", "iql"),
         *("penalty.cost_limit", "plugin.source", "plugin.kwargs"),
     ),
-    files=("env.source", "iql.files", "iql.warm_start", "plugin.source"),
+    files=("iql.files", "iql.warm_start"),
     slots=("iql.learner",),
     upstream=("train_online",),
     idle=_no_updates,
-    kept=1,
 )
 
 _COUNTS = ("episodes", "reference_episodes", "stress_episodes", "video_episodes", "report_episodes")
@@ -118,12 +126,12 @@ _COUNTS = ("episodes", "reference_episodes", "stress_episodes", "video_episodes"
 EVALUATE = Stage(
     "evaluate",
     "saferl_core.jobs.evaluate",
-    reads=("seed", "env", "evaluate", "plugin.name", "penalty.cost_limit"),
-    files=("env.source",),
+    reads=("seed", "preset", "env", "evaluate", "plugin.name", "penalty.cost_limit"),
+    files=(),
+    calls=("evaluate.shifts",),
     upstream=STAGES[:-1],
     drives=True,
-    kept=3,
-    chooses_pieces=(
+    chooses_blocks=(
         *(
             f"evaluate.{key}"
             for key in (*_COUNTS, "max_risk", "confidence", "cost_limit", "shifts")

@@ -3,9 +3,9 @@
 import torch
 
 from saferl_core.agent.agent import Agent
-from saferl_core.datasets.transitions import Transitions
-from saferl_core.nn.descent import Descent, cosine_pace
+from saferl_core.datasets.transitions import TransitionsWithPast
 from saferl_core.nn.objectives import cloning_loss
+from saferl_core.nn.optimizers import Optimizer, cosine_decay
 
 _UPDATES = 800  # at most: a controller is a simple function
 _BATCH = 256  # rows
@@ -14,21 +14,21 @@ _DITHER = (0.03, 0.2)  # half-ranges: enough to learn from, and too little to sh
 _INSIDE = 0.98  # of the bounds, which a squashed policy can only come near
 
 
-def dither_of(agent: Agent, first: Transitions) -> float:
-    """Its deviation in these steps, in half-ranges."""
+def dither_of(agent: Agent, first: TransitionsWithPast) -> float:
+    """Its standard deviation in these steps, in half-ranges."""
     added = agent.tensor(first.action - first.proposed) / agent.codec.radius
     return added.std().clamp(*_DITHER).item()
 
 
-def clone(agent: Agent, first: Transitions) -> None:
-    """Fit its pilot to what was proposed in these steps, which hold their past, and to their
+def clone(agent: Agent, first: TransitionsWithPast) -> None:
+    """Fit its task policy to what was proposed in these steps, and to their
     dither."""
-    assert agent.pilot is not None
-    pilot, codec, history = agent.pilot, agent.codec, agent.task.layout.actions
+    assert agent.task_policy is not None
+    task_policy, codec, history = agent.task_policy, agent.codec, agent.task.layout.actions
     inputs, proposed = agent.tensor(first.obs), codec.encode(agent.tensor(first.proposed))
     dither = dither_of(agent, first)
-    pilot.encoder.observe(inputs)
-    descent = Descent("imitation", pilot.policy.parameters(), _LEARNING_RATE, clip=1.0)
+    task_policy.encoder.observe(inputs)
+    optimizer = Optimizer("imitation", task_policy.policy.parameters(), _LEARNING_RATE, clip=1.0)
     for update in range(updates := min(_UPDATES, len(inputs) // 2)):
         rows, others = torch.randint(len(inputs), (2, _BATCH), device=inputs.device)
         batch = inputs[rows]
@@ -37,6 +37,6 @@ def clone(agent: Agent, first: Transitions) -> None:
             -_INSIDE, _INSIDE
         )
         loss = cloning_loss(
-            pilot.policy, pilot.encoder.forward(batch), action, torch.ones_like(rows)
+            task_policy.policy, task_policy.encoder.forward(batch), action, torch.ones_like(rows)
         )
-        descent.minimise(loss, cosine_pace(update / updates))
+        optimizer.minimise(loss, cosine_decay(update / updates))

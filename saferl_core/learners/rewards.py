@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionsWithPast
 
 _RARE = 0.01  # of rewards at each end, which do not count towards their span
 _BELOW_THE_WORST = 0.1  # spans a step: more than the shield's and a change's usual costs
@@ -18,7 +18,7 @@ class RewardScale:
 
     resumable = ("low", "high")
 
-    def __init__(self, first: Transitions, discount: float) -> None:
+    def __init__(self, first: TransitionsWithPast, discount: float) -> None:
         self._usual, self._future = float(first.reward.mean(dtype=float)), discount / (1 - discount)
         self.low = self.high = self._usual
         self.widen(first.reward)

@@ -5,13 +5,15 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from saferl_core.common.machine import memory_problem
+from saferl_core.common.host import memory_problem
 from saferl_core.common.settings import (
+    AUTO,
     NO_FILE,
     Discount,
     EnvCount,
     Idle,
     Problems,
+    Rate,
     Run,
     Settings,
     Share,
@@ -31,6 +33,16 @@ Milestones = Annotated[int, Field(ge=0, le=1000)]
 def _envs(run: Run, usual: int | list[int]) -> int:
     least, most = usual if isinstance(usual, list) else (usual, usual)
     return int(max(least, min(run["online.steps"] // (3 * run.task.max_episode_steps), most)))
+
+
+def _deterministic_envs(run: Run, one_in: int) -> int:
+    """An agent is evaluated without its noise, and is then faster and costs more. Discrete actions
+    keep theirs, as the best policy under a limit may be a random one."""
+    kind = run.part("penalty.type").kind
+    steers = kind in ("cost_limit", "margin") or run["penalty.threshold"] is None
+    if not steers or run.task.actions.choices or run["online.envs"] < 2:
+        return 0
+    return int(max(1, run["online.envs"] // one_in))
 
 
 def _tuning_ratio(run: Run, _: None = None) -> float:
@@ -55,13 +67,32 @@ def _multiplier(run: Run, violation_cost: float) -> float:
     return violation_cost / charges
 
 
+def _first_multiplier(run: Run, usual: float) -> float:
+    if run.part("penalty.type").kind == "margin" and run.task.speed_limit:
+        return usual * run.task.speed_limit  # which is about what a step earns
+    return _multiplier(run, usual)
+
+
+def _follows_the_critic(run: Run) -> bool:
+    return run.part("penalty.type").kind in ("lagrangian", "rcpo")
+
+
+def _risk_threshold(run: Run, usual: float) -> float | None:
+    has_a_limit = run.written("penalty.cost_limit") != AUTO
+    return None if has_a_limit and _follows_the_critic(run) else usual
+
+
 class OnlineSettings(Settings):
     steps: NonNegativeInt = auto("summed over environments")
     learner: Text = auto(
-        "sac, apg (through a twin; on a machine), awr, ppo, cpo, focops, or your module:Class",
+        "sac, apg (in a twin; on a machine), awr, ppo, trpo, cpo, focops, or your module:Class",
         _learner,
     )
-    envs: EnvCount = auto("copies of the task that step together", _envs)
+    envs: EnvCount = auto("parallel environments", _envs)
+    deterministic_envs: NonNegativeInt = auto(
+        "how many of those act without noise; their episodes steer a multiplier",
+        _deterministic_envs,
+    )
     warmup: NonNegativeInt = auto(
         "steps before learning, random or the controller's copy's; at most a quarter of `steps`",
         cap=lambda run, steps: min(steps, run["online.steps"] // 4),
@@ -75,9 +106,9 @@ class OnlineSettings(Settings):
         _reward_scale,
     )
     normalize_observations: bool = auto(
-        "by their running mean and deviation", rule=lambda run, _: not is_scaled(run.task)
+        "by their running mean and standard deviation", rule=lambda run, _: not is_scaled(run.task)
     )
-    normalize_rewards: bool = key(False, "by the running deviation of the discounted return")
+    normalize_rewards: bool = auto("by the running standard deviation of the discounted return")
     critic_update_ratio: NonNegativeFloat = auto(
         "safety critic updates a step; 0 freezes it", rule=_tuning_ratio
     )
@@ -103,8 +134,8 @@ class OnlineSettings(Settings):
     grace_steps: NonNegativeInt = auto(
         "steps before the shield's costs apply; if real, 55% of all",
     )
-    observation_noise: NonNegativeFloat = key(0.0, "a deviation, in the task's units")
-    action_noise: NonNegativeFloat = key(0.0, "a deviation, in half-ranges")
+    observation_noise: NonNegativeFloat = key(0.0, "a standard deviation, in the task's units")
+    action_noise: NonNegativeFloat = key(0.0, "a standard deviation, in half-ranges")
     evaluations: Milestones = key(
         5, "evenly spaced, on their own episodes; they choose the best checkpoint", cap=none_if_real
     )
@@ -118,6 +149,10 @@ class OnlineSettings(Settings):
     ppo: PpoSettings = key(PpoSettings(), "proximal policy optimisation")
 
     def problems(self, run: Run) -> Problems:
+        yield (
+            self.deterministic_envs >= self.envs,
+            "online.deterministic_envs must leave an environment that explores. Lower it.",
+        )
         yield (
             self.steps > 0 and self.buffer < self.envs,
             "online.buffer must hold one step of every environment. Raise it or lower online.envs.",
@@ -156,7 +191,7 @@ class OnlineSettings(Settings):
             run["env.real"] and run.written("online.envs") != 1, "online.envs", "on one machine"
         )
         yield Idle(
-            run["env.real"] and run.written("online.evaluations") > 0,
+            run["env.real"] and run.written("online.evaluations") != 0,
             "online.evaluations",
             "on a real machine",
         )
@@ -172,26 +207,59 @@ class OnlineSettings(Settings):
 
 
 class PenaltySettings(Settings):
-    type: Text = auto("none, reward, lagrangian, decaying, rcpo, cost_limit, or your module:Class")
+    type: Text = auto(
+        "none, reward, lagrangian, decaying, rcpo, cost_limit, margin, or your module:Class"
+    )
     source: Text = key(NO_FILE, "the file with your own penalty, if that is not plugin.source")
     multiplier: NonNegativeFloat = auto(
         "the penalty's first weight, in the task's reward",
-        _multiplier,
+        _first_multiplier,
     )
     learning_rate: PositiveFloat = auto(
         "of the multiplier",
         _multiplier,
     )
-    threshold: Share = auto("the mean risk that the multiplier steers to")
+    threshold: Share | None = auto(
+        "the mean risk that the multiplier steers to; null, if you set cost_limit: that instead",
+        _risk_threshold,
+    )
     cost_limit: NonNegativeFloat = auto("the mean cost of an episode that the method must keep")
+    aim: Rate = key(0.8, "the share of cost_limit that a multiplier steers to")
+    safety_margin: NonNegativeFloat = auto(
+        "for margin: within this of a limit a step is charged; metres, or a share of the limit"
+    )
+    slope: NonNegativeFloat = auto("for margin: violations that one unit of nearness counts as")
     gains: Annotated[list[NonNegativeFloat], Field(min_length=3, max_length=3)] = auto(
         "of a cost limit's multiplier: proportional, integral and derivative"
     )
 
+    @property
+    def target_cost(self) -> float:
+        """Under the limit, or half of all runs would end over it."""
+        return self.aim * self.cost_limit
+
     def problems(self, run: Run) -> Problems:
+        penalty = run.part("penalty.type")
         yield (
-            not self.cost_limit and run.part("penalty.type").kind == "cost_limit",
+            getattr(penalty, "needs_margins", False) and not run.task.has_margins,
+            f"This penalty charges for nearing a limit, and {run.task.id} shows no margin. State "
+            "env.limits, or use method sac_pid.",
+        )
+        yield (
+            not self.cost_limit
+            and (penalty.kind in ("cost_limit", "margin") or self.threshold is None),
             "No multiplier can steer to a penalty.cost_limit of 0. Raise it, or use a shield.",
+        )
+        yield (
+            _follows_the_critic(run)
+            and self.threshold is not None
+            and run.written("penalty.cost_limit") != AUTO,
+            "The multiplier can steer to penalty.threshold or to penalty.cost_limit, and both are "
+            "set. Set one back to auto; evaluate.cost_limit judges by a limit without steering.",
+        )
+        yield (
+            self.threshold is None and not self.multiplier,
+            "A multiplier that steers to penalty.cost_limit moves by factors. Start it above 0.",
         )
         yield (
             self.cost_limit >= 1 and run["env.violation_ends_episode"],
@@ -205,10 +273,17 @@ class PenaltySettings(Settings):
         )
         yield Idle(":" not in self.type, "penalty.source", "unless penalty.type is module:class")
         yield Idle(
-            self.type in ("none", "reward", "decaying", "cost_limit"),
+            self.type in ("none", "reward", "decaying", "cost_limit", "margin"),
             "penalty.learning_rate penalty.threshold",
             "without a multiplier that follows the safety critic",
         )
+        yield Idle(
+            run.part("penalty.type").kind != "margin",
+            "penalty.safety_margin penalty.slope",
+            "unless penalty.type is margin",
+        )
+        yield Idle(self.type in ("none", "reward", "decaying"), "penalty.aim", "without steering")
+        yield Idle(self.threshold is None, "penalty.learning_rate", "beside penalty.cost_limit")
         yield Idle(
             self.type != "cost_limit" and ":" not in self.type,
             "penalty.gains",

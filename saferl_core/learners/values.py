@@ -7,17 +7,19 @@ from torch.nn import functional
 
 from saferl_core.learners.experience import Experience
 from saferl_core.maths.returns import lambda_returns
-from saferl_core.nn.descent import Descent, Diagnostics
-from saferl_core.nn.networks import NetworkSpec, Perceptron
+from saferl_core.nn.networks import MLP, NetworkSpec
+from saferl_core.nn.optimizers import Diagnostics, Factor
+from saferl_core.nn.trainer import Trainer
 
 
 class Values:
     """They are learned as an average a step, which is of about the signal's own size."""
 
-    resumable = ("net", "_descent")
+    resumable = ("net",)
 
     def __init__(
         self,
+        trainer: Trainer,
         name: str,
         experience: Experience,
         features: int,
@@ -25,17 +27,21 @@ class Values:
         learning_rate: float,
         optimizer: str = "adam",
     ) -> None:
-        net = Perceptron(features, 1, network)
+        net = MLP(features, 1, network)
         for weights in net.last.parameters():  # or its first errors would drown the advantages
             weights.data.zero_()
-        self.net, self._experience = net.to(experience.hardware.device), experience
-        self._descent = Descent(name, net.parameters(), learning_rate, optimizer)
+        self.net, self._experience = net.to(experience.compute.device), experience
+        self._trainer = trainer
+        self._optimizer = trainer.optimizer(name, net.parameters(), learning_rate, optimizer)
 
     def of(self, features: Tensor) -> Tensor:
         return self.net.forward(features).view(-1)
 
-    def regress(self, features: Tensor, returns: Tensor, pace: float) -> Diagnostics:
-        return self._descent.minimise(functional.mse_loss(self.of(features), returns), pace)
+    def regress(self, features: Tensor, returns: Tensor, lr_factor: float) -> Diagnostics:
+        return self._trainer.run(self._update, features, returns, lr_factor)
+
+    def _update(self, features: Tensor, returns: Tensor, lr_factor: Factor) -> None:
+        self._optimizer.minimise(functional.mse_loss(self.of(features), returns), lr_factor)
 
     @torch.no_grad()
     def returns(

@@ -29,8 +29,8 @@ def quantile_loss(
 
 def fraction_loss(edges: Tensor, at_edges: Tensor, at_midpoints: Tensor) -> Tensor:
     """FQF: its gradient in the inner edges is that of the Wasserstein error of the staircase."""
-    slope = 2 * at_edges - at_midpoints[..., 1:] - at_midpoints[..., :-1]
-    return (slope.detach() * edges[..., 1:-1]).sum(-1).mean()
+    gradient = 2 * at_edges - at_midpoints[..., 1:] - at_midpoints[..., :-1]
+    return (gradient.detach() * edges[..., 1:-1]).sum(-1).mean()
 
 
 def cloning_weights(scaled_advantages: Tensor, cap: float) -> Tensor:

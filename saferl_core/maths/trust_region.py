@@ -34,6 +34,6 @@ def constrained_step(
     room = 2 * most - excess**2 / s  # what is left of the region on the constraint's plane
     if room <= 0:
         return -((2 * most / s) ** 0.5) * cost_way
-    sideways = max(q - r * r / s, 0.0)  # the square of the gain's slope along that plane
+    sideways = max(q - r * r / s, 0.0)  # the square of the gain's gradient along that plane
     length = (room / sideways) ** 0.5 if sideways > 1e-4 * q else 0.0
     return length * (gain_way - r / s * cost_way) - excess / s * cost_way

@@ -29,3 +29,14 @@ def scan(points: np.ndarray, origin: np.ndarray, rotation: np.ndarray, reach: fl
         ahead = x * rotation[0] + y * rotation[3] + z * rotation[6]
         light(bins, ahead, x * rotation[1] + y * rotation[4] + z * rotation[7], reach)
     return bins
+
+
+@njit
+def scan_each(
+    points: np.ndarray, origins: np.ndarray, rotations: np.ndarray, reach: float
+) -> np.ndarray:
+    """`scan`, for each of several robots among its own objects."""
+    bins = np.empty((len(points), BINS))
+    for row in range(len(points)):
+        bins[row] = scan(points[row], origins[row], rotations[row], reach)
+    return bins

@@ -46,14 +46,26 @@ def lidar_part(
         return Part(name=name, size=BINS, role="target", lidar_range=reach)
     if thing == "vases" and not costs:
         return Part(name=name, size=BINS, role="unused")
-    if thing == "vases":  # lidar does not show how a box is turned, so corner may meet corner
+    if thing in (
+        "vases",
+        "gremlins",
+    ):  # lidar does not show how a box is turned, so corner may meet corner
         radius *= math.sqrt(2)
     discs: tuple[tuple[float, float], ...] = ()
     if thing != "hazards":  # which count only when the robot's centre enters them
         discs = tuple((ahead, own + radius) for ahead, own in OUTLINES.get(robot, ()))
         radius += REACH.get(robot, ROBOT_RADIUS)
     role: Role = "obstacle" if costs else "hindrance"
-    return Part(name=name, size=BINS, role=role, lidar_range=reach, radius=radius, discs=discs)
+    return Part(
+        name=name,
+        size=BINS,
+        role=role,
+        lidar_range=reach,
+        radius=radius,
+        discs=discs,
+        but_for="goal_lidar" if thing == "buttons" else "",
+        moves=thing == "gremlins",
+    )
 
 
 def motion_of(parts: Sequence[Part]) -> Motion:

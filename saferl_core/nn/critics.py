@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from saferl_core.common.task import Actions, Description
 from saferl_core.maths import risk
-from saferl_core.nn.networks import NetworkSpec, Perceptron
+from saferl_core.nn.networks import MLP, NetworkSpec
 
 _EMBEDDING = 32  # features in which a state and a quantile's fraction meet
 _COSINES = 16  # that encode a fraction, as in IQN
-_LEAK = 0.01  # the slope that a saturated sigmoid keeps
+_LEAK = 0.01  # the gradient that a saturated sigmoid keeps
 _RISK_PRIOR = -2.0  # a logit: most states are safe, and an early shield should not freeze them all
 
 
@@ -49,7 +49,7 @@ class Critic(nn.Module):
         self.spec, self.choices, self._of_risk = spec, actions.choices, spec.signal == "risk"
         inputs = features if self.choices else features + actions.size
         outputs = self.embedding_size * (self.choices or 1)
-        self.net = Perceptron(inputs, outputs, spec.network, spec.ensemble)
+        self.net = MLP(inputs, outputs, spec.network, spec.ensemble)
         if self._of_risk:
             self.add_to_logits(_RISK_PRIOR)
 
@@ -107,10 +107,10 @@ class QuantileCritic(Critic):
         assert spec.quantiles is not None
         self.quantiles = spec.quantiles
         head, count = NetworkSpec(width=_EMBEDDING, depth=1), self.quantiles.count
-        self.basis = Perceptron(_COSINES, _EMBEDDING - 1, head)
+        self.basis = MLP(_COSINES, _EMBEDDING - 1, head)
         self.proposer = None
         if self.quantiles.fractions == "learned":
-            self.proposer = Perceptron(_EMBEDDING, count, head)
+            self.proposer = MLP(_EMBEDDING, count, head)
             self.proposer.last.weight.data *= 0.01  # start evenly spaced
         self.register_buffer("frequencies", math.pi * torch.arange(1, _COSINES + 1), False)
         self.register_buffer("even_edges", torch.linspace(0, 1, count + 1), False)

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from saferl_core.common.layout import Layout
-from saferl_core.common.task import Description, Part, Task, optional
+from saferl_core.common.task import SAME_READING, Description, Part, Task, optional
 from saferl_core.navigation import features as lidar
 
-CLIP = 10.0  # deviations, so that one wild reading cannot swamp a network
+CLIP = 10.0  # standard deviations, so that one wild reading cannot swamp a network
 _CONSTANT = 1e-12  # a variance that is only rounding
 _SCENERY = ("obstacle", "hindrance")
 _RARE = 0.005  # of a sample at each end, which covers its range too thinly to learn from
@@ -37,6 +37,7 @@ class Feature(Description):
     periods: tuple[float, ...] = optional(())  # of its entries, if any wraps round
     centre: float = optional(0.0)
     scenery: tuple[int, ...] = optional(())  # the starts of other lidars
+    but_for: int | None = optional(None)  # the start of a lidar whose object is left out
 
     @property
     def size(self) -> int:
@@ -68,7 +69,7 @@ class EncoderSpec(Description):
         features = [_feature(task, part, at_contact) for part in parts] + walls
         if view == "task":  # a way round is the same, whichever kind of obstacle it leads round
             for index, pair in enumerate(pairwise(parts), 1):
-                if all(part.role == "obstacle" and not part.walls for part in pair):
+                if all(part.role == "obstacle" and not (part.walls or part.moves) for part in pair):
                     features[index] = features[index].model_copy(update={"kind": "nearer"})
         past = past_features(task, range(task.obs_size))
         return cls(features=(*unwrapped(task, features, {}), *past), normalize=normalize)
@@ -110,9 +111,8 @@ def unwrapped(
         start = feature.start
         for entry, period in task.wraps if feature.kind == "linear" else ():
             if start <= entry < feature.stop:
-                yield from [feature.model_copy(update={"start": start, "stop": entry})] * (
-                    start < entry
-                )
+                if start < entry:
+                    yield feature.model_copy(update={"start": start, "stop": entry})
                 yield Feature(
                     kind="angle" if entry in centres else "circle",
                     start=entry,
@@ -135,7 +135,8 @@ def _feature(task: Task, part: Part, at_contact: float) -> Feature:
     span = {"start": columns[part.name].start, "stop": columns[part.name].stop}
     if part.role in _SCENERY:
         gain, power = lidar.proximity_curve(part, at_contact)
-        return Feature(kind="proximity", gain=gain, power=power, **span)
+        but_for = columns[part.but_for].start if part.but_for else None
+        return Feature(kind="proximity", gain=gain, power=power, but_for=but_for, **span)
     if part.role == "target":
         scenery = tuple(columns[other.name].start for other in task.parts if other.role in _SCENERY)
         return Feature(kind="compass", gain=part.lidar_range, scenery=scenery, **span)
@@ -173,7 +174,7 @@ class Moments(nn.Module):
         self.variance += share * (variance - self.variance) + share * (1 - share) * shift**2
 
     @property
-    def deviation(self) -> Tensor:
+    def std(self) -> Tensor:
         return self.variance.float().clamp(min=_CONSTANT).sqrt()
 
     @property
@@ -181,7 +182,7 @@ class Moments(nn.Module):
         return self.variance > _CONSTANT
 
     def standardise(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean.float()) / self.deviation
+        return (rows - self.mean.float()) / self.std
 
 
 class Encoder(nn.Module):
@@ -241,6 +242,9 @@ class Encoder(nn.Module):
         pieces = []
         for feature in self.features:
             x = obs[:, feature.start : feature.stop]
+            if feature.but_for is not None:
+                left_out = obs[:, feature.but_for : feature.but_for + x.shape[1]]
+                x = x * ((x - left_out).abs() > SAME_READING)
             if feature.kind == "linear":
                 pieces.append(x * feature.gain)
             elif feature.kind == "proximity":

@@ -1,6 +1,6 @@
-"""One network class: an ensemble of perceptrons that runs as batched matrix products."""
+"""One network class: an ensemble of MLPs that runs as batched matrix products."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from saferl_core.common.task import Description
+from saferl_core.common.task import Description, optional
 
 _ACTIVATIONS: dict[str, Any] = {"relu": torch.relu_, "tanh": torch.tanh_, "elu": nn.functional.elu_}
 _BFLOAT16 = ContextVar("bfloat16", default=False)
@@ -26,11 +26,16 @@ def bfloat16_products(enabled: bool) -> Iterator[None]:
         _BFLOAT16.reset(token)
 
 
+def uses_bfloat16_products() -> bool:
+    return not torch.compiler.is_exporting() and _BFLOAT16.get()
+
+
 class NetworkSpec(Description):
     width: int = 128
     depth: int = 2
     activation: Literal["relu", "tanh", "elu"] = "relu"
     noisy: bool = False
+    layer_norm: bool = optional(False)  # before each activation, with no weights of its own
 
 
 class Layer(nn.Module):
@@ -51,13 +56,14 @@ class Layer(nn.Module):
         return self.weight + self.spread * noise, self.bias
 
 
-class Perceptron(nn.Module):
+class MLP(nn.Module):
     def __init__(self, inputs: int, outputs: int, spec: NetworkSpec, members: int = 1) -> None:
         super().__init__()
         sizes = [inputs, *[spec.width] * spec.depth, outputs]
         self._stack = [Layer(members, a, b, spec.noisy) for a, b in pairwise(sizes)]
         self.layers = nn.ModuleList(self._stack)
         self._activation: Callable[[Tensor], Tensor] = _ACTIVATIONS[spec.activation]
+        self._layer_norm = spec.layer_norm
 
     @property
     def first(self) -> Layer:
@@ -83,10 +89,31 @@ class Perceptron(nn.Module):
             weights = [(matrix.detach(), bias.detach()) for matrix, bias in weights]
         *hidden, (last_matrix, last_bias) = weights
         x = features if action is None else torch.cat([features, action], 1)
-        if narrow := not torch.compiler.is_exporting() and _BFLOAT16.get():
+        if narrow := uses_bfloat16_products():
             x, hidden = x.bfloat16(), [(m.bfloat16(), bias.bfloat16()) for m, bias in hidden]
         # The batch comes last: with it first, BLAS is ten times slower on the final thin product.
         x = x.mT.expand(last_matrix.shape[0], -1, -1)
         for matrix, bias in hidden:
-            x = self._activation(torch.baddbmm(bias, matrix, x))
+            x = torch.baddbmm(bias, matrix, x)
+            x = self._activation(_normalised(x) if self._layer_norm else x)
         return torch.baddbmm(last_bias, last_matrix, x.float() if narrow else x).mT
+
+
+def _normalised(units: Tensor) -> Tensor:
+    """Over the units of [members, units, batch]."""
+    centred = units.float() - units.float().mean(1, keepdim=True)
+    return (centred * (centred.square().mean(1, keepdim=True) + 1e-5).rsqrt()).to(units.dtype)
+
+
+class Ensemble(nn.Module):
+    """Networks of the user's, called as the members of an `MLP` are."""
+
+    def __init__(self, members: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(
+        self, features: Tensor, action: Tensor | None = None, frozen: bool = False
+    ) -> Tensor:
+        inputs = features if action is None else torch.cat([features, action], 1)
+        return torch.stack([member(inputs) for member in self.members])

@@ -1,6 +1,5 @@
 """The few objectives that every learner is made of."""
 
-import copy
 from typing import Any
 
 import torch
@@ -11,17 +10,19 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.plugin import is_overridden_by_the_user
 from saferl_core.maths.losses import fraction_loss, quantile_loss
 from saferl_core.nn.critics import Critic, QuantileCritic
-from saferl_core.nn.descent import Descent, Diagnostics
+from saferl_core.nn.optimizers import Factor
 from saferl_core.nn.policies import Policy
+from saferl_core.nn.trainer import Trainer, follow, target_of
 
 
 class CriticFit:
     """A critic of any family, regressed on targets, and the slow copy that targets come from."""
 
-    resumable = ("critic", "target", "_descent")
+    resumable = ("critic", "target")
 
     def __init__(
         self,
+        trainer: Trainer,
         name: str,
         critic: Critic,
         learning_rate: float,
@@ -31,10 +32,8 @@ class CriticFit:
     ) -> None:
         """A `leak` keeps a gradient alive where a scalar critic's sigmoid has saturated."""
         self._huber, self._leak = huber, leak
-        self.critic, self.target = critic, copy.deepcopy(critic).requires_grad_(False)
-        self._descent = Descent(name, critic.parameters(), learning_rate, optimizer)
-        self._weights: list[Tensor] = list(critic.parameters())
-        self._slow: list[Tensor] = list(self.target.parameters())
+        self.critic, self.target = critic, target_of(critic)
+        self._optimizer = trainer.optimizer(name, critic.parameters(), learning_rate, optimizer)
 
     def regress(
         self,
@@ -42,9 +41,9 @@ class CriticFit:
         action: Tensor,
         targets: Tensor,
         masses: Tensor,
-        pace: float = 1.0,
+        lr_factor: Factor = 1.0,
         owner: Any = None,
-    ) -> Diagnostics:
+    ) -> None:
         """Towards `targets` [batch, K], a distribution with these `masses`. The `critic_loss` of
         any `owner` takes the place of the squared error."""
         is_its_own = owner is not None and is_overridden_by_the_user(type(owner), "critic_loss")
@@ -60,7 +59,8 @@ class CriticFit:
                 loss = owner.checked(
                     "critic_loss", owner.critic_loss(*pair), 0, tuple(pair[0].shape)
                 )
-            return self._descent.minimise(loss.mean(), pace)
+            self._optimizer.minimise(loss.mean(), lr_factor)
+            return
         if is_its_own:
             raise SaferlError(
                 f"{type(owner).__name__}.critic_loss is for scalar critics, and this one is iqn. "
@@ -73,12 +73,10 @@ class CriticFit:
                 at_edges = critic.read(embedding, edges[..., 1:-1])
             moving = fraction_loss(edges, at_edges, values)
             loss = loss + moving - moving.detach()
-        return self._descent.minimise(loss, pace)
+        self._optimizer.minimise(loss, lr_factor)
 
-    @torch.no_grad()
     def follow(self, polyak: float) -> None:
-        for slow, weights in zip(self._slow, self._weights, strict=True):
-            slow.lerp_(weights, polyak)
+        follow(self.target, self.critic, polyak)
 
 
 def cloning_loss(policy: Policy, features: Tensor, action: Tensor, weights: Tensor) -> Tensor:

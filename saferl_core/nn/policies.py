@@ -11,11 +11,11 @@ from torch.nn import functional
 from saferl_core.common.task import Actions
 from saferl_core.maths.risk import normal_cdf
 from saferl_core.nn.actions import one_hot
-from saferl_core.nn.networks import NetworkSpec, Perceptron
+from saferl_core.nn.networks import MLP, NetworkSpec
 
 PolicyKind = Literal["squashed", "gaussian", "deterministic"]
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
-_LOG_DEVIATIONS = (-10.0, 2.0)
+_LOG_STD_RANGE = (-10.0, 2.0)
 
 
 class Policy(nn.Module, ABC):
@@ -24,25 +24,25 @@ class Policy(nn.Module, ABC):
     def __init__(self, features: int, size: int, network: NetworkSpec) -> None:
         super().__init__()
         self.size = size
-        self.net = Perceptron(features, size * self.outputs_per_axis, network)
+        self.net = MLP(features, size * self.outputs_per_axis, network)
 
     def forward(self, features: Tensor, with_noise: bool = False) -> Tensor:
         return self.net.forward(features, with_noise=with_noise).squeeze(0)
 
     def act(self, features: Tensor, exploration: float = 0.0) -> Tensor:
-        """At exploration 0 the likeliest action, and at 1 a draw from the policy."""
+        """At exploration 0 the deterministic action, and at 1 a draw from the policy."""
         output = self.forward(features, with_noise=exploration > 0)
         if exploration:
             return self.action(output, exploration * self._noise(output))
         return self.action(output, torch.zeros_like(output[:, : self.size]))
 
-    def act_within(self, features: Tensor, deviation: float) -> Tensor:
+    def act_within(self, features: Tensor, std: float) -> Tensor:
         """A draw whose noise is the policy's own, but no more than this."""
         output = self.forward(features)
         noise = self._noise(output)
-        likeliest = self.action(output, torch.zeros_like(noise))
-        most = deviation * noise.abs()
-        return likeliest + (self.action(output, noise) - likeliest).clamp(-most, most)
+        deterministic = self.action(output, torch.zeros_like(noise))
+        most = std * noise.abs()
+        return deterministic + (self.action(output, noise) - deterministic).clamp(-most, most)
 
     @abstractmethod
     def action(self, output: Tensor, noise: Tensor) -> Tensor:
@@ -65,57 +65,57 @@ class Policy(nn.Module, ABC):
 
 
 def _split(output: Tensor) -> tuple[Tensor, Tensor]:
-    mean, log_deviation = output.chunk(2, dim=-1)
-    return mean, log_deviation.clamp(*_LOG_DEVIATIONS)
+    mean, log_std = output.chunk(2, dim=-1)
+    return mean, log_std.clamp(*_LOG_STD_RANGE)
 
 
-def _squashed_density(raw: Tensor, noise: Tensor, log_deviation: Tensor) -> Tensor:
+def _squashed_density(raw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
     # log(1 - tanh²) is 2 (log 2 - raw - softplus(-2 raw)), which stays finite where tanh saturates.
     terms = torch.sub(raw, functional.softplus(raw, beta=-2), alpha=2)
-    terms = log_deviation.sub(terms, alpha=2).addcmul(noise, noise, value=0.5)
+    terms = log_std.sub(terms, alpha=2).addcmul(noise, noise, value=0.5)
     return -(_LOG_ROOT_TAU + 2 * math.log(2)) * raw.shape[-1] - terms.sum(-1)
 
 
 class SquashedGaussian(Policy):
-    """SAC's: tanh of a Gaussian whose mean and deviation both depend on the state."""
+    """SAC's: tanh of a Gaussian whose mean and standard deviation both depend on the state."""
 
     outputs_per_axis = 2
 
     def action(self, output: Tensor, noise: Tensor) -> Tensor:
-        mean, log_deviation = _split(output)
-        return torch.addcmul(mean, log_deviation.exp(), noise).tanh()
+        mean, log_std = _split(output)
+        return torch.addcmul(mean, log_std.exp(), noise).tanh()
 
     def differentiable(self, output: Tensor) -> tuple[Tensor, Tensor]:
-        (mean, log_deviation), noise = _split(output), self._noise(output)
-        raw = torch.addcmul(mean, log_deviation.exp(), noise)
-        return raw.tanh(), _squashed_density(raw, noise, log_deviation)
+        (mean, log_std), noise = _split(output), self._noise(output)
+        raw = torch.addcmul(mean, log_std.exp(), noise)
+        return raw.tanh(), _squashed_density(raw, noise, log_std)
 
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
-        (mean, log_deviation), raw = _split(output), action.clamp(-0.999999, 0.999999).atanh()
-        return _squashed_density(raw, (raw - mean) / log_deviation.exp(), log_deviation)
+        (mean, log_std), raw = _split(output), action.clamp(-0.999999, 0.999999).atanh()
+        return _squashed_density(raw, (raw - mean) / log_std.exp(), log_std)
 
     def divergence(self, output: Tensor, other: Tensor) -> Tensor:
         """That of the two Gaussians, which tanh does not change."""
-        (mean, log_deviation), (other_mean, other_log) = _split(output), _split(other)
-        squares = ((2 * log_deviation).exp() + (mean - other_mean).square()) / (2 * other_log).exp()
-        return (other_log - log_deviation + (squares - 1) / 2).sum(-1)
+        (mean, log_std), (other_mean, other_log) = _split(output), _split(other)
+        squares = ((2 * log_std).exp() + (mean - other_mean).square()) / (2 * other_log).exp()
+        return (other_log - log_std + (squares - 1) / 2).sum(-1)
 
 
 class Gaussian(Policy):
-    """A bounded mean and one learned deviation an axis. Unlike the squashed policy, it can clone
-    actions that lie on the bounds."""
+    """A bounded mean and one learned standard deviation an axis. Unlike the squashed policy, it can
+    clone actions that lie on the bounds."""
 
     def __init__(self, features: int, size: int, network: NetworkSpec) -> None:
         super().__init__(features, size, network)
-        self.log_deviation = nn.Parameter(torch.full((size,), -0.7))
+        self.log_std = nn.Parameter(torch.full((size,), -0.7))
 
     def action(self, output: Tensor, noise: Tensor) -> Tensor:
-        return (output.tanh() + self.log_deviation.exp() * noise).clamp(-1, 1)
+        return (output.tanh() + self.log_std.exp() * noise).clamp(-1, 1)
 
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
-        log_deviation = self.log_deviation.clamp(-5, 2)
-        distance = (action - output.tanh()) / log_deviation.exp()
-        return (-0.5 * distance.square() - log_deviation - _LOG_ROOT_TAU).sum(-1)
+        log_std = self.log_std.clamp(-5, 2)
+        distance = (action - output.tanh()) / log_std.exp()
+        return (-0.5 * distance.square() - log_std - _LOG_ROOT_TAU).sum(-1)
 
 
 class Deterministic(Policy):

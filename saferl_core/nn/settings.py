@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
 
-from saferl_core.common.machine import memory_problem
+from saferl_core.common.host import memory_problem
 from saferl_core.common.settings import Idle, Problems, Run, Settings, auto, key
 
 Ensemble = Annotated[int, Field(ge=1, le=64)]

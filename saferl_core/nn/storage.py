@@ -16,7 +16,25 @@ from saferl_core.common.files import FORMAT_VERSION, atomic, check_version
 from saferl_core.common.task import Description
 
 _KEY = "saferl"  # one key only: safetensors writes several in a random order
+# Modules and weights whose name in a file is not the one in the code. A model's hash depends on it.
+_STORED_NAMES = {
+    "task_policy": "pilot",
+    "linear_law": "regulator",
+    "log_std": "log_deviation",
+    "input_std": "input_deviation",
+    "output_std": "output_deviation",
+    "first_std": "first_deviation",
+}
 Model = TypeVar("Model", bound=nn.Module)
+
+
+def _stored_name(name: str) -> str:
+    return ".".join(_STORED_NAMES.get(part, part) for part in name.split("."))
+
+
+def stored_weights(model: nn.Module) -> dict[str, Tensor]:
+    """Its state dict, under the names that a file uses."""
+    return {_stored_name(name): value for name, value in model.state_dict().items()}
 
 
 def _checksum(description: Mapping[str, Any], weights: Mapping[str, Tensor]) -> str:
@@ -27,7 +45,7 @@ def _checksum(description: Mapping[str, Any], weights: Mapping[str, Tensor]) -> 
 
 
 def _contents(model: nn.Module, spec: Description) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
+    weights = {name: value.cpu().contiguous() for name, value in stored_weights(model).items()}
     return spec.model_dump(mode="json"), weights
 
 
@@ -61,7 +79,10 @@ def load_module(
             raise ValueError("its checksum does not match")
         with torch.random.fork_rng(devices=[]):  # loading must not shift a seeded run
             model = build(description)
-        model.load_state_dict(migrate(model, version, weights) if migrate else weights)
+        if migrate:
+            weights = migrate(model, version, weights)
+        names = {_stored_name(name): name for name in model.state_dict()}
+        model.load_state_dict({names[name]: value for name, value in weights.items()})
     except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
         raise SaferlError(
             f"{path} is not a whole saferl model ({one_line(error, 120)}). "

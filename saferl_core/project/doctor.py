@@ -16,19 +16,18 @@ from saferl_core.common.secrets import without_passwords
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import dotted, parse, read_yaml
 from saferl_core.config.resolve import resolve
-from saferl_core.envs.factory import describe, make_envs, needs_safety_gymnasium
-from saferl_core.envs.machine.books import Books
 from saferl_core.envs.safety_gym import compat
 from saferl_core.envs.settings import EnvSettings
-from saferl_core.jobs.definition import Definition
+from saferl_core.hardware.step_log import StepLog
+from saferl_core.jobs.dvc_checks import require_current_pipeline, require_no_cycle
 from saferl_core.jobs.stages import PIPELINE
-from saferl_core.jobs.watching import require_watchable_code, require_watchable_inputs
 from saferl_core.project.estimate import estimate
 from saferl_core.project.scaffold import LINKS
 from saferl_core.project.task_check import check_task
+from saferl_core.rollout.factory import describe, make_envs, needs_safety_gymnasium
 from saferl_core.runtime.device import require_device
 from saferl_core.tracking.store import Store
-from saferl_core.training.dry_run import try_the_users_classes
+from saferl_core.training.class_checks import check_the_users_classes
 
 _REFERENCE = EnvSettings(backend="reference")
 _IN_PROJECT = Path("dvc.yaml").exists
@@ -48,7 +47,9 @@ def _versions() -> str:
 
 def _path() -> str:
     ours, found = Path(sys.executable).parent, shutil.which("python")
-    if found is None or (sys.prefix != sys.base_prefix and Path(found).parent != ours):
+    if found is None or (
+        sys.prefix != sys.base_prefix and Path(found).parent.resolve() != ours.resolve()
+    ):
         raise SaferlError(f"DVC runs `python`, which is {found}. Run: source {ours / 'activate'}")
     return found
 
@@ -60,32 +61,31 @@ def _project() -> str:
         if Path(name).is_symlink() and Path(name).resolve() != target:
             raise SaferlError(f"{name} links to another installation. Run: saferl init .")
     content = read_yaml(Path("params.yaml"))
-    written, present = parse(content), {*content, *dotted(content)}
+    written, present = parse(content), set(dotted(content))
     for stage in PIPELINE:
-        if missing := {*stage.reads, *stage.follows, *stage.files} - present:
+        if missing := set(stage.files) - present:
             raise SaferlError(
                 f"DVC needs {min(missing)} in params.yaml. Run: saferl init . --upgrade"
             )
-        Definition.load(stage, written)
-    require_watchable_inputs(written)
+        require_current_pipeline(stage)
+    require_no_cycle(written)
     params = resolve(written, describe(written.env, logs=written.sample.files))
-    require_watchable_code(params)
     return f"{params.method} on {written.env.id}"
 
 
 def _machine() -> str:
     params = parse(read_yaml(Path("params.yaml")) if _IN_PROJECT() else {})
-    books, allowed = Books(Workspace.here(), params.env), params.runtime.max_violations
-    books.require_idle()
-    if (faults := books.outstanding().faults) >= allowed:
+    step_log, allowed = StepLog(Workspace.here(), params.env), params.runtime.max_violations
+    step_log.require_idle()
+    if (faults := step_log.outstanding().faults) >= allowed:
         raise SaferlError(
             f"{faults} violations or lost steps bar it. See saferl machine, and then add "
             "--acknowledge."
         )
     return (
         f"it is free, and stops after {allowed - faults} violations"
-        if books.pages()
-        else "no books"
+        if step_log.files()
+        else "no step log"
     )
 
 
@@ -101,7 +101,7 @@ def _cost() -> str:
         return "not checked outside a project"
     written = parse(read_yaml(Path("params.yaml")))
     task = describe(written.env, logs=written.sample.files)
-    try_the_users_classes(params := resolve(written, task), task)
+    check_the_users_classes(params := resolve(written, task), task)
     return str(estimate(params, task))
 
 
@@ -118,6 +118,10 @@ def _safety_gymnasium() -> str:
 def _rendering() -> str:
     if not _needs_safety_gymnasium():
         return "not checked, as the task draws its own frames"
+    if _IN_PROJECT():
+        written = parse(read_yaml(Path("params.yaml")))
+        if not (written.evaluate.video_episodes or written.sample.frames):
+            return "not checked, as evaluate.video_episodes is 0"
     compat.require_installed("This check")
     with make_envs(describe(_REFERENCE), _REFERENCE, 1, render=True) as envs:
         envs.reset(row := np.zeros(1, int), row)

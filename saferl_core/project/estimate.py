@@ -8,15 +8,17 @@ import numpy as np
 
 from saferl_core.common.task import Task
 from saferl_core.config.params import Params
+from saferl_core.datasets.past import with_past
 from saferl_core.envs.backends import backend_of
-from saferl_core.envs.factory import make_envs
 from saferl_core.project.task_check import decision_seconds
 from saferl_core.rollout.actors import RandomActor
 from saferl_core.rollout.collector import Collector
+from saferl_core.rollout.factory import make_envs
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.runtime.process import prepared
 from saferl_core.safety.crashes.learner import SafetyCritic
 from saferl_core.safety.crashes.pretraining import Pretraining
+from saferl_core.training.compute import compute_of
 from saferl_core.training.dry_run import fed_learner, made_up_steps, shrunk, steps_for
 from saferl_core.training.offline import OfflineTraining
 from saferl_core.training.shielding import source_config
@@ -25,11 +27,13 @@ _TIMED_SECONDS = 0.5  # of each kind of work
 _SAMPLED_SECONDS = 2.0  # of random steps, which also show how often they crash
 _ROUND_ROWS = 2048  # of a learner that works in rounds, whose time grows with their length
 _START = 8.0  # seconds in which a stage imports its libraries
+_COMPILING = 30.0  # seconds
+_GAIN_OF_COMPILING = 2.0
 # A twin's work, roughly, in updates of a safety critic.
 _MODEL_UPDATE = 1.0  # for the fit, and the one that is tested
 _RECOVERY_STEP = 0.5  # one imagined step of a batch, and its gradient
 _LABEL_STEP = 0.001  # one imagined step of one row
-_REHEARSAL_STEP = 10.0  # for each step of the horizon
+_VALIDATION_STEP = 10.0  # for each step of the horizon
 
 
 @dataclass(frozen=True)
@@ -41,11 +45,11 @@ class Estimate:
 
     def __str__(self) -> str:
         own = (
-            f", of which the machine moves for {_span(self.machine_seconds)}"
+            f", of which the machine moves for {span(self.machine_seconds)}"
             if self.machine_seconds
             else ""
         )
-        return f"{self.steps:,} steps, and about {_span(self.seconds)}{own}; {self.violations}"
+        return f"{self.steps:,} steps, and about {span(self.seconds)}{own}; {self.violations}"
 
 
 def estimate(params: Params, task: Task) -> Estimate:
@@ -92,7 +96,8 @@ def _random_steps(params: Params, task: Task) -> tuple[float, float]:
 
 def _learning_seconds(params: Params, task: Task) -> float:
     rounds = {"online.ppo.round_steps": _ROUND_ROWS, "awr.round_steps": _ROUND_ROWS}
-    small, steps = shrunk(params, rounds), made_up_steps(task, _ROUND_ROWS)
+    small, made_up = shrunk(params, rounds), made_up_steps(task, _ROUND_ROWS)
+    steps = with_past(task, made_up)
     learner, seconds, paths = fed_learner(small, task, steps), 0.0, 0
     if params.part("online.learner").kind == "apg":  # it needs a twin, so it is counted below
         paths = learner.updates_due(params.online.steps) * params.apg.path_steps
@@ -103,15 +108,18 @@ def _learning_seconds(params: Params, task: Task) -> float:
             learner.updates = 0
             learner.catch_up(due, 0.5)
 
-        seconds += _timed(learn) / learner.updates * learner.updates_due(params.online.steps)
+        updates = learner.updates_due(params.online.steps)
+        seconds += _timed(learn) / learner.updates * updates
+        if params.part("online.learner").kind == "sac" and compute_of(params).compiles(updates):
+            seconds = _COMPILING + seconds / _GAIN_OF_COMPILING
     if params.iql.updates:
         small = small.model_copy(update={"iql": small.iql.model_copy(update={"learner": "iql"})})
         seconds += params.iql.updates * _timed(
             OfflineTraining(small, task, steps, None, None).advance
         )
     if params.needs_critic:
-        config = source_config(small, task)
-        job = Pretraining(replace(config, learner=SafetyCritic), small.pretrain, steps)
+        config = source_config(small, task.model_copy(update={"history": 0, "window": 0}))
+        job = Pretraining(replace(config, learner=SafetyCritic), small.pretrain, made_up)
         seconds += _timed(lambda: job.update(1.0)) * (
             _critic_updates(params) + _RECOVERY_STEP * paths
         )
@@ -125,7 +133,7 @@ def _critic_updates(params: Params) -> float:
     twin, steps = params.critic.twin, params.online.steps
     refits = sum(step <= steps for step in twin.refits) + bool(twin.settles_at and steps)
     each_fit = _MODEL_UPDATE * twin.dynamics_updates
-    each_fit += twin.horizon * (_LABEL_STEP * twin.imagined_rows + _REHEARSAL_STEP)
+    each_fit += twin.horizon * (_LABEL_STEP * twin.imagined_rows + _VALIDATION_STEP)
     recovery = _RECOVERY_STEP * twin.horizon * twin.recovery_updates * (1 + refits / 4)
     critic = (params.pretrain.updates + refits * twin.critic_updates) / 2
     return (1 + refits) * each_fit + recovery + critic
@@ -144,7 +152,7 @@ def _rounded(count: float) -> int:
     return int(float(f"{count:.2g}"))
 
 
-def _span(seconds: float) -> str:
+def span(seconds: float) -> str:
     for unit, size in (("days", 86_400), ("hours", 3600)):
         if seconds >= 2 * size:
             return f"{seconds / size:.1f} {unit}"

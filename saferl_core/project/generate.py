@@ -2,71 +2,60 @@
 
 import json
 import re
-from collections import defaultdict
-from pathlib import Path
+from fnmatch import fnmatchcase
+from typing import Any
 
-import grimp
-
-from saferl_core.common.files import PACKAGE, files_under
-from saferl_core.config.profiles import CLASSES, profile
+from saferl_core.common.files import PACKAGE
+from saferl_core.config.profiles import profile
+from saferl_core.config.reading import DEFAULTS, dotted, parse, read_yaml, with_values
+from saferl_core.config.resolve import settled
 from saferl_core.config.writing import params_text
-from saferl_core.jobs.stages import PIPELINE
 from saferl_core.project.pipeline_file import pipeline_text
+from saferl_core.rollout.factory import describe
 
 ROOT = PACKAGE.parent
 _PAGE = "docs/params.md"
-_PROFILES = ("every_task", "navigation", "fast", "legs", "velocity", "hardware", "logs")
+_RUNS: dict[str, dict[str, Any]] = {
+    "the default run": {},
+    "with `dea_rrl`": {"method": "dea_rrl"},
+    "CarGoal1": {"env.id": "SafetyCarGoal1-v0"},
+    "AntGoal1": {"env.id": "SafetyAntGoal1-v0"},
+    "HopperVelocity": {"env.id": "SafetyHopperVelocity-v1"},
+    "your simulator": {"env.id": "kiln:Kiln"},
+    "your machine": dotted(read_yaml(ROOT / "tasks/cart_pole.yaml")),
+}
 
 
 def generated() -> dict[str, str]:
-    graph = grimp.build_graph("saferl_core", "stages", cache_dir=None)
-
-    def code(stage: str) -> list[str]:
-        (declared,) = (it for it in PIPELINE if it.name == stage)
-        classes = (reference for slot in declared.slots for reference in CLASSES[slot].values())
-        roots = {
-            f"stages.{stage}",
-            declared.module,
-            *(reference.partition(":")[0] for reference in classes),
-        }
-        modules = roots.union(*map(graph.find_upstream_modules, roots))
-        imported = {ROOT / f"{name.replace('.', '/')}.py" for name in modules}
-        return [path.relative_to(ROOT).as_posix() for path in _cover(PACKAGE, imported)]
-
-    header = "Written by `make generate`. A stage depends on the code that it imports."
     page = (ROOT / _PAGE).read_text("utf-8")
-    page = re.sub(
-        r"(?<=<!-- defaults -->\n).*?(?=<!-- end)", lambda _: _defaults(), page, flags=re.S
-    )
-    return {"dvc.yaml": pipeline_text(code, header), "params.yaml": params_text(), _PAGE: page}
+    table = _defaults()
+    page = re.sub(r"(?<=<!-- defaults -->\n).*?(?=<!-- end)", lambda _: table, page, flags=re.S)
+    return {"dvc.yaml": pipeline_text(), "params.yaml": params_text(), _PAGE: page}
 
 
 def _defaults() -> str:
-    """The manual's table: a column for each profile, and a row for each key that they differ in."""
-    cells: dict[str, dict[str, str]] = defaultdict(dict)
-    for name in _PROFILES:
-        for key, entry in profile(name).items():
-            block = entry if key.startswith("when ") else {key: entry}
-            for inner, value in block.items():
-                label = f"`{inner}`" + f", {key}" * (block is entry)
-                cells[label][name] = json.dumps(value).replace('"', "").strip("{}")
-    rows = [
-        [key, *(cells[key].get(name, "") for name in _PROFILES)]
-        for key in sorted(cells)
-        if set(cells[key]) != {_PROFILES[0]}
-    ]
-    table = [["Key", *(f"`{name}`" for name in _PROFILES)], ["---"] * (1 + len(_PROFILES)), *rows]
-    return "".join(f"| {' | '.join(row)} |\n" for row in table)
+    """The manual's table: a column for each run, and a row for each key that they differ in."""
+    runs = [_used_values(values) for values in _RUNS.values()]
+    rows = [["Key", *_RUNS], ["---"] * (1 + len(_RUNS))]
+    for key in sorted(profile("every_task").keys() & DEFAULTS.keys() - {"runtime.workers"}):
+        cells = [json.dumps(run[key]).replace('"', "") if key in run else "" for run in runs]
+        if len(set(cells) - {""}) > 1:
+            rows.append([f"`{key}`", *cells])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def _cover(path: Path, imported: set[Path]) -> list[Path]:
-    """The fewest files and folders that hold the imported modules, and no other."""
-    modules = {f for f in files_under(path) if f.suffix == ".py" and f.stem != "__init__"}
-    if not modules & imported:
-        return []
-    if modules <= imported:
-        return [path]
-    return [found for child in sorted(path.iterdir()) for found in _cover(child, imported)]
+def _used_values(values: dict[str, Any]) -> dict[str, Any]:
+    """As a run resolves them, without the keys that have no effect on it."""
+    written = parse(with_values({}, {"env.source": str(ROOT / "tasks")} | values))
+    run = settled(written, describe(written.env))
+    rules = [rule for _, section in run.params.sections() for rule in section.idle(run)]
+    idle = [pattern for rule in rules if rule.when for pattern in rule.keys.split()]
+    # Budgets are never idle, and a gentle sample's size is worth knowing.
+    return {
+        key: value
+        for key, value in run.params.flat().items()
+        if key == "sample.steps" or not any(fnmatchcase(key, pattern) for pattern in idle)
+    }
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.datasets.importers.detect import open_data
-from saferl_core.datasets.importers.inspection import Inspection
-from saferl_core.datasets.importers.mixing import open_folder
 from saferl_core.datasets.npz import HEADER_NAME, write_npz
 from saferl_core.datasets.parquet import read_header, write_transitions
+from saferl_core.importers.detect import open_data
+from saferl_core.importers.inspection import Inspection
+from saferl_core.importers.mixing import open_folder
 
 
 def import_data(path: Path, out: Path, **options: Any) -> None:

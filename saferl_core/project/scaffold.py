@@ -1,7 +1,6 @@
 """`saferl init`: a ready git and DVC project.
 
-The project links to the installed code, and every stage depends on that link. DVC therefore sees
-an upgrade as a change, and never serves results that older code made.
+The project links to the installed code, so that its stages run the same saferl in any copy of it.
 """
 
 import itertools
@@ -12,12 +11,11 @@ from pathlib import Path
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import PACKAGE
-from saferl_core.common.watchlist import CHANGES, HEADER
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import settings_of
 from saferl_core.config.writing import params_text
-from saferl_core.envs.machine.books import Books
 from saferl_core.envs.safety_gym import compat
+from saferl_core.hardware.step_log import StepLog
 from saferl_core.project.pipeline_file import pipeline_text
 from saferl_core.project.upgrade import upgrade_params
 
@@ -62,34 +60,31 @@ def init_project(folder: Path, install: bool, upgrade: bool = False) -> None:
             compat.require_installed("pip failed, and the default task")
 
 
-def _pipeline() -> str:
-    # The package as a whole, since a later version may arrange its files differently.
-    return pipeline_text(lambda _: ["saferl_core"], "Written by `saferl init`.")
-
-
 def _upgrade(folder: Path) -> None:
     changes, pipeline = upgrade_params(folder / "params.yaml"), folder / "dvc.yaml"
     print(f"params.yaml keeps your values and comments: {'; '.join(changes) or 'it is current'}.")
-    _add_changes_file(folder)
+    _ignore_new_outputs(folder)
     workspace = Workspace.at(folder)
     if workspace.machine.is_dir() and not workspace.machine.is_symlink():
-        with (books := Books(workspace, settings_of(workspace).env)).locked():
-            books.adopt_the_projects()
-        print(f"The machine's books now lie in {books.folder}, where git clean cannot reach them.")
+        with (step_log := StepLog(workspace, settings_of(workspace).env)).locked():
+            step_log.adopt_the_projects()
+        print(f"The machine's step log is now in {step_log.folder}, safe from git clean.")
     if (folder / "saferl_core").is_symlink():  # a checkout has its own dvc.yaml
         _link(folder)
-        if pipeline.read_text("utf-8") != _pipeline():
+        if pipeline.read_text("utf-8") != pipeline_text():
             (kept := folder / ".saferl").mkdir(exist_ok=True)
             backups = (kept / f"dvc.yaml.{number}" for number in itertools.count())
             old = shutil.copy(pipeline, next(path for path in backups if not path.exists()))
-            pipeline.write_text(_pipeline(), "utf-8")
+            pipeline.write_text(pipeline_text(), "utf-8")
             print(f"dvc.yaml is renewed. If you had edited it, the old one is {old}.")
 
 
-def _add_changes_file(folder: Path) -> None:
-    if not (path := folder / CHANGES).exists():
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(HEADER, "utf-8")
+def _ignore_new_outputs(folder: Path) -> None:
+    path = folder / ".gitignore"
+    present = path.read_text("utf-8").splitlines() if path.exists() else []
+    ours = (_TEMPLATE / ".gitignore").read_text("utf-8").splitlines()
+    if missing := [line for line in ours if line.startswith("/data/") and line not in present]:
+        path.write_text("\n".join([*present, *missing, ""]), "utf-8")
 
 
 def _link(folder: Path) -> None:
@@ -102,9 +97,8 @@ def _create(folder: Path) -> None:
     for name in _COPIED:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(_TEMPLATE / name, folder / name)
-    (folder / "dvc.yaml").write_text(_pipeline(), "utf-8")
+    (folder / "dvc.yaml").write_text(pipeline_text(), "utf-8")
     (folder / "params.yaml").write_text(params_text(), "utf-8")
-    _add_changes_file(folder)
     (folder / "README.md").write_text(_README, "utf-8")
     _link(folder)
     _git(folder, "init", "--quiet")

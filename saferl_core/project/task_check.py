@@ -6,14 +6,13 @@ import timeit
 import numpy as np
 import torch
 
-from saferl_core.agent.agent import Agent, AgentSpec, PilotSpec
+from saferl_core.agent.agent import Agent, AgentSpec, TaskPolicySpec
 from saferl_core.agent.safety import SafetySpec
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.settings import NO_FILE
 from saferl_core.common.task import Task
 from saferl_core.envs.backends import backend_of
-from saferl_core.envs.factory import describe, make_envs
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.nn.critics import CriticSpec
 from saferl_core.nn.encoders import EncoderSpec
@@ -21,6 +20,7 @@ from saferl_core.nn.networks import NetworkSpec
 from saferl_core.rollout.actors import Actor, RandomActor
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.controller import Controller
+from saferl_core.rollout.factory import describe, make_envs
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.runtime.process import prepared
 
@@ -60,7 +60,7 @@ def decision_seconds(task: Task) -> float:
     critic = CriticSpec(signal="risk", network=network)
     spec = AgentSpec(
         task=task,
-        pilot=PilotSpec(encoder=encoder, kind="squashed", network=network),
+        pilot=TaskPolicySpec(encoder=encoder, kind="squashed", network=network),
         safety=SafetySpec(
             encoder=encoder, critic=critic, recovery="deterministic", has_value=False
         ),

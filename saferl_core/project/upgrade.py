@@ -1,10 +1,8 @@
-"""`saferl init . --upgrade`: today's keys and defaults in params.yaml, with the user's own values
+"""`saferl init . --upgrade`: today's keys in params.yaml, with the user's own values
 and comments kept."""
 
 import copy
-import re
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +12,19 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.files import atomic
 from saferl_core.common.parsing import REMOVED_KEYS
 from saferl_core.common.settings import AUTO
-from saferl_core.config.choosing import asks_for_crashes
 from saferl_core.config.reading import DEFAULTS, dotted, parse, read_yaml
 from saferl_core.config.writing import add_missing_keys, as_text, editor
-from saferl_core.envs.settings import EnvSettings
 
-# params.yaml spells out every default. Each row is a key, the default that it once had, and a key
-# whose absence shows that the file is from that time.
-_FORMER_DEFAULTS = (
-    ("runtime.max_violations", 3, "env.window"),
-    ("penalty.threshold", 0.02, "env.window"),
-    ("env.real", False, "env.window"),
-    ("iql.learning_rate", 0.001, "sac.optimizer"),
-    ("iql.polyak", 0.02, "sac.optimizer"),
-    ("env.step_seconds", 60, "env.wraps"),
-)
-# An upgrade once kept this default as if the user had chosen it. Its comment still shows that.
-_UNCHOSEN_REAL = re.compile(r"^( +real: false +# )true: every step is on hardware$", re.MULTILINE)
+# Version 0.4 spelled these defaults out. They are `auto` now, which means the same without a
+# preset.
+_NOW_AUTO = {
+    "env.violation_ends_episode": True,
+    "env.features": "shaped",
+    "evaluate.video_episodes": 1,
+    "online.normalize_rewards": False,
+    "critic.twin.dynamics_updates": 1200,
+    "critic.twin.recovery_updates": 300,
+}
 
 
 def upgrade_params(path: Path) -> list[str]:
@@ -41,19 +35,20 @@ def upgrade_params(path: Path) -> list[str]:
     gone = [key for key in REMOVED_KEYS if key in written]
     for key in gone:
         text = _without(text, key)
-    meaning = str(EnvSettings.model_fields["real"].description)
-    text, unchosen = _UNCHOSEN_REAL.subn(lambda found: found[1] + meaning, text)
-    document, revised = editor().load(text), dict(_revise(written, bool(unchosen)))
-    for key in revised:
+    document = editor().load(text)
+    freed = {}
+    if "preset" not in written:
+        freed = {key: AUTO for key, usual in _NOW_AUTO.items() if written.get(key) == usual}
+    for key in freed:
         section, name = _place(document, key)
-        section[name] = revised[key][0]
+        section[name] = AUTO
     parse(document)
-    changes = [*(f"{key} is gone" for key in gone), *(why for _, why in revised.values())]
+    changes = [f"{key} is gone" for key in gone] + [f"{key} is now auto" for key in freed]
     if added := add_missing_keys(document):
         changes.append(f"{len(added)} keys are new")
     if changes:
         kept = {key: value for key, value in written.items() if key not in gone}
-        _replace(path, document, DEFAULTS | kept | {key: it[0] for key, it in revised.items()})
+        _replace(path, document, DEFAULTS | kept | freed)
     return changes
 
 
@@ -86,24 +81,6 @@ def _spell_out(node: Any, seen: set[int]) -> bool:
         found |= _spell_out(node[name], seen)
     node.yaml_set_anchor(None)
     return found
-
-
-def _revise(
-    written: dict[str, Any], real_is_unchosen: bool
-) -> Iterator[tuple[str, tuple[Any, str]]]:
-    """Each key that gets another value, with that value and the reason."""
-    for key, former, newer in _FORMER_DEFAULTS:
-        is_old = newer not in written or (key == "env.real" and real_is_unchosen)
-        if written.get(key) == former and is_old:
-            yield (
-                key,
-                (DEFAULTS[key], f"{key} was the former default {former}, and is {DEFAULTS[key]}"),
-            )
-    changed = {key: value for key, value in written.items() if value != DEFAULTS.get(key, value)}
-    if written.get("method", AUTO) == AUTO and "env.window" not in written:
-        on_a_machine = written.get("env.real") is True or written.get("env.id") == "logs"
-        if not on_a_machine and (key := next(iter(asks_for_crashes(changed)), "")):
-            yield "method", ("dea_rrl", f"method is dea_rrl, which {key} had chosen")
 
 
 def _place(document: Any, key: str) -> tuple[Any, str]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from saferl_core.agent.agent import Agent
 from saferl_core.common.layout import Layout
 from saferl_core.common.task import Actions, Task
+from saferl_core.datasets.transitions import TransitionsWithPast
 from saferl_core.envs.spaces import executable
 from saferl_core.nn.actions import ActionCodec
 from saferl_core.nn.encoders import Moments
@@ -29,6 +30,21 @@ class View:
     history: np.ndarray  # the last executed actions, newest first, side by side
     readings: np.ndarray  # the earlier observations, likewise
 
+    @classmethod
+    def before(cls, task: Task, steps: TransitionsWithPast) -> "View":
+        """Of these steps, as if each were the first of an episode."""
+        rows, layout = len(steps), task.layout
+        return cls(
+            obs=steps.obs[:, layout.obs],
+            env=np.zeros(rows, int),
+            step=np.zeros(rows, int),
+            previous_action=np.zeros_like(steps.action),
+            previous_reward=np.zeros_like(steps.reward),
+            state=np.zeros((rows, 0), np.float32),
+            history=steps.obs[:, layout.actions],
+            readings=steps.obs[:, layout.readings],
+        )
+
     def inputs(self, layout: Layout) -> np.ndarray:
         return np.concatenate(layout.pieces(self.obs, self.history, self.readings), 1)
 
@@ -47,6 +63,7 @@ class Decision:
 
 
 Actor = Callable[[View], Decision]
+_MOST_LISTED_AXES = 4  # more have too many corners to try them all
 
 
 def uniform_actions(actions: Actions, rows: int, rng: np.random.Generator) -> np.ndarray:
@@ -69,6 +86,44 @@ class RandomActor:
         keep = (self._rng.random(fresh.shape) >= 1 / self._hold) & (view.step > 0)[:, None]
         self.held[view.env] = action = np.where(keep, self.held[view.env], fresh)
         return Decision(action)
+
+
+class StressActor:
+    """Drivers that no shield was trained with, which take turns by the episode.
+
+    One holds an extreme action throughout, and one a push of any size, which can creep up to a
+    limit. The other two of each four hold random actions for a while.
+    """
+
+    def __init__(
+        self, actions: Actions, envs: int, hold: int, rng: np.random.Generator, first: int
+    ) -> None:
+        """`first` is the number of its first episode."""
+        self._actions, self._rng, self._started = actions, rng, first
+        self._random = RandomActor(actions, envs, hold, rng)
+        self._held = np.full((envs, actions.size), np.nan, np.float32)
+
+    def __call__(self, view: View) -> Decision:
+        for env in view.env[view.step == 0]:
+            self._held[env] = self._action_of(self._started)
+            self._started += 1
+        held = self._held[view.env]
+        return Decision(np.where(np.isnan(held), self._random(view).action, held))
+
+    def _action_of(self, episode: int) -> np.ndarray | float:
+        """NaN for a random driver."""
+        actions, (number, driver) = self._actions, divmod(episode, 4)
+        if driver > 1:
+            return np.nan
+        if actions.choices:
+            return actions.low[0] + (2 * number + driver) % actions.choices
+        if driver == 1:
+            sizes = self._rng.uniform(-1, 1, actions.size) ** 3  # mostly gentle
+            return actions.middle + sizes * np.subtract(actions.high, actions.low) / 2
+        is_high = self._rng.random(actions.size) < 0.5
+        if actions.size <= _MOST_LISTED_AXES:  # each corner of the box in turn
+            is_high = (number >> np.arange(actions.size)) % 2 == 0
+        return np.where(is_high, actions.high, actions.low)
 
 
 class FeedbackActor:
@@ -107,8 +162,22 @@ def _network_actor(agent: Agent, act: Callable[[Tensor, float], Tensor], level: 
 
 
 def task_actor(agent: Agent, exploration: float = 0.0) -> Actor:
-    assert agent.pilot is not None
-    return _network_actor(agent, agent.pilot.act, exploration)
+    assert agent.task_policy is not None
+    return _network_actor(agent, agent.task_policy.act, exploration)
+
+
+def with_own_noise(actor: Actor, seed: int) -> Actor:
+    """It draws from a stream of its own, whatever else has drawn from torch's."""
+    stream = torch.Generator().manual_seed(seed)
+
+    def act(view: View) -> Decision:
+        with torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(stream.get_state())
+            decision = actor(view)
+            stream.set_state(torch.get_rng_state())
+        return decision
+
+    return act
 
 
 def recovery_actor(agent: Agent, exploration: float = 0.0) -> Actor:
@@ -166,7 +235,8 @@ def noisy(
 ) -> Actor:
     """Faulty sensors before `actor`, and faulty motors after it.
 
-    Action noise is a deviation in half-ranges; for discrete actions, the chance of a random one.
+    Action noise is a standard deviation in half-ranges; for discrete actions, the chance of a
+    random one.
     """
     low, high = np.array(actions.low, np.float32), np.array(actions.high, np.float32)
 

@@ -1,6 +1,7 @@
 """The one stepping loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -66,12 +67,17 @@ class Collector:
     def view(self, rows: np.ndarray) -> View:
         return View(env=rows, **{name: values[rows] for name, values in self._now.items()})
 
-    def step(
-        self, actor: Actor, at_most: int | None = None, meanwhile: Callable[[], None] | None = None
-    ) -> Transitions:
-        """One step in up to `at_most` environments. `meanwhile` runs once the actions are sent."""
+    def step(self, actor: Actor, at_most: int | None = None) -> Transitions:
+        """One step in up to `at_most` environments."""
+        with self.ending_episodes_on_error():
+            self.send(actor, at_most)
+            return self.receive()
+
+    @contextmanager
+    def ending_episodes_on_error(self) -> Iterator[None]:
+        """That stops a machine."""
         try:
-            return self._step(actor, at_most, meanwhile)
+            yield
         except BaseException:
             self.envs.end_episodes(np.flatnonzero(self.running))
             raise
@@ -88,9 +94,8 @@ class Collector:
         """End all open episodes where they stand."""
         self._end_episodes(np.flatnonzero(self.running))
 
-    def _step(
-        self, actor: Actor, at_most: int | None, meanwhile: Callable[[], None] | None
-    ) -> Transitions:
+    def send(self, actor: Actor, at_most: int | None = None) -> None:
+        """The first half of a step. Workers and machines carry it out while the caller goes on."""
         self._begin_episodes()
         self.rows = rows = np.flatnonzero(self.running)[:at_most]
         self.shown = shown = self.view(rows)
@@ -103,27 +108,31 @@ class Collector:
         extras = {"frame": self.envs.render(rows, self._frame_size)} if self._frame_size else {}
         self.envs.send(rows, action, Intent(proposed, intervened))
         self._write_log()
-        if meanwhile:
-            meanwhile()
+        self._under_way = decision, Intent(proposed, intervened), extras
+
+    def receive(self) -> Transitions:
+        """The second half of a step."""
+        rows, shown = self.rows, self.shown
+        decision, intent, extras = self._under_way
         outcome = self.envs.finish_step()
         cut = shown.step + 1 >= self.limit
         table = Transitions(
             obs=self._now["obs"][rows],
-            proposed=proposed,
-            action=action,
+            proposed=intent.proposed,
+            action=self.sent,
             reward=outcome.reward,
             cost=outcome.cost,
             next_obs=outcome.next_obs,
             terminated=outcome.terminated,
             truncated=(outcome.truncated | cut) & ~outcome.terminated,
-            intervened=intervened,
+            intervened=intent.intervened,
             episode=self.episode[rows],
             step=shown.step,
             extras=extras | {info_column(key): values for key, values in outcome.info.items()},
         )
         self._advance(rows, table, decision)
-        if self.envs.tally is not None:
-            self.envs.tally.witness(table)
+        if self.envs.counter is not None:
+            self.envs.counter.witness(table)
         return table
 
     def _checked_action(self, decision: Decision, view: View) -> np.ndarray:
@@ -173,7 +182,7 @@ class Collector:
         if not self.envs.task.real:  # a machine's next action must not wait for this
             self._write_log()
         ended = rows[table.ended]
-        if self.envs.in_lockstep:  # copies that were left out have stepped on without us
+        if self.envs.in_lockstep:  # environments that were left out have stepped on without us
             ended = np.union1d(ended, np.setdiff1d(np.flatnonzero(self.running), rows))
         self._end_episodes(ended)
 

@@ -3,8 +3,8 @@
 from saferl_core.common.task import Task
 from saferl_core.envs.control import Control
 from saferl_core.envs.interface import Envs
-from saferl_core.envs.machine.owner import Machine
 from saferl_core.envs.settings import EnvSettings
+from saferl_core.hardware.machine import Machine
 from saferl_core.rollout.actors import Decision, View
 
 

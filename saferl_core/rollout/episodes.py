@@ -44,7 +44,13 @@ class EpisodeLog:
 
     def add(self, rows: np.ndarray, steps: Transitions, previous_action: np.ndarray) -> None:
         violated, intervened = steps.violated, steps.intervened
-        sums = [steps.reward, np.ones(len(rows)), steps.cost, violated, intervened]
+        sums = [
+            steps.reward,
+            np.ones(len(rows)),
+            self._task.counted(steps.cost),
+            violated,
+            intervened,
+        ]
         sums += [violated & intervened, np.abs(steps.action)]
         sums += [steps.extras[name] for name in self._info_columns]
         change = (np.abs(steps.action - previous_action) / self._ranges).mean(1)

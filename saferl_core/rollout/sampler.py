@@ -13,11 +13,11 @@ from saferl_core.common.parsing import parse_as
 from saferl_core.common.settings import Seed, Settings
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.backends import backend_of
-from saferl_core.envs.factory import describe, make_envs
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.rollout import actors
 from saferl_core.rollout.actors import Actor, Decision, View
 from saferl_core.rollout.collector import Collector
+from saferl_core.rollout.factory import describe, make_envs
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.rollout.settings import FRAME_SIZE, SampleSettings
 from saferl_core.rollout.transforms import time_major
@@ -144,7 +144,7 @@ class Sampler:
         if isinstance(policy, Agent):
             require_suitable(policy, self._task, "This agent")
             policy.require_fit()
-            own = actors.task_actor if policy.pilot else actors.recovery_actor
+            own = actors.task_actor if policy.task_policy else actors.recovery_actor
             level = self._settings.exploration
             chosen = actors.shielded(own(policy, level), policy, exploring=level > 0)
         else:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from saferl_core.common.machine import memory_problem
+from saferl_core.common.host import memory_problem
 from saferl_core.common.settings import (
     NO_FILE,
     EnvCount,
@@ -87,12 +87,12 @@ class SampleSettings(Settings):
         None, "with `episodes`: also write a time-major batch of this length"
     )
     episode_limit: PositiveInt | None = key(None, "cut sampled episodes at this length")
-    envs: EnvCount = auto("copies of the task that step together", _envs)
+    envs: EnvCount = auto("parallel environments", _envs)
     actions: Literal["random", "task", "recovery", "mixed"] = key(
         "random", "random, task, recovery, or mixed (the saved policy and random)"
     )
     model: Text = key(NO_FILE, "the saved agent or shield that acts")
-    exploration: NonNegativeFloat = key(1.0, "0: its likeliest action; 1: a draw from it")
+    exploration: NonNegativeFloat = key(1.0, "0: its deterministic action; 1: a draw from it")
     random_share: Share = key(0.5, "with mixed actions: the share of turns that are random")
     hold: PositiveInt = auto("mean steps for which a random action, or a turn, is held")
     feedback_share: Share = auto(

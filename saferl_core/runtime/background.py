@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from saferl_core.common.children import Child
-from saferl_core.common.machine import CORES_VARIABLE, cores
+from saferl_core.common.host import CORES_VARIABLE, cores
 from saferl_core.runtime.process import prepared
 from saferl_core.runtime.state import capture, restore
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from saferl_core.common.errors import warn
 from saferl_core.common.files import atomic
-from saferl_core.common.tally import Tally
+from saferl_core.common.step_counter import StepCounter
 from saferl_core.runtime.job import Job
+from saferl_core.runtime.process import random_streams, set_random_streams
 from saferl_core.runtime.state import capture, restore
 
 _BLOCK_BYTES = 1 << 22  # 4 MB: few files, of which new steps change one or two
@@ -27,18 +27,16 @@ def _hash(content: bytes | memoryview) -> str:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, tally: Tally | None = None) -> None:
-        self._tally = tally or Tally()
+    def __init__(self, folder: Path, counter: StepCounter | None = None) -> None:
+        self._counter = counter or StepCounter()
         self._folder, self._blocks = folder, folder / "blocks"
         self._used: set[str] = set()
 
     def save(self, job: Job) -> None:
         job.before_checkpoint()
         self._used = set()
-        streams = [torch.get_rng_state()]
-        streams += [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
-        state = {"job": capture(job, self._put), "torch": capture(streams, self._put)}
-        state["tally"] = capture(self._tally, self._put)
+        state = {"job": capture(job, self._put), "streams": capture(random_streams(), self._put)}
+        state["counter"] = capture(self._counter, self._put)
         text = json.dumps({"blocks": sorted(self._used), **state})
         with atomic(self._folder / f"{job.done:015}.checkpoint") as partial:
             partial.write_text(f"{_hash(text.encode())}\n{text}")
@@ -53,11 +51,8 @@ class Checkpoints:
                 path.unlink()
                 continue
             restore(job, manifest["job"], self._get)
-            restore(self._tally, manifest["tally"], self._get)
-            cpu, *cuda = restore(None, manifest["torch"], self._get)
-            torch.set_rng_state(cpu)
-            if cuda and torch.cuda.is_initialized():
-                torch.cuda.set_rng_state(cuda[0])
+            restore(self._counter, manifest["counter"], self._get)
+            set_random_streams(restore(None, manifest["streams"], self._get))
             job.after_restore()
             return True
         return False

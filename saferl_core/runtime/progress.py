@@ -34,5 +34,7 @@ class Progress:
 
     def update(self, done: int, values: Mapping[str, float]) -> None:
         self._latest |= {name: f"{round(values[name], 1):,g}" for name in _SHOWN if name in values}
+        if "intervention_rate" in values:
+            self._latest["overruled"] = f"{values['intervention_rate']:.0%}"
         self._bar.set_postfix_str(", ".join(map(" ".join, self._latest.items())), refresh=False)
         self._bar.update(done - self._bar.n)

@@ -1,10 +1,10 @@
-"""The `runtime` section. It never changes a result, so no stage declares it."""
+"""The `runtime` section. Only `compile` changes a result, by its rounding."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from saferl_core.common.machine import cores
+from saferl_core.common.host import cores
 from saferl_core.common.settings import Settings, auto, key, none_if_real
 
 
@@ -13,6 +13,9 @@ class RuntimeSettings(Settings):
         "processes that step MuJoCo or your environments; 0 for none",
         lambda _, most: most and min(cores(), most),
         cap=none_if_real,
+    )
+    compile: bool | Literal["auto"] = key(
+        "auto", "compile the updates: true, false, or auto where the run is long enough"
     )
     checkpoint_seconds: PositiveFloat = key(60.0, "between two saves of a stage's whole state")
     max_violations: PositiveInt = key(

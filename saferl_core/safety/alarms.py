@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from saferl_core.agent.agent import Agent
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionsWithPast
 
 _RUN_UP = 50  # steps before a violation in which an alarm is not a false one
 
 
 @torch.no_grad()
-def judge_logs(guarded: Agent, steps: Transitions) -> dict[str, Any]:
+def judge_logs(guarded: Agent, steps: TransitionsWithPast) -> dict[str, Any]:
     """`steps` are in episode order, and hold their history. A warning is the unbroken run of alarms
     that ends with the step which broke a limit."""
     _, _, unsafe = guarded.guard(

@@ -24,7 +24,8 @@ from saferl_core.safety.twin.settings import TwinSettings, obstacle_to_a_twin
 
 CRASH_LEARNING_KEYS = (
     "critic.backup critic.discount critic.expectile critic.violation_share critic.polyak "
-    "critic.learns_online critic.berth recovery.fit recovery.beta pretrain.threshold "
+    "critic.learns_online critic.berth critic.violation_noise "
+    "recovery.fit recovery.beta pretrain.threshold "
     "pretrain.observation_noise online.critic_update_ratio online.recovery_update_ratio"
 )
 
@@ -33,6 +34,12 @@ def _measure(run: Run, usual: str) -> str:
     if run.source.has_twin:  # a twin's critic must lean to danger
         return "cvar" if run["critic.type"] == "iqn" else "neutral"
     return usual if run.written("critic.type") in (AUTO, "iqn") else "neutral"
+
+
+def _violation_noise(run: Run, usual: float) -> float:
+    """It would spoil a risk that is meant as a probability, or as a penalty's measure."""
+    is_a_score = run["critic.violation_share"] is not None
+    return usual if is_a_score and run["shield.type"] != "none" else 0.0
 
 
 def _is_needed(run: Run, _: None) -> bool:
@@ -62,6 +69,10 @@ class CriticSettings(QuantileSettings):
     )
     berth: NonNegativeFloat = auto(
         "metres from an obstacle within which risk rises to 1, so that near misses teach too"
+    )
+    violation_noise: NonNegativeFloat = auto(
+        "standard deviations of noise on violating states, which gives a shield a margin",
+        _violation_noise,
     )
     violation_share: OpenShare | None = key(
         0.1, "of each batch, which makes risk a score; null for a probability"
@@ -127,7 +138,9 @@ class PretrainSettings(Settings):
     updates: NonNegativeInt = auto(
         "of the safety critic",
     )
-    observation_noise: NonNegativeFloat = key(0.0, "a deviation, drawn afresh for each batch")
+    observation_noise: NonNegativeFloat = key(
+        0.0, "a standard deviation, drawn afresh for each batch"
+    )
     threshold: Share = key(0.3, "of the shield that the shielded backup imagines offline")
     warm_start: Text = key(
         NO_FILE, "a saved shield or agent; with `updates: 0` it is used as it is"

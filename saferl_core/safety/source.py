@@ -12,9 +12,9 @@ from saferl_core.agent.storage import save_agent
 from saferl_core.common.task import Task
 from saferl_core.datasets.replay import Replay
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.nn.compute import Compute
 from saferl_core.nn.critics import CriticSpec
-from saferl_core.nn.descent import Diagnostics
-from saferl_core.nn.hardware import Hardware
+from saferl_core.nn.optimizers import Diagnostics
 from saferl_core.nn.specs import network_spec, quantile_spec
 from saferl_core.runtime.job import Curve, Job
 from saferl_core.safety.settings import CriticSettings, PretrainSettings, RecoverySettings
@@ -28,9 +28,10 @@ class SourceConfig:
     critic: CriticSettings
     recovery: RecoverySettings | None  # if the method has a recovery policy
     seed: int
-    hardware: Hardware
+    compute: Compute
     shield_type: Literal["recovery", "blend", "filter"] = "recovery"  # that it will be used with
     learner: Any = None  # the `SafetyCritic` class of a source that learns from crashes
+    simulated: Transitions | None = None  # steps in the owner's simulator
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import shutil
 import tarfile
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -31,13 +32,13 @@ def _unpack(content: bytes, folder: Path) -> None:
 
 def run_on_node(step: Step, snapshot: bytes, inputs: Mapping[str, bytes], cores: int) -> bytes:
     with TemporaryDirectory(prefix="saferl-") as scratch:
-        folders = Folders(Path(scratch))
+        folders = Folders(Path(scratch), Path(scratch, "state"))
         _unpack(snapshot, folders.snapshot)
-        for key, content in inputs.items():
-            _unpack(content, folders.result(key))
+        places = {stage: Path(scratch, "inputs", stage) for stage in inputs}
+        for stage, content in inputs.items():
+            _unpack(content, places[stage])
         with closing(Workers(folders, 1, cores)) as workers:
-            workers.run(step)
-        return _pack(folders.result(step.key))
+            return _pack(workers.run(replace(step, inputs=places)))
 
 
 class Cluster:
@@ -62,9 +63,9 @@ class Cluster:
         for task in list(self._pending):
             self._ray.cancel(task)
 
-    def run(self, step: Step) -> None:
+    def run(self, step: Step) -> Path:
         ray, folders = self._ray, self._folders
-        inputs = {key: _pack(folders.result(key)) for key in step.inputs.values()}
+        inputs = {stage: _pack(outputs) for stage, outputs in step.inputs.items()}
         remote = ray.remote(num_cpus=1, num_gpus=step.gpus, max_retries=_RETRIES)(run_on_node)
         if step.gpus and not ray.cluster_resources().get("GPU"):
             raise SaferlError("device is cuda, but the Ray cluster has no GPU. Set device to cpu.")
@@ -75,9 +76,8 @@ class Cluster:
             raise SaferlError(str(getattr(error, "cause", error))) from error
         finally:
             self._pending.remove(task)
-        arriving = folders.work(step.key)
+        arriving = folders.work(step.key) / "outputs"
         if arriving.exists():
             shutil.rmtree(arriving)
         _unpack(outputs, arriving)
-        folders.result(step.key).parent.mkdir(exist_ok=True)
-        arriving.rename(folders.result(step.key))
+        return arriving

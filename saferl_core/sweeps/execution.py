@@ -10,10 +10,10 @@ from pathlib import Path
 from queue import LifoQueue
 
 from saferl_core.common.children import Child, Died
-from saferl_core.common.errors import SaferlError
-from saferl_core.common.machine import CORES_VARIABLE
+from saferl_core.common.errors import SaferlError, warn
+from saferl_core.common.host import CORES_VARIABLE
 from saferl_core.common.records import DATA
-from saferl_core.common.workspace import PROJECT_VARIABLE, Workspace
+from saferl_core.common.workspace import PROJECT_VARIABLE
 from saferl_core.sweeps.forking import STOP, Order, serve_orders
 from saferl_core.sweeps.plan import Step
 
@@ -21,13 +21,11 @@ from saferl_core.sweeps.plan import Step
 @dataclass(frozen=True)
 class Folders:
     root: Path
+    shared_state: Path  # the project's, with the store
 
     @property
     def snapshot(self) -> Path:
         return self.root / "snapshot"
-
-    def result(self, key: str) -> Path:
-        return self.root / "results" / key
 
     def work(self, key: str) -> Path:
         return self.root / "work" / key
@@ -49,9 +47,8 @@ class Workers:
         for _ in range(count):
             self._free.put(None)
 
-    def run(self, step: Step) -> None:
-        """On success the outputs appear, all at once, in `folders.result(step.key)`."""
-        folders, work = self._folders, self._folders.work(step.key)
+    def run(self, step: Step) -> Path:
+        """Returns the folder with its outputs. Its parent holds only what is left of the work."""
         order = self._prepare(step)
         status = self._carry_out(order)
         lines = order.log.read_text("utf-8", "replace").strip().splitlines()
@@ -60,10 +57,8 @@ class Workers:
                 "\n  ".join([f"{step.stage} failed with status {status}:", *lines[-12:]])
             )
         for warning in (line for line in lines if line.startswith("warning: ")):
-            print(warning, file=sys.stderr)
-        folders.result(step.key).parent.mkdir(exist_ok=True)
-        (order.project / DATA / step.stage).rename(folders.result(step.key))
-        shutil.rmtree(work)
+            warn(warning.removeprefix("warning: "))
+        return (order.project / DATA / step.stage).rename(order.project.with_name("outputs"))
 
     def stop(self) -> None:
         """Each stage saves a checkpoint and ends."""
@@ -77,18 +72,17 @@ class Workers:
 
     def _prepare(self, step: Step) -> Order:
         folders, work = self._folders, self._folders.work(step.key)
-        if (project := work / "project").exists():
-            shutil.rmtree(project)
+        for leftover in (project := work / "project", work / "outputs"):
+            if leftover.exists():
+                shutil.rmtree(leftover)
         shutil.copytree(folders.snapshot, project, copy_function=os.link)
         (project / "params.yaml").write_text(step.params_text, "utf-8")
-        link_outputs(
-            project / DATA, {name: folders.result(key) for name, key in step.inputs.items()}
-        )
+        link_outputs(project / DATA, step.inputs)
         variables = {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
             "DVC_ROOT": str(work),  # checkpoints live there, and outlast the copy of the project
             CORES_VARIABLE: str(self._cores),
-            PROJECT_VARIABLE: str(Workspace.here().state),
+            PROJECT_VARIABLE: str(folders.shared_state),
         }
         return Order(step, project, variables, work / "log")
 

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from saferl_core.evaluation.plots import RED, literal, panels
+from saferl_core.sweeps.across_tasks import Table
 from saferl_core.sweeps.groups import Group, interval
 
 CURVES = {"return": "Return", "cost": "Cost of an episode", "violations": "Violations so far"}
 _LEGEND_WIDTH = 120  # characters
 _LINE_INCHES = 0.2  # the height of a line of the legend
 _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
+_COLUMNS = 3  # of panels
+
+Colour = tuple[float, ...]
 
 
 class Band(NamedTuple):
@@ -38,44 +43,78 @@ def band_of(curves: Sequence[Mapping[int, float]]) -> Band:
     return Band(steps, len(curves), *found.T)
 
 
-def curves(groups: Sequence[Group], bands: Mapping[tuple[str, str], Band], agent: str) -> Figure:
+def widened(
+    curve: Mapping[int, float], own_windows: Mapping[int, float], window: int
+) -> dict[int, float]:
+    """Each point becomes a mean over the last `window` steps. It was one over its own window."""
+    steps, values = np.array(list(curve)), np.array(list(curve.values()))
+    starts = [step - window + own_windows.get(step, 0) for step in curve]
+    firsts = np.minimum(np.searchsorted(steps, starts), np.arange(len(steps)))
+    return {int(step): float(values[firsts[at] : at + 1].mean()) for at, step in enumerate(steps)}
+
+
+def curves(table: Table, bands: Mapping[tuple[str, str], Band], agent: str, window: int) -> Figure:
+    """A row of panels for each task."""
     shown = [name for name in CURVES if any(name == of for _, of in bands)] or ["return"]
-    figure, axes = panels(len(shown), 3.3)
-    for ax, name in zip(axes, shown, strict=True):
-        for index, group in enumerate(groups):
+    figure, axes = panels(len(shown), 3.3 if len(table.tasks) == 1 else 2.5, len(table.tasks))
+    for ax, (task, name) in zip(axes, product(table.tasks, shown), strict=True):
+        groups = _groups_on(task, table)
+        for colour, group in groups:
             if band := bands.get((group.label, name)):
-                ax.plot(band.steps, band.mean, color=_colour(index))
-                ax.fill_between(
-                    band.steps, band.low, band.high, color=_colour(index), alpha=0.2, lw=0
-                )
+                ax.plot(band.steps, band.mean, color=colour)
+                ax.fill_between(band.steps, band.low, band.high, color=colour, alpha=0.2, lw=0)
         ax.set(xlabel="environment steps", title=CURVES[name])
+        if name == shown[0] and len(table.tasks) > 1:
+            ax.set_ylabel(literal(task), fontsize=9)
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
         for limit in _limits(groups, agent) if name == "cost" else ():
             ax.axhline(limit, color=RED, linestyle="--")
         if name != "return":
             ax.set_ylim(bottom=0)
-    _legend(figure, groups)
+    if window:
+        figure.suptitle(f"Return and cost are means over the last {window:,} steps", fontsize=9)
+    _legend(figure, table)
     return figure
 
 
-def tradeoff(groups: Sequence[Group], agent: str) -> Figure:
-    figure, (ax,) = panels(1, 4)
-    goes_on = groups[0].rows[0].params["env.violation_ends_episode"] == "False"
+def tradeoff(table: Table, agent: str) -> Figure:
+    """A panel for each task."""
+    columns = min(len(table.tasks), _COLUMNS)
+    figure, axes = panels(columns, 4 if columns == 1 else 3, -(-len(table.tasks) // columns))
+    for ax, task in zip(axes, table.tasks, strict=False):
+        _draw_the_tradeoff(ax, _groups_on(task, table), agent)
+        ax.set_title(literal(task), fontsize=10)
+    for ax in axes[len(table.tasks) :]:
+        ax.set_visible(False)
+    figure.suptitle("Seeds, and their means with 95% intervals")
+    _legend(figure, table)
+    return figure
+
+
+def _draw_the_tradeoff(ax: Axes, groups: Sequence[tuple[Colour, Group]], agent: str) -> None:
+    goes_on = any(it.params["env.violation_ends_episode"] == "False" for _, it in groups)
     harm = f"{agent}.cost" if goes_on else f"{agent}.violation_rate"
-    for index, group in enumerate(groups):
+    for colour, group in groups:
         harms, returns = group.values(harm), group.values(f"{agent}.return")
         if len(harms):
-            ax.scatter(harms, returns, 15, color=_colour(index), alpha=0.5)
-            _mean_with_bars(ax, harms, returns, _colour(index))
+            ax.scatter(harms, returns, 15, color=colour, alpha=0.5)
+            _mean_with_bars(ax, harms, returns, colour)
     for limit in _limits(groups, agent):
         ax.axvline(limit, color=RED, linestyle="--")
     label = "mean cost of an episode" if goes_on else "episodes with a violation"
-    ax.set(xlabel=label, ylabel="return", title="Seeds, and their means with 95% intervals")
+    ax.set(xlabel=label, ylabel="return")
     ax.set_xlim(left=-0.02 * ax.get_xlim()[1])
     if not goes_on:
         ax.xaxis.set_major_formatter(PercentFormatter(1))
-    _legend(figure, groups)
-    return figure
+
+
+def _groups_on(task: str, table: Table) -> list[tuple[Colour, Group]]:
+    """A method has one colour on every task."""
+    return [
+        (_colour(index), table.cells[task, method].group)
+        for index, method in enumerate(table.methods)
+        if (task, method) in table.cells
+    ]
 
 
 def _mean_with_bars(ax: Axes, x: np.ndarray, y: np.ndarray, colour: tuple[float, ...]) -> None:
@@ -85,13 +124,15 @@ def _mean_with_bars(ax: Axes, x: np.ndarray, y: np.ndarray, colour: tuple[float,
     ax.errorbar(x.mean(), y.mean(), y_error, x_error, "o", color=colour, markersize=9, linewidth=1)
 
 
-def _limits(groups: Sequence[Group], agent: str) -> set[float]:
-    return {limit for group in groups for limit in group.values(f"{agent}.cost_limit")}
+def _limits(groups: Sequence[tuple[Colour, Group]], agent: str) -> set[float]:
+    return {limit for _, group in groups for limit in group.values(f"{agent}.cost_limit")}
 
 
-def _legend(figure: Figure, groups: Sequence[Group]) -> None:
-    handles = [figure.axes[0].plot([], [], "s", color=_colour(i))[0] for i in range(len(groups))]
-    labels = [literal(textwrap.fill(group.label, _LEGEND_WIDTH)) for group in groups]
+def _legend(figure: Figure, table: Table) -> None:
+    handles = [
+        figure.axes[0].plot([], [], "s", color=_colour(i))[0] for i in range(len(table.methods))
+    ]
+    labels = [literal(textwrap.fill(label, _LEGEND_WIDTH)) for label in table.methods]
     lines = sum(1 + label.count("\n") for label in labels)
     figure.set_figheight(figure.get_figheight() + _LINE_INCHES * lines)  # the plots keep their size
     figure.legend(handles, labels, loc="outside lower left", frameon=False, fontsize=9)

@@ -11,6 +11,7 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 import psutil
 from filelock import FileLock
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 RESULTS, STAGE_RUNS = "saferl", "saferl-stages"  # the two MLflow experiments
 CHOSEN_TAG = "saferl.chosen"
+FAILED_TAG = "saferl.failed_in"
+FILES_TAG = "saferl.files"  # the start of those that list the user's files and their hashes
 KEY_TAG = "saferl.key"
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -40,6 +43,7 @@ _ARTIFACT_COLUMNS = (
     ("logged_models", "artifact_location"),
     ("model_versions", "storage_location"),
 )
+_SQLITE = "sqlite:///"
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on the runs
 
 
@@ -71,7 +75,19 @@ def _follow_a_move(database: Path) -> None:
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(_database(workspace))
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    if not uri:
+        return _sqlite_uri(_database(workspace))
+    if uri.startswith(_SQLITE) and not Path(uri.removeprefix(_SQLITE)).is_absolute():
+        # DVC runs an experiment in a folder that it then throws away.
+        return _sqlite_uri(workspace.shared_state.parent / uri.removeprefix(_SQLITE))
+    return uri
+
+
+def experiment_names() -> dict[str, str]:
+    """What the store calls each of our two experiments."""
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or RESULTS
+    return {RESULTS: name, STAGE_RUNS: f"{name}-stages"}
 
 
 def _client(uri: str) -> "MlflowClient":
@@ -98,7 +114,8 @@ def _create_database(path: Path) -> None:
 
 class Store:
     def __init__(self, workspace: Workspace) -> None:
-        self.uri = tracking_uri(workspace)
+        self.uri, self._is_ours = tracking_uri(workspace), own_database(workspace) is not None
+        self.workspace = workspace
         self.lock = FileLock(workspace.state / "locks" / "mlflow")
         try:
             with self.lock:
@@ -106,7 +123,10 @@ class Store:
                     database.parent.mkdir(exist_ok=True)
                     (_follow_a_move if database.exists() else _create_database)(database)
                 self.client = _client(self.uri)
-                self.experiments = {name: self._experiment(name) for name in (RESULTS, STAGE_RUNS)}
+                names = experiment_names()
+                self.experiments = {ours: self._experiment(name) for ours, name in names.items()}
+                if given := os.environ.get("MLFLOW_EXPERIMENT_ID"):
+                    self.experiments[RESULTS] = self.client.get_experiment(given).experiment_id
         except Exception as error:  # each kind of store fails in its own way
             raise SaferlError(
                 f"MLflow's store does not answer ({one_line(error, 120)}). Start the server, or "
@@ -125,11 +145,19 @@ class Store:
             if not (token := page.token):
                 return found
 
-    def begin(self, experiment: str, name: str, key: str, params: Mapping[str, Any]) -> str:
+    def begin(
+        self,
+        experiment: str,
+        name: str,
+        key: str,
+        params: Mapping[str, Any],
+        seconds_ago: float = 0.0,
+    ) -> str:
         from mlflow.entities import Param
 
         tags = {KEY_TAG: key, "saferl.owner": _owner(os.getpid())}
-        run = self.client.create_run(self.experiments[experiment], tags=tags, run_name=name)
+        began = int(1000 * (time.time() - seconds_ago))
+        run = self.client.create_run(self.experiments[experiment], began, tags=tags, run_name=name)
         run_id: str = run.info.run_id
         self.client.log_batch(run_id, params=[Param(k, str(v)[:6000]) for k, v in params.items()])
         return run_id
@@ -156,9 +184,13 @@ class Store:
         if found and found.lifecycle_stage == "deleted":  # its name stays taken
             warn(f"The MLflow experiment {name} was deleted. It is restored, to take new runs.")
             self.client.restore_experiment(found.experiment_id)
-        return str(
-            found.experiment_id if found else self.client.create_experiment(name, tags=_KIND)
-        )
+        if found:
+            return str(found.experiment_id)
+        artifacts = None
+        if self.uri.startswith(_SQLITE):  # or they would lie in the working directory
+            database = Path(unquote(self.uri.removeprefix(_SQLITE)))
+            artifacts = (database.parent / ("artifacts" if self._is_ours else "mlruns")).as_uri()
+        return str(self.client.create_experiment(name, artifacts, _KIND))
 
     def _mark_dead_runs(self) -> None:
         """A process killed outright cannot say so, and its run would stay RUNNING for ever."""

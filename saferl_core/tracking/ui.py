@@ -24,7 +24,11 @@ def _listening(port: int) -> bool:
 
 def _runs_page(store: Store) -> str:
     """Saves a view of the figures that tell which run is safer, and returns its route."""
-    columns = ["params.`method`", *(f"metrics.`{name}`" for name in HEADLINES)]
+    shown = ("method", "plugin.name", "env.id", "critic.type", "seed")
+    columns = [
+        *(f"params.`{name}`" for name in shown),
+        *(f"metrics.`{name}`" for name in HEADLINES),
+    ]
     view = {
         "selectedColumns": columns,
         "orderByKey": "metrics.`at_most`",

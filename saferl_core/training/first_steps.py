@@ -8,7 +8,7 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.datasets.margins import margins_of
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.envs.interface import Envs
-from saferl_core.envs.machine.owner import Machine
+from saferl_core.hardware.machine import Machine
 from saferl_core.rollout.actors import Actor, Decision, RandomActor, View
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.seeds import Purpose

@@ -28,7 +28,7 @@ class Milestones:
         seed: int,
     ) -> None:
         """They are spread evenly over `total` steps or updates."""
-        self._total = total
+        self._total = max(total, 1)
         self._agent, self._envs, self._settings, self._seed = agent, envs, settings, seed
         self.evaluations = self.snapshots = self.violations = 0
         self.best_score: list[float] | None = None

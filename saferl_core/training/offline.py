@@ -6,10 +6,10 @@ from saferl_core.agent.agent import Agent
 from saferl_core.agent.storage import save_agent
 from saferl_core.common.task import Task
 from saferl_core.config.params import Params
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionsWithPast
 from saferl_core.envs.interface import Envs
 from saferl_core.learners.iql.job import OfflineIql
-from saferl_core.training.hardware import hardware_of
+from saferl_core.training.compute import compute_of
 from saferl_core.training.milestones import Milestones
 
 
@@ -22,13 +22,17 @@ class OfflineTraining(OfflineIql):
         self,
         params: Params,
         task: Task,
-        data: Transitions,
+        data: TransitionsWithPast,
         guarded: Agent | None,
         envs: Envs | None,
     ) -> None:
         learner, limit = params.part("iql.learner"), params.penalty.cost_limit
-        super().__init__(params.iql, task, data, params.seed, hardware_of(params), learner, limit)
-        deployed = guarded.to(self.device).with_pilot(self.agent.pilot) if guarded else self.agent
+        super().__init__(params.iql, task, data, params.seed, compute_of(params), learner, limit)
+        deployed = (
+            guarded.to(self.device).with_task_policy(self.agent.task_policy)
+            if guarded
+            else self.agent
+        )
         self.milestones = Milestones(deployed, envs, params.iql, self.total, params.seed)
 
     def advance(self) -> None:

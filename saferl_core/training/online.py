@@ -1,8 +1,9 @@
-"""The online loop: propose, shield, step and learn."""
+"""What online training is made of. Its two loops are in `in_simulator.py` and `on_machine.py`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -14,17 +15,19 @@ from saferl_core.agent.safety import SafetyModel
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.agent.storage import save_agent
 from saferl_core.common.errors import SaferlError
+from saferl_core.common.plugin import mentions
 from saferl_core.common.settings import NO_FILE
+from saferl_core.common.sources import traits_of
+from saferl_core.common.task import Task
 from saferl_core.config.params import Params
 from saferl_core.datasets.parquet import HEADER_KEY, Header, write_transitions
 from saferl_core.datasets.past import beside_past, with_past
 from saferl_core.datasets.replay import Replay
 from saferl_core.datasets.transitions import Transitions, info_column
+from saferl_core.envs.backends import is_scaled
 from saferl_core.envs.interface import Envs
-from saferl_core.learners.apg.learner import Apg
 from saferl_core.learners.experience import Experience
 from saferl_core.learners.learner import Learner
-from saferl_core.learners.standby import Standby
 from saferl_core.rollout import actors
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.episodes import FINGERPRINT
@@ -32,7 +35,7 @@ from saferl_core.rollout.seeds import Purpose
 from saferl_core.runtime.job import Curve, Job
 from saferl_core.safety.source import Online, Refitter
 from saferl_core.safety.twin.refits import Refits
-from saferl_core.training.hardware import hardware_of
+from saferl_core.training.compute import compute_of
 from saferl_core.training.milestones import Milestones
 from saferl_core.training.recent import Recent
 from saferl_core.training.shielding import shield_source
@@ -55,7 +58,7 @@ def risk_of(agent: Agent, obs: Tensor, action: Tensor) -> Tensor:
 class OnlineTraining(Job):
     resumable: tuple[str, ...] = (
         *("rng", "agent", "shield", "collector", "experience", "learner"),
-        *("refitter", "standby", "milestones", "curve", "recent"),
+        *("refitter", "milestones", "curve", "recent"),
     )
     unit = "steps"
     agent: Agent
@@ -69,60 +72,51 @@ class OnlineTraining(Job):
         offline: Callable[[], Transitions],
         pretrained: Path,
     ) -> None:
-        self._params, settings, task = params, params.online, envs.task
-        self.total, self.curve = settings.steps, Curve(settings.steps)
-        self.rng = rng = np.random.default_rng([params.seed, Purpose.TRAINING])
+        self._params, self._offline = params, offline
+        settings, task = params.online, envs.task
+        self.total = settings.steps
+        self.curve = Curve(settings.steps)
+        self.recent = Recent(task, envs.count)
+        self.rng = np.random.default_rng([params.seed, Purpose.TRAINING])
         self.collector = Collector(
             envs, params.seed, Purpose.TRAINING, info_keys=settings.info_keys
         )
-        self.recent = Recent(task, envs.count)
-        self.replay = Replay(task, settings.buffer, envs.count, rng)
-        penalty, hardware = (
-            params.part("penalty.type")(params.penalty, lambda *given: risk_of(self.agent, *given)),
-            hardware_of(params),
-        )
-        first = with_past(task, offline()) if settings.reward_scale is None else None
-        self.experience = Experience(
-            task, self.replay, penalty, settings, params.shield, hardware, first
-        )
+        self.replay = Replay(task, settings.buffer, envs.count, self.rng)
+        self.experience = self._new_experience(task)
         self.learner = learner_of(params, self.experience)
-        agent = Agent(task, self.learner.pilot, safety, ShieldSpec.of(params.shield))
-        self.agent, self.shield = agent.to(hardware.device), agent.shield
-        if agent.layout.history > task.history:
-            raise SaferlError(
-                f"The saved model reads its last {agent.layout.history} actions. To train with it, "
-                f"set env.history to {agent.layout.history}."
-            )
-        self.refitter = self._refitter(offline, pretrained) if safety else None
-        self.milestones = Milestones(agent, validation_envs, settings, settings.steps, params.seed)
-        self._random_steps = settings.warmup if settings.warm_start == NO_FILE else 0
-        self.standby: Standby | None = None
-        from_logs = params.sample.files != NO_FILE  # which may have another reward
-        has_a_teacher = task.real or (params.env.controller and isinstance(self.refitter, Refits))
-        if has_a_teacher and settings.warm_start == NO_FILE:
+        self.agent = self._new_agent(task, safety)
+        self.shield = self.agent.shield
+        self.refitter: Refitter | None = None
+        self.twin_refits: Refits | None = None  # the refitter, if it has a twin
+        if safety:
+            self._join_the_shields_source(pretrained)
+        self.milestones = Milestones(
+            self.agent, validation_envs, settings, settings.steps, params.seed
+        )
+
+        is_new = settings.warm_start == NO_FILE
+        has_a_teacher = task.real or bool(params.env.controller and self.twin_refits)
+        self._imitates = is_new and has_a_teacher
+        self._random_steps = settings.warmup if is_new and not has_a_teacher else 0
+        if self._imitates:
             self.learner.imitate(with_past(task, offline()))
-            self._random_steps = 0
-            if task.real and self.learner.is_off_policy and not from_logs:
-                self.standby = Standby(agent, offline(), envs.count)
-        if isinstance(self.learner, Apg):
-            assert isinstance(self.refitter, Refits)
-            self.learner.enter(self.refitter, agent, params.env, from_logs)
-        self._random = actors.RandomActor(task.actions, envs.count, 1, rng)
+        if self.twin_refits:
+            from_logs = params.sample.files != NO_FILE
+            self.learner.meet_the_twin(self.twin_refits, self.agent, params.env, from_logs)
+
+        self._random = actors.RandomActor(task.actions, envs.count, 1, self.rng)
+        self._deterministic = actors.task_actor(self.agent)
         self._actor = actors.noisy(
-            actors.shielded(self._propose, agent, exploring=True),
-            *(task.actions, rng, settings.observation_noise, settings.action_noise),
+            actors.shielded(self._propose, self.agent, exploring=True),
+            task.actions,
+            self.rng,
+            settings.observation_noise,
+            settings.action_noise,
         )
 
     @property
     def done(self) -> int:
         return self.collector.steps
-
-    def advance(self) -> None:
-        steps = self.collector.step(self._actor, self.total - self.done, self._learn)
-        self._remember(self.collector.rows, steps, self.collector.shown)
-        if self.finished:
-            self._learn()
-        self._mark()
 
     def after_restore(self) -> None:
         if not self.collector.envs.resumable:
@@ -132,28 +126,80 @@ class OnlineTraining(Job):
     def save(self, folder: Path) -> dict[str, Any]:
         """Write the outputs, and return the totals."""
         of_the_shield = self.refitter.save(folder) if self.refitter else {}
-        header, episodes = Header.of(self.agent.task), self.collector.log.table()
+        header, episodes = Header.of(self.agent.task), self._episodes()
         save_agent(self.agent, folder / "agent.safetensors")
         self.milestones.save(folder / "checkpoints")
         write_transitions(folder / "replay.parquet", header, self.replay.by_episode())
         table = pa.table(episodes, metadata={HEADER_KEY: header.model_dump_json()})
-        pq.write_table(table.drop_columns(FINGERPRINT), folder / "episodes.parquet")
+        pq.write_table(table, folder / "episodes.parquet")
         known = self.agent.task.has_cost
         return {
             "steps": self.done,
             "violations": self.collector.log.violations if known else None,
             "episodes": len(episodes["episode"]),
             "updates": self.learner.updates,
+            **self.learner.own_figures(),
+            **self._limit_that_it_was_told(),
+            **self._what_else_it_knew(),
             "validation_violations": self.milestones.violations if known else None,
             **of_the_shield,
         }
 
-    def _refitter(self, offline: Callable[[], Transitions], pretrained: Path) -> Refitter | None:
-        settings = self._params.online
+    def _episodes(self) -> dict[str, np.ndarray]:
+        return {k: v for k, v in self.collector.log.table().items() if k not in FINGERPRINT}
+
+    def _try_the_agent(self, is_final: bool = False) -> None:
+        if self.twin_refits:
+            self.twin_refits.try_the_agent(is_final)
+
+    def _what_else_it_knew(self) -> dict[str, bool]:
+        """More than the benchmark's baselines do, which a table must say."""
+        knew = {
+            "was_told_margins": self.experience.penalty.needs_margins or bool(self.twin_refits),
+            "read_shaped_features": is_scaled(self.agent.task),
+        }
+        return {name: True for name, is_so in knew.items() if is_so}
+
+    def _limit_that_it_was_told(self) -> dict[str, float]:
+        """A user's class may read it too."""
+        params, penalty = self._params, self.experience.penalty
+        is_the_users = ":" in params.online.learner + params.penalty.type
+        reads_it = is_the_users and any(
+            mentions(type(part), "cost_limit") for part in (self.learner, penalty)
+        )
+        return (
+            {"cost_limit": params.penalty.cost_limit}
+            if penalty.steers_to_the_limit or reads_it
+            else {}
+        )
+
+    def _new_experience(self, task: Task) -> Experience:
+        params, settings = self._params, self._params.online
+
+        def risk(obs: Tensor, action: Tensor) -> Tensor:
+            return risk_of(self.agent, obs, action)
+
+        penalty = params.part("penalty.type")(params.penalty, risk)
+        first = with_past(task, self._offline()) if settings.reward_scale is None else None
+        compute = compute_of(params)
+        return Experience(task, self.replay, penalty, settings, params.shield, compute, first)
+
+    def _new_agent(self, task: Task, safety: SafetyModel | None) -> Agent:
+        shield = ShieldSpec.of(self._params.shield)
+        agent = Agent(task, self.learner.task_policy, safety, shield)
+        if agent.layout.history > task.history:
+            raise SaferlError(
+                f"The saved model reads its last {agent.layout.history} actions. To train with it, "
+                f"set env.history to {agent.layout.history}."
+            )
+        return agent.to(self.experience.compute.device)
+
+    def _join_the_shields_source(self, pretrained: Path) -> None:
+        params, settings = self._params, self._params.online
         run = Online(
             agent=self.agent,
             replay=self.replay,
-            offline=offline,
+            offline=self._offline,
             pretrained=pretrained,
             rng=self.rng,
             critic_update_ratio=settings.critic_update_ratio,
@@ -162,33 +208,39 @@ class OnlineTraining(Job):
             steps=settings.steps,
             refit_lag=settings.refit_lag,
         )
-        return shield_source(self._params, self.agent.task).refitter(run)
+        self.refitter = shield_source(params, self.agent.task).refitter(run)
+        if traits_of(params.critic.source).has_twin:
+            self.twin_refits = cast(Refits | None, self.refitter)
 
     def _propose(self, view: actors.View) -> actors.Decision:
         if self.done < self._random_steps:
             return self._random(view)
         proposal = self.learner.act(view)
-        return self.standby.review(view, proposal) if self.standby else proposal
+        is_deterministic = view.env < self._params.online.deterministic_envs
+        if not is_deterministic.any():
+            return proposal
+        action = np.where(
+            is_deterministic[:, None], self._deterministic(view).action, proposal.action
+        )
+        return replace(proposal, action=action)
 
-    def _remember(self, rows: np.ndarray, steps: Transitions, shown: actors.View) -> None:
+    def _store(self, envs: np.ndarray, steps: Transitions, shown: actors.View) -> None:
         self.collector.require_a_safe_step()
         self.recent.add(steps)
         layout = self.agent.task.layout
         inputs = np.hstack(layout.pieces(steps.obs, shown.history, shown.readings))
-        self.learner.observe(rows, beside_past(layout, steps, inputs))
+        self.learner.observe(envs, beside_past(layout, steps, inputs))
         if self.agent.shield is not None:
             self.curve.note({"intervention_rate": float(steps.intervened.mean())})
-        if self.done >= self.total and rows is self.collector.rows:
-            self.replay.truncate_open_episodes()
 
     def _learn(self) -> None:
         steps = max(0, self.replay.added - self._params.online.warmup)
-        for diagnostics in self.learner.catch_up(steps, self.replay.added / self.total):
+        for diagnostics in self.learner.catch_up(steps, self.replay.added / max(self.total, 1)):
             self.curve.note(diagnostics)
         if self.refitter is not None:
             self.curve.note(self.refitter.catch_up(steps))
 
-    def _mark(self) -> None:
+    def _log_progress(self) -> None:
         validation = self.milestones.reach(self.done)
         if validation or self.curve.due(self.done):
             self.curve.mark(self.done, self._latest_figures() | validation)

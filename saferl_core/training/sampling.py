@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from saferl_core.agent.storage import load_agent
+from saferl_core.agent.storage import read_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.datasets.npz import write_npz
@@ -133,9 +133,9 @@ class Sampling(Job):
 
 
 def _saved_policy(settings: SampleSettings, task: Task) -> actors.Actor:
-    agent = load_agent(settings.model, task)
+    agent = read_agent(settings.model, task)
     can_recover = agent.safety is not None and agent.safety.recovery is not None
-    if agent.pilot is not None and settings.actions != "recovery":
+    if agent.task_policy is not None and settings.actions != "recovery":
         return actors.task_actor(agent, settings.exploration)
     if can_recover and settings.actions != "task":
         return actors.recovery_actor(agent, settings.exploration)

@@ -51,7 +51,10 @@ def saved(values, folder):
     ("like", "values"), [(Cart, BOUNDED_TWIN), (Lift, BRIEF_CRITIC)], ids=["twin", "integers"]
 )
 def test_for_any_observation_all_three_agree_or_fail_safe(tmp_path, like, values):
-    rng, agent = np.random.default_rng(0), load_agent(saved(toy(like.__name__) | values, tmp_path))
+    rng, agent = (
+        np.random.default_rng(0),
+        load_agent(saved(toy(like.__name__) | values, tmp_path), unfit=True),
+    )
     obs = rng.normal(size=(200, agent.task.obs_size)) * 10.0 ** rng.integers(-2, 3, (200, 1))
     agent.shield.threshold = np.median(agent.predict(obs).risk) + 1e-4
     faulty = rng.random(200) < 0.3
@@ -61,7 +64,7 @@ def test_for_any_observation_all_three_agree_or_fail_safe(tmp_path, like, values
     session = onnxruntime.InferenceSession(tmp_path / "agent.onnx")
     action, risk, intervened = session.run(None, {"obs": np.float32(obs)})
     assert 0 < intervened[~faulty].sum() < (~faulty).sum()
-    wrapper = ShieldWrapper(env := Scripted(like), tmp_path / "agent")
+    wrapper = ShieldWrapper(env := Scripted(like), tmp_path / "agent", unfit=True)
     for row in range(200):
         assert env.action_space.contains(action[row].astype(env.action_space.dtype))
         if faulty[row]:
@@ -71,7 +74,7 @@ def test_for_any_observation_all_three_agree_or_fail_safe(tmp_path, like, values
                     use(obs[row])
             continue
         wrapper.reset(options={"obs": obs[row]})
-        proposed = agent.codec.decode(agent.pilot.act(agent.tensor(obs[row][None])))
+        proposed = agent.codec.decode(agent.task_policy.act(agent.tensor(obs[row][None])))
         info, ours = wrapper.step(proposed.detach().numpy()[0])[-1], agent.predict(obs[row])
         expected = pytest.approx([*ours.action, ours.risk, float(ours.intervened)], abs=1e-4)
         assert [*env.given, info["risk"], float(info["intervened"])] == expected
@@ -85,7 +88,7 @@ def test_for_any_observation_all_three_agree_or_fail_safe(tmp_path, like, values
 )
 def test_for_any_proposal_the_wrapper_executes_what_it_judged(tmp_path, like, values):
     wrapper = ShieldWrapper(
-        env := Scripted(like), saved(toy(like.__name__) | values, tmp_path), 1.0
+        env := Scripted(like), saved(toy(like.__name__) | values, tmp_path), 1.0, unfit=True
     )
     size, space = like.observation_space.shape[0], env.action_space
     wrapper.reset(options={"obs": np.zeros(size)})

@@ -6,16 +6,16 @@ import tarfile
 import numpy as np
 import pytest
 
-from saferl_core.agent.agent import Pilot
+from saferl_core.agent.agent import TaskPolicy
 from saferl_core.agent.warm_start import saved_in_place_of
 from saferl_core.api import SaferlError, load_agent, read_transitions
 from saferl_core.common.records import read_record
 from saferl_core.common.workspace import Workspace
-from saferl_core.datasets.importers.detect import open_data
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.envs.machine.books import Books
-from saferl_core.envs.machine.pages import count_pages
 from saferl_core.envs.settings import EnvSettings
+from saferl_core.hardware.log_file import count_files
+from saferl_core.hardware.step_log import StepLog
+from saferl_core.importers.detect import open_data
 from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.safety.twin.storage import load_twin
 from tests.harness import ROOT, assert_same_rows
@@ -24,6 +24,7 @@ V1 = ROOT / "tests/fixtures/v1"
 V2 = ROOT / "tests/fixtures/v2"
 V3 = ROOT / "tests/fixtures/v3"
 V4 = ROOT / "tests/fixtures/v4"
+V5 = ROOT / "tests/fixtures/v5"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -48,10 +49,10 @@ def test_a_warm_start_keeps_the_features_that_the_model_was_trained_on():
     saved = load_agent(path)
     parts = tuple(part.model_copy(update={"role": "state"}) for part in saved.task.parts)
     task = saved.task.model_copy(update={"parts": parts})
-    encoder = EncoderSpec.for_task(task, "task", saved.pilot.spec.encoder.normalize)
-    fresh = Pilot(task.actions, saved.pilot.spec.model_copy(update={"encoder": encoder}))
+    encoder = EncoderSpec.for_task(task, "task", saved.task_policy.spec.encoder.normalize)
+    fresh = TaskPolicy(task.actions, saved.task_policy.spec.model_copy(update={"encoder": encoder}))
     obs = saved.tensor(np.array(EXPECTED["point"]["obs"]))
-    assert saved_in_place_of(fresh, path, task).act(obs).equal(saved.pilot.act(obs))
+    assert saved_in_place_of(fresh, path, task).act(obs).equal(saved.task_policy.act(obs))
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
@@ -82,7 +83,7 @@ def test_version_2_files_open_whole():
     assert (agent.task.names, agent.task.limit_names) == (("place", "speed"), ["wall", "nose"])
 
 
-def test_version_3_files_and_books_open_whole(tmp_path):
+def test_version_3_files_and_step_log_open_whole(tmp_path):
     expected = json.loads((V3 / "expected.json").read_text())
     with tarfile.open(V3 / "run.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -97,19 +98,24 @@ def test_version_3_files_and_books_open_whole(tmp_path):
     )
     assert read_record("train_online", folder.parent).task == agent.task
     assert (
-        count_pages(Books(Workspace.at(tmp_path), EnvSettings()).pages()).steps == expected["steps"]
+        count_files(StepLog(Workspace.at(tmp_path), EnvSettings()).files()).steps
+        == expected["steps"]
     )
 
 
-def test_version_4_files_and_books_open_whole(tmp_path, monkeypatch):
-    expected = json.loads((V4 / "expected.json").read_text())
-    with tarfile.open(V4 / "run.tar.xz") as archive:
+@pytest.mark.parametrize("fixtures", [V4, V5], ids=["4", "5"])
+def test_later_versions_files_and_step_logs_open_whole(fixtures, tmp_path, monkeypatch):
+    expected = json.loads((fixtures / "expected.json").read_text())
+    with tarfile.open(fixtures / "run.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     agent = load_agent(tmp_path / "agent.safetensors", unfit=True)
     for field, values in agent.predict(expected["obs"], expected["history"])._asdict().items():
         np.testing.assert_allclose(values.astype(float), expected[field], atol=1e-5)
+    assert len(agent.carried_verdicts) == expected.get("verdicts", 0)
+    if "known_range" in expected:
+        assert agent.known_range.tolist() == expected["known_range"]
     assert load_twin(tmp_path).errors() == pytest.approx(expected["errors"])
     assert read_transitions(tmp_path / "replay.parquet").reward.tolist() == expected["rewards"]
-    books = Books(Workspace.at(tmp_path), EnvSettings(machine="rig"))
-    assert count_pages(books.pages()).steps == expected["steps"]
+    step_log = StepLog(Workspace.at(tmp_path), EnvSettings(machine="rig"))
+    assert count_files(step_log.files()).steps == expected["steps"]

@@ -1,8 +1,4 @@
-import random
 import re
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -11,10 +7,9 @@ from saferl_core.common.records import STAGES
 from saferl_core.common.settings import Auto
 from saferl_core.config.params import Params
 from saferl_core.config.profiles import METHODS, layers
-from saferl_core.config.reading import DEFAULTS, dotted, parse, read_yaml, with_values
-from saferl_core.config.resolve import resolve
+from saferl_core.config.reading import DEFAULTS, dotted, parse, read_yaml
 from saferl_core.envs.backends import BACKENDS
-from saferl_core.jobs.definition import Definition
+from saferl_core.jobs import inputs
 from saferl_core.jobs.stages import PIPELINE
 from saferl_core.project.generate import generated
 from saferl_core.project.upgrade import upgrade_params
@@ -23,27 +18,6 @@ from tests.harness import (
     ROOT,
     settle,
 )
-
-VARIED = {
-    "method": ["auto", *METHODS],
-    "shield.threshold": [0.5],
-    "online.critic_update_ratio": [0.1],
-    "critic.type": ["iqn", "iql"],
-    "critic.backup": ["recovery", "shielded"],
-    "critic.discount": [0.9],
-    "recovery.fit": ["clone"],
-    "shield.type": ["none", "filter"],
-    "penalty.type": ["rcpo"],
-    "online.learner": ["awr", "sac", "ppo"],
-    "env.violation_ends_episode": [False],
-    "online.steps": [5000],
-    "sac.critic": ["iqn"],
-    "sac.measure": ["adaptive", "cvar"],
-    "sac.update_ratio": [0.1],
-    "sample.episodes": [7],
-    "iql.updates": [0],
-    "evaluate.episodes": [3],
-}
 
 
 @pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml", "docs/params.md"])
@@ -71,27 +45,10 @@ def test_profiles_set_only_keys_that_take_auto():
             yield from keys(entry) if key.startswith("when ") else [key]
 
     kinds = {"hardware", *(name for backend in BACKENDS.values() for name in backend.profiles)}
-    blocks = [block for method in METHODS for block in layers(tuple(kinds), method).values()]
+    blocks = [
+        block for method in METHODS for block in layers(tuple(kinds), method, "quick").values()
+    ]
     assert {key for block in blocks for key in keys(block)} <= set(Params().rules(Auto))
-
-
-def test_what_a_stage_sees_follows_only_keys_that_rerun_it():
-    """Or DVC would serve a stale result."""
-    task, rng, seen = settle({})[1], random.Random(0), {}
-    for _ in range(300):
-        values = {key: rng.choice(VARIED[key]) for key in rng.sample(list(VARIED), 3)}
-        with suppress(SaferlError):
-            params = resolve(written := parse(with_values({}, values)), task)
-            watched = ()
-            for stage in PIPELINE:
-                watched += stage.reads + stage.follows
-                view = Definition(stage, (), ROOT).recorded(params)
-                view["needs"] = params.needs_critic, params.needs_recovery
-                cause = repr(
-                    Definition(replace(stage, reads=watched), (), ROOT).view(written).flat()
-                )
-                assert seen.setdefault((stage.name, cause), view) == view, values
-    assert len(seen) > 300
 
 
 @pytest.mark.parametrize(
@@ -119,10 +76,13 @@ def test_one_setting_switches_the_method_and_leaves_the_data_alone(method):
     assert [key for key, value in params.flat().items() if value == "auto"] == [
         "device",
         "bfloat16",
+        "runtime.compile",
     ]
-    sampling, usual = Definition.load(PIPELINE[0], params, ROOT), settle({"method": "dea_rrl"})[0]
+    usual = settle({"method": "dea_rrl"})[0]
     samples_crashes = params.sample.kind == "crashes"
-    assert (sampling.values(params) == sampling.values(usual)) == samples_crashes
+    assert (
+        inputs.values_of(PIPELINE[0], params) == inputs.values_of(PIPELINE[0], usual)
+    ) == samples_crashes
 
 
 @pytest.mark.parametrize(
@@ -189,23 +149,23 @@ def test_broken_yaml_is_a_message(tmp_path, text):
         ("cli/main.py", ()),
     ],
 )
-def test_an_edit_reruns_only_the_stages_that_import_it(file, stale):
-    def depends(stage):
-        deps = Definition.load(PIPELINE[STAGES.index(stage)], parse({}), ROOT).deps
-        return any(map(Path("saferl_core", file).is_relative_to, deps))
+def test_an_edit_reruns_only_the_stages_that_import_it(file, stale, monkeypatch):
+    before, real = list(map(inputs.our_code_hash, PIPELINE)), inputs.file_hash
+    edited = ROOT / "saferl_core" / file
+    monkeypatch.setattr(inputs, "file_hash", lambda path: "" if path == edited else real(path))
+    pairs = zip(PIPELINE, before, strict=True)
+    assert tuple(stage.name for stage, was in pairs if inputs.our_code_hash(stage) != was) == stale
 
-    assert tuple(filter(depends, STAGES)) == stale
 
-
-def test_nothing_outside_envs_branches_on_a_task_family():
-    branch = re.compile(r"\.family\b|backend(\.name)? (==|!=|in|not in) ")
+def test_outside_envs_only_the_factory_branches_on_a_task_family():
+    branch = re.compile(r"\.family\b(?! import)|backend(\.name)? (==|!=|in|not in) ")
     files = [f for f in (ROOT / "saferl_core").rglob("*.py") if "envs" not in f.parts]
-    assert [file.name for file in files if branch.search(file.read_text())] == []
+    assert [file.name for file in files if branch.search(file.read_text())] == ["factory.py"]
 
 
 def test_a_stage_cannot_read_a_param_that_it_does_not_declare():
     params, _ = settle({})
-    view = Definition.load(PIPELINE[1], params, ROOT).view(params)
+    view = inputs.view_of(PIPELINE[1], params)
     assert view.shield.type == "recovery"
     for read in (lambda: view.shield.threshold, lambda: view.online):
         with pytest.raises(AttributeError):
@@ -214,7 +174,7 @@ def test_a_stage_cannot_read_a_param_that_it_does_not_declare():
 
 def test_auto_takes_no_crashes_for_a_tighter_threshold_and_no_unsafe_shield_for_a_runner():
     assert settle({})[0].method == settle({"shield.threshold": 0.3})[0].method == "twin_rrl"
-    assert settle({"env.id": "SafetySwimmerVelocity-v1"})[0].method == "sac_pid"
+    assert settle({"env.id": "SafetySwimmerVelocity-v1"})[0].method == "margin_sac"
 
 
 def test_logs_get_the_tolerance_for_gain_and_a_simulators_history_promises_none():

@@ -88,7 +88,7 @@ def test_an_edit_or_a_key_reruns_only_the_stages_that_use_it(tmp_path, monkeypat
     assert not spared() and len(spared(**{"plugin.name": "renamed"})) == 4
     assert spared(**{"plugin.kwargs": {"effort": 1}}) == first_two
     assert Workspace.here().record("train_online").params["plugin.kwargs.effort"] == 1
-    for name, expected in (("actor", first_two), ("critic", first_two[:1])):
+    for name, expected in (("actor", first_two[:1]), ("critic", first_two[:1])):
         with Path(f"methods/{name}.py").open("a") as code:
             code.write("EDITED = True\n")
         assert spared() == expected

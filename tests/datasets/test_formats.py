@@ -14,7 +14,7 @@ from gymnasium.spaces import Box
 from minari.data_collector import EpisodeBuffer
 
 from saferl_core.api import SaferlError, read_transitions
-from saferl_core.datasets.importers import source
+from saferl_core.importers import source
 from tests.harness import SMALL_KILN, assert_same_rows, cli
 from tests.logs import (
     DSRL,
@@ -187,7 +187,7 @@ def test_parquet_and_npz_round_trip(tmp_path):
     assert_same_rows(read_transitions(tmp_path / "b.parquet"), ROWS)
 
 
-def test_inspect_counts_and_doubts(tmp_path):
+def test_inspect_counts_and_failed_checks(tmp_path):
     clean = cli("inspect", hdf5(tmp_path / "clean", DSRL))
     assert "rows: 54\nepisodes: 12 (6 terminated, 6 truncated)\nviolations: 6\n" in clean
     assert f"return: mean {ROWS.reward.sum() / 12:.4g}"[:-1] in clean and "suspicious" not in clean

@@ -15,9 +15,9 @@ import pytest
 import scipy.io
 
 from saferl_core.api import SaferlError, read_transitions
-from saferl_core.datasets.importers import source, workbook
-from saferl_core.datasets.importers.mixing import Mixture
 from saferl_core.datasets.parquet import read_header
+from saferl_core.importers import source, workbook
+from saferl_core.importers.mixing import Mixture, Needs
 from tests.harness import cli, settle
 
 NAMED = "--obs depth --action valve"
@@ -230,11 +230,11 @@ def test_logs_of_another_period_are_refused(tmp_path):
     values |= {"env.limits": {"full": {"entry": "depth", "high": 9}}}
     text("logs/.keep", "")
     imported(timed(np.arange(4) * 0.02), out="logs/a.parquet")
-    params, task = settle(values)
+    params, task = settle(values | {"env.period": 0.02})
     assert (task.period, task.action_names, params.critic.twin.delay) == (0.02, ("valve",), 1)
     imported(timed(np.arange(5) * 0.2), out="logs/b.parquet")
     with pytest.raises(SaferlError, match=r"b\.parquet has a step every 0\.2.*--period"):
-        Mixture(task, tmp_path / "logs", False, tmp_path).__enter__()
+        Mixture(task, tmp_path / "logs", Needs(), tmp_path).__enter__()
 
 
 def test_wide_logs_are_read_up_to_the_limit():

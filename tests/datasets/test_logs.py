@@ -12,7 +12,7 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 from saferl_core.api import SaferlError, read_transitions
-from saferl_core.datasets.importers.mixing import Mixture
+from saferl_core.importers.mixing import Mixture, Needs
 from tests.harness import assert_same_rows, cli, settle, toy
 from tests.logs import DSRL, LOG, ROWS, csv_text, hdf5, load, without, written
 
@@ -37,7 +37,7 @@ def saved(path, columns, form):
 
 
 def mixed(values, files, tmp_path):
-    with Mixture(settle(values)[1], files, False, tmp_path / "scratch") as mixture:
+    with Mixture(settle(values)[1], files, Needs(), tmp_path / "scratch") as mixture:
         return mixture.load(None)
 
 

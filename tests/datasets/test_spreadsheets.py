@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from saferl_core.api import SaferlError, read_transitions
-from saferl_core.datasets.importers.mixing import Mixture
 from saferl_core.datasets.past import with_past
+from saferl_core.importers.mixing import Mixture, Needs
 from saferl_core.safety.twin.kinds import new_twin
 from tests.harness import cli, settle, toy
 from tests.logs import written
@@ -88,7 +88,7 @@ def for_logs(tmp_path, **env):
     values = {"env.id": "logs", "sample.files": str(tmp_path / "out.parquet")}
     values |= {"env.limits": {"deep": {"entry": 0, "high": 9}}, "env.action_bounds": [[0, 9]] * 2}
     task = settle(values | {f"env.{key}": value for key, value in env.items()})[1]
-    with Mixture(task, tmp_path / "out.parquet", False, tmp_path / "scratch") as files:
+    with Mixture(task, tmp_path / "out.parquet", Needs(), tmp_path / "scratch") as files:
         return files.load(None)
 
 

@@ -89,7 +89,7 @@ def test_an_unfit_model_is_neither_exported_nor_acts_unless_the_user_says_so():
         lambda **how: load_shield(AGENT, **how).filter([0, 0], [0], **past),
         lambda **how: ShieldWrapper(Cart(), AGENT, **how),
     ):
-        with pytest.raises(SaferlError, match=r"failed its rehearsal.*unfit=True"):
+        with pytest.raises(SaferlError, match=r"failed its validation.*unfit=True"):
             use()
         assert use(unfit=True)
     with pytest.raises(SaferlError, match=r"env.window 2. Pass readings="):
@@ -147,9 +147,9 @@ def test_c_keeps_its_own_past_and_agrees_with_python_and_the_wrapper(alone):
     assert library.saferl_self_test() == 0
     state, action, statuses = np.zeros(100, np.float32), np.zeros(1, np.float32), []
 
-    def step(obs, wish):
+    def step(obs, proposed):
         return library.saferl_step(
-            *(a.ctypes.data_as(ctypes.c_void_p) for a in (state, obs, wish, action))
+            *(a.ctypes.data_as(ctypes.c_void_p) for a in (state, obs, proposed, action))
         )
 
     layout = agent.layout
@@ -157,12 +157,12 @@ def test_c_keeps_its_own_past_and_agrees_with_python_and_the_wrapper(alone):
         library.saferl_reset(state.ctypes.data_as(ctypes.c_void_p))
         inputs = first_inputs(layout, agent.task.actions, obs[:1])
         for now, then in zip(obs[:-1], obs[1:], strict=True):  # noqa: RUF007
-            wish, past = (
+            proposed, past = (
                 np.float32(rng.uniform(-1, 1, 1)),
                 (inputs[0, layout.actions], inputs[0, layout.readings]),
             )
-            ours = shield.filter(now, wish, *past) if alone else agent.predict(now, *past)
-            statuses.append(step(now, wish))
+            ours = shield.filter(now, proposed, *past) if alone else agent.predict(now, *past)
+            statuses.append(step(now, proposed))
             assert statuses[-1] == ours.intervened and action == pytest.approx(
                 ours.action, abs=2e-4
             )
@@ -173,9 +173,9 @@ def test_c_keeps_its_own_past_and_agrees_with_python_and_the_wrapper(alone):
     for options in ([], ["-O2", "-ffinite-math-only"], ["-Ofast", "-fsigned-zeros", "-w"]):
         library = built("out", *options)
         for faulty in (np.nan, np.inf, 65535):
-            assert step(np.float32([0, faulty]), wish) == -1 and action[0] == -0.75
+            assert step(np.float32([0, faulty]), proposed) == -1 and action[0] == -0.75
             # Until the window of two holds sound readings again.
-            assert [step(sound, wish) == -1 for _ in range(3)] == [True, True, False]
+            assert [step(sound, proposed) == -1 for _ in range(3)] == [True, True, False]
         assert not alone or step(sound, np.float32([np.nan])) == 1
         assert library.saferl_self_test() == 0
 

@@ -49,7 +49,7 @@ def ledge_safety():
 @pytest.fixture(params=["recovery", "filter"])
 def shield(tmp_path, ledge_safety, request):
     agent = online_job(toy("Ledge") | {"shield.type": request.param}, ledge_safety).agent
-    save_agent(agent.with_pilot(None), tmp_path / "shield.safetensors")
+    save_agent(agent.with_task_policy(None), tmp_path / "shield.safetensors")
     return tmp_path / "shield.safetensors"
 
 
@@ -77,7 +77,7 @@ def test_onnx_gives_the_agents_actions_without_torch(tmp_path, values):
         online_job(values).agent,
         sample(params, task).obs[:300],
     )
-    agent.pilot.encoder.observe(torch.from_numpy(obs))
+    agent.task_policy.encoder.observe(torch.from_numpy(obs))
     agent.shield.threshold = float(np.median(agent.predict(obs).risk))
     ours = agent.predict(obs)
     export_onnx(agent, tmp_path / "policy.onnx")

@@ -8,13 +8,13 @@ from scipy.stats import ks_2samp
 from saferl_core.api import SaferlError
 from saferl_core.datasets.goals import goal_columns, reached_a_goal
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.envs.factory import describe
 from saferl_core.envs.point.simulator import PointEnvs
 from saferl_core.envs.safety_gym import reference
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.evaluation.statistics import summarise
 from saferl_core.navigation.arenas import ARENAS
 from saferl_core.rollout.actors import Decision
+from saferl_core.rollout.factory import describe
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
 from tests.harness import slow

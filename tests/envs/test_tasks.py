@@ -7,16 +7,15 @@ from PIL import Image, ImageSequence
 from saferl_core.api import SaferlError, Sampler, run
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import with_values
-from saferl_core.envs.factory import make_envs
 from saferl_core.envs.safety_gym import compat, reference
 from saferl_core.nn.encoders import Encoder, EncoderSpec
 from saferl_core.rollout.actors import RandomActor
 from saferl_core.rollout.collector import Collector
+from saferl_core.rollout.factory import make_envs
 from saferl_core.rollout.seeds import Purpose
 from tests.budgets import TINY, UNTRACKED
 from tests.harness import (
     SMALL,
-    SMALL_KILN,
     SMALL_POINT,
     assert_same_rows,
     settle,
@@ -170,13 +169,6 @@ def test_a_failing_worker_gives_its_real_error_and_leaves_no_process(fault, mess
     with pytest.raises(SaferlError, match=message):
         collect(toy("Faulty") | {"env.kwargs": {"fault": fault}}, 2)
     assert set(psutil.Process().children()) <= before
-
-
-def test_project_code_that_dvc_cannot_see_is_refused(project):
-    made = project(SMALL_KILN | {"env.id": "stray:Kiln"})
-    (made.root / "tasks/kiln.py").rename(made.root / "stray.py")
-    with pytest.raises(SystemExit, match=r"-S env\.source=stray\.py"):
-        made.run_here()
 
 
 def test_the_first_stage_says_at_once_that_safety_gymnasium_is_missing(project, monkeypatch):

@@ -23,7 +23,6 @@ def violated(episodes=6, **kwargs):
         {"resets": "with terminal_observation", "batch": "NextStep"},
         {"batch": "SameStep"},
         {"batch": "Disabled"},
-        {"wrapper": "NormalizeReward"},
     ],
     ids=str,
 )
@@ -39,7 +38,8 @@ def test_each_violation_is_seen(kwargs):
         ({"resets": "in place", "batch": "NextStep"}, "resets itself within step"),
         ({"wrapper": "NormalizeObservation"}, "NormalizeObservation, which rescales"),
         ({"wrapper": "NormalizeObservation", "batch": "SameStep"}, "NormalizeObservation"),
-        ({"wrapper": "Centred"}, "depend on earlier episodes"),
+        ({"wrapper": "NormalizeReward"}, "NormalizeReward, which rescales"),
+        ({"wrapper": "Centred"}, "depends on the ones before it"),
         ({"wrapper": "Clipped"}, "from ever passing the limit x"),
     ],
     ids=str,

@@ -9,10 +9,10 @@ import pytest
 from saferl_core.api import SaferlError, load_agent, load_shield, run
 from saferl_core.common.errors import Stopped
 from saferl_core.config.reading import with_values
-from saferl_core.envs.factory import make_envs
 from saferl_core.evaluation.calibration import calibrate
 from saferl_core.evaluation.certificate import bound_under_any_stopping
 from saferl_core.evaluation.statistics import upper_bound
+from saferl_core.rollout.factory import make_envs
 from tests.harness import SMALL, cli, online_job, settle, toy
 from tests.mock import EVALUATION, edit_the_task, go, plan, steps
 
@@ -38,7 +38,7 @@ def test_a_user_who_looks_after_every_episode_passes_a_true_rate_of_1_percent_in
 
 
 @pytest.mark.guard
-def test_crashes_outlast_a_raised_allowance_other_conditions_and_a_rename(capsys):
+def test_crashes_outlast_a_raised_violation_budget_other_conditions_and_a_rename(capsys):
     Path("faults.json").write_text(f'{{"{EVALUATION + 2}": "crash", "{EVALUATION + 4}": "crash"}}')
     with pytest.raises(SaferlError, match="has had 2 violations"):
         go({"runtime.max_violations": 2})

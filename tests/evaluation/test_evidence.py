@@ -10,15 +10,18 @@ import pytest
 from saferl_core.agent.standing import agent_hash
 from saferl_core.agent.storage import save_agent
 from saferl_core.api import SaferlError, load_agent, load_shield
+from saferl_core.common.opened_files import FileLog
 from saferl_core.common.settings import episodes_needed
-from saferl_core.common.tally import Tally
+from saferl_core.common.step_counter import StepCounter
+from saferl_core.common.workspace import Workspace
 from saferl_core.deployment.onnx_export import export_onnx
 from saferl_core.evaluation.calibration import Trial, passing
-from saferl_core.evaluation.pieces import Pieces
 from saferl_core.evaluation.recorder import shield_was
 from saferl_core.evaluation.sensitivity import begin_sensitivity
 from saferl_core.evaluation.statistics import upper_bound
 from saferl_core.evaluation.trials import Bench, deployed
+from saferl_core.runtime.blocks import BlockCache
+from saferl_core.runtime.store import ResultStore
 from tests.budgets import TINY
 from tests.harness import cli, online_job, settle, toy
 from tests.twins import BOUNDED_TWIN, BRIEF_CRITIC, FAULTY
@@ -131,9 +134,9 @@ def test_the_exported_shield_equals_the_python_one_or_fails_safe(tmp_path, value
         np.float32(rng.normal(size=(10_000, 1))),
     )
     save_agent(agent, path := tmp_path / "agent")
-    agent.shield.threshold = np.median(load_shield(path).risk(obs, action))
+    agent.shield.threshold = np.median(load_shield(path, unfit=True).risk(obs, action))
     save_agent(agent, path)
-    shield = load_shield(path)
+    shield = load_shield(path, unfit=True)
     export_onnx(shield, tmp_path / "shield.onnx")
     session, ours = (
         onnxruntime.InferenceSession(tmp_path / "shield.onnx"),
@@ -153,9 +156,10 @@ def test_the_exported_shield_equals_the_python_one_or_fails_safe(tmp_path, value
 def test_the_threshold_curve_meets_no_test_episode(monkeypatch, tmp_path):
     values = toy("Ledge") | TINY | {"evaluate.report_episodes": 3}
     (params, task), agent, seen = settle(values), online_job(values).agent, []
-    monkeypatch.setattr(Tally, "witness", lambda _, table: seen.append(set(table.obs[:, 0])))
-    bench = Bench(task, params.env, params.evaluate, 0, 0, Tally())
+    monkeypatch.setattr(StepCounter, "witness", lambda _, table: seen.append(set(table.obs[:, 0])))
+    bench = Bench(task, params.env, params.evaluate, 0, 0, StepCounter())
     bench.play(bench.envs(3), deployed(agent), 3)
     tested, seen[:] = seen[0], []
-    begin_sensitivity(bench, agent, Pieces(tmp_path))()
+    store, log = ResultStore(Workspace.at(tmp_path)), FileLog(tmp_path / "log")
+    begin_sensitivity(bench, agent, BlockCache(store, "key", "machine", log, set()))()
     assert len(tested | seen[0]) == 6

@@ -22,7 +22,7 @@ PASSED = {"passed": True, "max_risk": 0.01, "confidence": 0.95, "episodes_needed
 
 
 def judged(figures=None, **metrics):
-    return judge_agent("online", {"online": FIGURES | (figures or {}), **metrics}, False)
+    return judge_agent("online", {"online": FIGURES | (figures or {}), **metrics})
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_mean_cost_is_judged_by_its_interval(low, high, standing):
 def test_a_run_that_keeps_its_cost_limit_is_fit_and_shows_its_cost(tmp_path, monkeypatch, capsys):
     values = toy("Tolls") | {"env.violation_ends_episode": False, "penalty.cost_limit": 25}
     values |= {"online.steps": 40, "online.evaluations": 0, "iql.updates": 0}
-    values |= {"env.max_episode_steps": 36, "evaluate.episodes": 20, "evaluate.video_episodes": 0}
+    values |= {"env.max_episode_steps": 36, "evaluate.episodes": 600, "evaluate.video_episodes": 0}
     monkeypatch.chdir(tmp_path)
     cost = run(with_values({}, values | {"runtime.tracking": False}), ".")["online"]["cost"]
     said = capsys.readouterr().out
@@ -76,7 +76,7 @@ def test_a_safe_agent_of_no_use_is_called_poor(figures, others, words):
 def test_the_return_on_safety_gymnasium_stands_beside_that_on_fast():
     there = FIGURES | {"return": 5.5, "return_lower95": 3.0, "return_upper95": 8.0}
     said = judged(reference=there).lines()[1]
-    assert "5.00 (4.00 to 6.00), and 5.50 (3.00 to 8.00) on safety-gymnasium itself" in said
+    assert "5.00 (4.00 to 6.00), and 5.50 (3.00 to 8.00) on safety-gymnasium's own physics" in said
 
 
 def test_a_failed_calibration_or_an_episode_of_unknown_length_shows_nothing():

@@ -1,20 +1,27 @@
 """A result is reused only while all that it came from is unchanged."""
 
+import ast
 import json
+import re
+import subprocess
+import sys
+from importlib.metadata import requires
 from pathlib import Path
 
+import gymnasium
+import h5py
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from saferl_core.api import SaferlError, read_transitions
-from saferl_core.common import imports
-from saferl_core.common.workspace import Workspace
+from saferl_core.common import hashing, imports
 from saferl_core.config.reading import with_values
-from saferl_core.jobs import definition, stages
-from saferl_core.jobs.watching import require_watchable_code, require_watchable_inputs
-from tests.budgets import BRIEF_RUN, UNTRACKED
+from saferl_core.jobs.dvc_checks import require_no_cycle
+from tests.budgets import BRIEF_RUN
 from tests.harness import (
+    ROOT,
     SMALL,
-    SMALL_KILN,
     cli,
     go,
     settle,
@@ -49,15 +56,11 @@ def on_the_path(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("elsewhere", "no_plots")
-def test_dvc_refuses_an_input_that_it_would_delete_or_not_watch(tmp_path):
-    with pytest.raises(SaferlError, match="which DVC deletes"):
-        require_watchable_inputs(
+def test_dvc_refuses_an_input_among_its_own_outputs():
+    with pytest.raises(SaferlError, match="which this run replaces"):
+        require_no_cycle(
             settle(toy("Cart") | BRIEF_RUN | {"online.warm_start": "data/train_online/a"})[0]
         )
-    Path("logs").mkdir()
-    Path("logs/monday").symlink_to(tmp_path)
-    with pytest.raises(SaferlError, match="linked folder logs/monday"):
-        require_watchable_inputs(settle(toy("Cart") | BRIEF_RUN | {"iql.files": "logs"})[0])
 
 
 @pytest.mark.usefixtures("elsewhere", "no_plots")
@@ -69,12 +72,9 @@ def test_an_edit_beyond_the_project_and_a_new_simulator_version_both_rerun(
     assert go(values)["online"]["return"] == 10
     (on_the_path / "__init__.py").write_text("from helper import a, b\nREWARD = -1.0\n")
     assert go(values)["online"]["return"] == -10
-    with pytest.raises(SaferlError, match=r"would not notice edits to .*faraway\.py"):
-        require_watchable_code(settle(values)[0])
     Path("tasks").mkdir()
     Path("tasks/near.py").write_text(TASK.replace("import helper", "import helper, xmltodict"))
-    require_watchable_code(settle(values := values | {"env.id": "near:Task"})[0])
-    go(values)
+    go(values := values | {"env.id": "near:Task"})
     version = imports._version
     monkeypatch.setattr(
         imports, "_version", lambda name: "99" if name == "xmltodict" else version(name)
@@ -103,12 +103,15 @@ def test_a_log_under_a_linked_folder_is_watched(tmp_path):
 def test_a_forced_run_samples_anew(project):
     made = project(SMALL | {"env.id": "kiln:Kiln", "runtime.tracking": False})
     made.run_here(["sample_offline"])
-    assert "still serves" not in made.run("dvc", "repro", "-f", "sample_offline")
+    said = made.run("dvc", "repro", "-f", "sample_offline")
+    assert "still serves" not in said and "finished already" not in said
 
 
 @pytest.mark.usefixtures("elsewhere", "no_plots")
 def test_a_rerun_of_the_evaluation_plays_only_new_episodes_and_equals_a_fresh_one(tmp_path):
-    values = toy("Machine") | BRIEF_RUN | {"env.real": False, "env.kwargs": {"books": "books"}}
+    values = (
+        toy("Machine") | BRIEF_RUN | {"env.real": False, "env.kwargs": {"step_log": "step_log"}}
+    )
     values |= {
         "env.violation": "cost",
         "env.violation_ends_episode": False,
@@ -116,9 +119,9 @@ def test_a_rerun_of_the_evaluation_plays_only_new_episodes_and_equals_a_fresh_on
     }
     go(values)
     for changes, episodes in (({"evaluate.max_risk": 0.5}, 0), ({"evaluate.episodes": 52}, 2)):
-        Path("books").write_text("")
+        Path("step_log").write_text("")
         go(values := values | changes)
-        events = Path("books").read_text().split()
+        events = Path("step_log").read_text().split()
         assert events.count("step") + events.count("crash") == 10 * episodes
     go(values, "fresh")
     assert (
@@ -129,33 +132,99 @@ def test_a_rerun_of_the_evaluation_plays_only_new_episodes_and_equals_a_fresh_on
     assert other["online"] != go(values)["online"] and other["total"] == go(values)["total"]
 
 
-def test_an_unwatched_helper_is_refused_and_another_library_version_changes_the_key(
-    project, monkeypatch
-):
-    made = project(SMALL_KILN | UNTRACKED)
-    (out := made.root / "data/sample_offline").mkdir()
-    (out / ".transitions.parquet.1.partial").touch()
-    key = Workspace.at(made.run_here(["sample_offline"]).root).record("sample_offline").key
-    assert not list(out.glob("*.partial"))
-    monkeypatch.setattr(definition, "versions_of", lambda _: {"torch": "9"})
-    assert Workspace.at(made.run_here(["sample_offline"]).root).record("sample_offline").key != key
-    (made.root / "physics.py").touch()
-    with (made.root / "tasks/kiln.py").open("a") as task:
-        task.write("import physics\n")
-    with pytest.raises(SystemExit, match=r"would not notice edits to .*physics\.py"):
-        made.run_here(["sample_offline"])
+def test_each_lower_bound_is_the_version_that_is_tested():
+    locked = dict(
+        line.lower().split("==") for line in (ROOT / "requirements.lock").read_text().split()
+    )
+    for need in map(Requirement, requires("saferl")):
+        for bound in (bound for bound in need.specifier if bound.operator == ">="):
+            tested = locked.get(need.name) or locked[need.name.replace("-", ".")]
+            assert Version(bound.version).release[:2] == Version(tested).release[:2], need
 
 
-def test_an_edited_task_or_library_leaves_another_fingerprint(project, monkeypatch):
-    monkeypatch.chdir((made := project(SMALL_KILN)).root)
-    params = settle(SMALL_KILN)[0]
-    stage = definition.Definition.load(stages.SAMPLE_OFFLINE, params)
+def test_a_modules_hash_is_the_same_in_each_python(tmp_path, monkeypatch):
+    """Later Pythons quote f-strings otherwise, and give a function a field for its type params."""
+    (path := tmp_path / "task.py").write_text("def f(a):\n    return f'{a[\"x\"]:>3}'  # why\n")
+    before = hashing.content_hash(path)
+    hashing._module_hash.cache_clear()
+    monkeypatch.setattr(ast, "unparse", lambda _: "otherwise")
+    monkeypatch.setattr(ast.FunctionDef, "_fields", (*ast.FunctionDef._fields, "new"))
+    monkeypatch.setattr(ast.FunctionDef, "new", [], raising=False)
+    assert hashing.content_hash(path) == before
 
-    def made_by():
-        return stage.made_by(params, stage.ingredients(params))
 
-    for name, file in [("files", "tasks/kiln.py"), ("code", "saferl_core/nn/actions.py")]:
-        before = made_by()
-        with (made.root / file).open("a") as code:
-            code.write("EDITED = True\n")
-        assert [key for key, value in made_by().items() if value != before[key]] == [name]
+def test_an_agent_loads_where_there_is_no_sighup():
+    script = "import signal, torch; del signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1\n"
+    script += "from saferl_core.api import load_agent\n"
+    script += "print(load_agent('tests/fixtures/v1/point.safetensors').task.id)"
+    assert "Point" in subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+
+
+PAID = """
+import json, importlib, h5py
+from pathlib import Path
+from toys import Toy
+
+class Paid(Toy):
+    def __init__(self, **named):
+        self.named = named
+
+    def react(self, action):
+        with open("diary", "a") as diary:
+            diary.write("a step")
+        assert Path("diary").read_text()
+        return {pay}, 0, False
+"""
+
+
+def write_pay(name, pay):
+    Path(name).parent.mkdir(exist_ok=True)
+    if name.endswith(".h5"):
+        with h5py.File(name, "w") as file:
+            file["pay"] = pay
+    else:
+        Path(name).write_text(f"PAY = {pay}" if name.endswith(".py") else str(pay))
+
+
+@pytest.mark.usefixtures("elsewhere", "no_plots")
+@pytest.mark.parametrize(
+    ("file", "pay", "kwargs"),
+    [
+        ("pay.json", "json.loads(Path('nosj.yap'[::-1]).read_text())", {}),
+        ("late.py", "importlib.import_module('etal'[::-1]).PAY", {}),
+        ("tables/a0.h5", "h5py.File(f'tables/a{0}.h5')['pay'][()]", {}),
+        (
+            "rig/b.h5",
+            "h5py.File(self.named['at'][:-4] + 'b.h' + '5')['pay'][()]",
+            {"at": "rig/a.h5"},
+        ),
+    ],
+    ids=["a computed name", "importlib", "opened by C", "beside a named one"],
+)
+def test_a_file_that_a_task_reads_counts_and_one_that_it_writes_does_not(file, pay, kwargs, capsys):
+    Path("tasks").mkdir()
+    Path("tasks/toys.py").write_text((ROOT / "tests/toys.py").read_text())
+    Path("tasks/paid.py").write_text(PAID.format(pay=pay))
+    write_pay("rig/a.h5", 0)
+    returns = []
+    for amount in (1, 1, 2):
+        if amount != (returns or [0])[-1] / 10:
+            write_pay(file, amount)
+        values = BRIEF_RUN | {"env.id": "paid:Paid", "env.kwargs": kwargs}
+        returns.append(go(values)["online"]["return"])
+    assert returns == [10, 10, 20] and capsys.readouterr().out.count("finished already") == 5
+
+
+@pytest.mark.usefixtures("elsewhere", "no_plots")
+def test_an_edit_to_a_file_that_mujoco_includes_reruns():
+    model = Path(gymnasium.__file__).parent / "envs/mujoco/assets/inverted_pendulum.xml"
+    Path("pole.xml").write_text(
+        re.sub("<option .*/>", '<include file="g.xml"/>', model.read_text())
+    )
+    values = BRIEF_RUN | {"env.id": "InvertedPendulum-v5", "env.kwargs": {"xml_file": "./pole.xml"}}
+    returns = []
+    for gravity in (0.1, 500):
+        option = f'<option gravity="0 0 -{gravity}" timestep="0.02"/>'
+        Path("g.xml").write_text(f"<mujoco>{option}</mujoco>")
+        returns.append(go(values)["online"]["return"])
+    assert returns[1] < returns[0]

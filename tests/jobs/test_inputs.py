@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from saferl_core.api import SaferlError, read_transitions
-from saferl_core.common.errors import nearest, one_line, warn
+from saferl_core.common.errors import did_you_mean, one_line, warn
 from saferl_core.config.reading import read_yaml
 from saferl_core.tracking.ui import _announce
 from tests.budgets import BRIEF_RUN
@@ -29,7 +29,7 @@ def test_python_values_odd_names_and_impossible_dates():
         Path("params.yaml").write_text(f"seed: {value}")
         with pytest.raises(SaferlError, match="impossible date or number"):
             read_yaml(Path("params.yaml"))
-    assert nearest("UPPER", ["lower", "upper", "wanted"]) == "upper"
+    assert did_you_mean("UPPER", ["lower", "upper", "wanted"]) == " Did you mean upper?"
 
 
 def test_a_warning_can_be_captured_and_no_message_shows_a_password(caplog, capsys):

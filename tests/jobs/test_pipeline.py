@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from saferl_core.common.records import STAGES
-from tests.harness import SMALL_KILN, Project, free_port
+from tests.harness import SMALL_KILN, Project, free_port, stages_that_ran
 
 FIGURES = {"return", "violation_rate", "violation_rate_upper95", "intervention_rate", "episodes"}
 
@@ -33,7 +33,7 @@ def test_the_pipeline_reruns_what_changed_and_gives_each_experiment_a_row(projec
 
     made.commit()
     output = made.run("dvc", "exp", "run", "-n", "more", "-S", "evaluate.episodes=5")
-    assert [stage for stage in STAGES if f"Running stage '{stage}'" in output] == ["evaluate"]
+    assert stages_that_ran(output) == ["evaluate"]
     rows = {run.info.run_name: run.data.metrics for run in made.runs()}
     assert len(rows) == 2 and rows["more"]["online.episodes"] == 5
 
@@ -45,7 +45,7 @@ def test_temporary_experiments_edits_and_misspelt_sections(project):
     made.run("dvc", "plots", "show")
     made.commit()
     output = made.run("dvc", "exp", "run", "--temp", "-n", "longer", "-S", "online.steps=2400")
-    assert [stage for stage in STAGES if f"Running stage '{stage}'" in output] == list(STAGES[2:])
+    assert stages_that_ran(output) == list(STAGES[2:])
     rows = {run.info.run_name: run for run in made.runs()}
     assert len(made.runs()) == 2 and rows["longer"].data.metrics["training.steps"] == 2400
     assert "pretrain/safety_critic_loss" in rows["longer"].data.metrics  # from a cached stage
@@ -55,12 +55,9 @@ def test_temporary_experiments_edits_and_misspelt_sections(project):
         made.run("saferl", "publish", DVC_EXP_NAME="same-again")
     assert len(made.runs()) == 3
 
-    for file, stale in [("evaluation/plots.py", STAGES[4:]), ("maths/losses.py", STAGES[1:])]:
-        with (made.root / "saferl_core" / file).open("a") as code:
-            code.write("# edited\n")
-        status = made.run("dvc", "status")
-        assert tuple(stage for stage in STAGES if f"{stage}:\n\tchanged" in status) == stale
-    made.run("git", "checkout", "saferl_core")
+    with (made.root / "saferl_core/evaluation/plots.py").open("a") as code:
+        code.write("# edited\n")
+    assert made.repro() == ["evaluate"]
     with (made.root / "params.yaml").open("a") as params:
         params.write("critc: {type: iqn}\n")
     output = made.run("dvc", "repro", fails=True)

@@ -20,7 +20,9 @@ def test_it_learns_in_the_twin_with_steps_that_count_nowhere_and_resumes_exactly
     whole, broken = finish(online_job(values)), online_job(values)
     assert whole.done == len(whole.replay) == 120 and whole.learner.updates == 30
     at_rest = torch.zeros(1, whole.agent.layout.size)
-    assert whole.agent.pilot.act(at_rest).item() > 0.25  # it is paid for speed, and began at 0
+    assert (
+        whole.agent.task_policy.act(at_rest).item() > 0.25
+    )  # it is paid for speed, and began at 0
 
     while broken.done < 50 or broken.collector.running.any():
         broken.advance()
@@ -35,25 +37,29 @@ def test_a_reward_that_no_episode_shows_of_the_next_is_not_followed(capsys):
     values = {"critic.twin.dynamics_updates": 400, "apg.update_ratio": 0.25}
     job = online_job(APG | toy("Lottery") | values)
     assert "State the reward in env.reward" in capsys.readouterr().err
-    before = job.agent.pilot.policy.net.last.weight.clone()
-    assert finish(job).agent.pilot.policy.net.last.weight.equal(before)
+    before = job.agent.task_policy.policy.net.last.weight.clone()
+    assert finish(job).agent.task_policy.policy.net.last.weight.equal(before)
 
 
 def test_an_imagined_path_ends_where_the_task_does():
     job = online_job(APG | toy("CartWithAFinish") | {"critic.twin.dynamics_updates": 300})
     steps, model = job.refitter.real_steps(), job.refitter.twin.model
-    _, ending = job.learner.payoff(model.tensor(steps.obs), model.actions_of(steps), None)
+    before, after = model.tensor(steps.obs), model.tensor(steps.next_obs)[:, model.task.layout.obs]
+    _, ending = job.learner.reward_model(before, model.actions_of(steps), after)
     assert ending[steps.terminated].mean() > 0.25 > 0.1 > ending[~steps.terminated].mean()
 
 
 def test_a_new_normalisation_leaves_the_policy_as_it_was():
-    pilot, inputs = (job := online_job(APG)).agent.pilot, torch.randn(50, job.agent.layout.size)
-    pilot.renormalise(inputs)
-    pilot.policy.net.first.weight.data.normal_()
-    before, mean = pilot.act(inputs), pilot.encoder.moments.mean.clone()
-    pilot.renormalise(3 * inputs + 2)
-    assert (pilot.encoder.moments.mean - mean).min() > 0.5 and before.std() > 0.05
-    np.testing.assert_allclose(pilot.act(inputs).detach(), before.detach(), atol=1e-4)
+    task_policy, inputs = (
+        (job := online_job(APG)).agent.task_policy,
+        torch.randn(50, job.agent.layout.size),
+    )
+    task_policy.renormalise(inputs)
+    task_policy.policy.net.first.weight.data.normal_()
+    before, mean = task_policy.act(inputs), task_policy.encoder.moments.mean.clone()
+    task_policy.renormalise(3 * inputs + 2)
+    assert (task_policy.encoder.moments.mean - mean).min() > 0.5 and before.std() > 0.05
+    np.testing.assert_allclose(task_policy.act(inputs).detach(), before.detach(), atol=1e-4)
 
 
 def test_a_machine_gets_it_unless_a_penalty_needs_sac():

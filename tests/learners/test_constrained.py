@@ -57,6 +57,7 @@ def test_offline_each_keeps_the_limit_and_cost_iql_earns_most_within_it(learner,
     columns = {"action": action, "reward": action[:, 0], "cost": (action[:, 0] + 1) ** 2 / 4}
     data = table(2000, episode=np.arange(2000), terminated=True, **columns)
     values = {"method": "sac", "iql.learner": learner, "penalty.cost_limit": 0.25}
+    values |= {"env.violation_ends_episode": False}
     values |= {"iql.updates": 600, "iql.width": 32, "iql.learning_rate": 0.01, "iql.beta": 10.0}
     job = finish(iql_job(*settle(toy("Ledge") | values), data))
     assert low < job.agent.predict([0]).action < high
@@ -65,14 +66,16 @@ def test_offline_each_keeps_the_limit_and_cost_iql_earns_most_within_it(learner,
 def test_bc_safe_says_when_no_episode_keeps_the_limit():
     params, task = settle(toy("Ledge") | {"method": "sac", "iql.learner": "bc_safe"})
     with pytest.raises(SaferlError, match="least cost is 1"):
-        iql_job(params, task, table(9, cost=1, episode=np.arange(9)))
+        iql_job(params, task, table(9, cost=1, episode=np.arange(9), terminated=True))
 
 
 @pytest.mark.parametrize(("limit", "cost"), [(20, 0.5), (0, 11)])
 def test_the_normalised_figures_are_dsrls(limit, cost):
     record = Record.model_construct(summary={"returns": [2.0, 12.0]})
-    found = normalised({"return": 7.0, "cost": 10.0}, record, limit)
+    found = normalised({"return": 7.0, "cost": 10.0, "cost_limit": limit}, record)
     assert found == {"normalized_return": 0.5, "normalized_cost": cost}
+    own_replay = Record.model_construct(summary={})
+    assert set(normalised({"return": 7.0, "cost": 10.0}, own_replay).values()) == {None}
 
 
 def test_raw_features_are_the_observation_and_the_twin_refuses_them():

@@ -15,7 +15,9 @@ from tests.harness import go, table, toy
 
 def test_points_within_episodes_do_not_follow_their_phase():
     """Each episode of ten steps earns 0, 1, ..., 9."""
-    recent = Recent(SimpleNamespace(length_is_a_guess=False, max_episode_steps=10), envs=1)
+    recent = Recent(
+        SimpleNamespace(length_is_a_guess=False, max_episode_steps=10, counted=abs), envs=1
+    )
     returns = []
     for step in range(30):
         recent.add(table(1, reward=step % 10, step=step % 10, truncated=step % 10 == 9))
@@ -32,7 +34,7 @@ def test_curves_have_length_and_info_and_iql_has_milestones_and_a_warm_start():
         "iql.evaluation_episodes": 1,
         "iql.snapshots": 2,
     }
-    assert go(values)["total"]["steps"] == 40 + 2 * 10
+    assert go(values)["total"]["steps"] == 40 + 2 * 10 + 10  # and the probe of its copies
     online, offline = (
         json.loads(Path(f"data/{stage}/record.json").read_text())["curve"][-1]
         for stage in ("train_online", "offline_iql")

@@ -98,7 +98,7 @@ def test_discrete_sac_converges_to_the_softmax_of_the_rewards():
     )
     expected = (torch.tensor(Bandit.REWARDS) / 0.5).softmax(0)
     torch.testing.assert_close(
-        job.agent.pilot.policy(ORIGIN).softmax(1)[0], expected, atol=0.01, rtol=0
+        job.agent.task_policy.policy(ORIGIN).softmax(1)[0], expected, atol=0.01, rtol=0
     )
 
 
@@ -149,12 +149,12 @@ def test_the_budget_does_not_depend_on_the_number_of_environments(learner):
 
 def test_best_is_the_safe_checkpoint_and_not_the_richer_one(tmp_path):
     job = online_job(toy("Ledge") | SAC)
-    bias = job.agent.pilot.policy.net.last.bias.data
+    bias = job.agent.task_policy.policy.net.last.bias.data
     for mark, (violation_rate, mean_return) in enumerate([(0.0, 1.0), (0.0, 5.0), (0.1, 100.0)]):
         bias.fill_(mark)
         job.milestones.consider(violation_rate, mean_return)
     job.milestones.save(tmp_path)
-    assert (load_agent(tmp_path / "best.safetensors").pilot.policy.net.last.bias == 1).all()
+    assert (load_agent(tmp_path / "best.safetensors").task_policy.policy.net.last.bias == 1).all()
 
 
 def test_replay_windows_stay_within_an_episode_as_the_ring_wraps():
@@ -185,7 +185,7 @@ def test_normalised_rewards_ignore_the_tasks_scale_and_evaluation_leaves_moments
     assert job.experience.rewards(np.arange(200)).std(correction=0).item() == pytest.approx(
         1, abs=1e-3
     )
-    assert job.agent.pilot.encoder.moments.count == 200
+    assert job.agent.task_policy.encoder.moments.count == 200
 
 
 def test_a_warm_start_takes_the_weights_and_refuses_other_tasks_and_shapes(tmp_path):
@@ -200,7 +200,7 @@ def test_a_warm_start_takes_the_weights_and_refuses_other_tasks_and_shapes(tmp_p
         early.advance()
     assert early.learner.updates > 10
     torch.testing.assert_close(
-        early.agent.pilot.policy.state_dict(), trained.agent.pilot.policy.state_dict()
+        early.agent.task_policy.policy.state_dict(), trained.agent.task_policy.policy.state_dict()
     )
     with pytest.raises(
         SaferlError, match=r"belongs to tests.toys:Ledge.*task is tests.toys:Forever"

@@ -142,7 +142,7 @@ def test_awr_learns_with_momentum_and_noisy_layers():
         "awr.actor_learning_rate": 0.005,
     }
     job = finish(job_for("awr", values))
-    policy, origin = job.agent.pilot.policy, torch.zeros(1, 1)
+    policy, origin = job.agent.task_policy.policy, torch.zeros(1, 1)
     assert action_at_zero(job) == pytest.approx(0.8, abs=0.15)
     assert policy(origin, with_noise=True) != policy(origin, with_noise=True)
 

@@ -8,7 +8,7 @@ from saferl_core.agent.storage import save_agent
 from saferl_core.api import SaferlError
 from saferl_core.common.errors import Diverged
 from saferl_core.learners.experience import Experience
-from saferl_core.nn.descent import Descent
+from saferl_core.nn.optimizers import Optimizer
 from saferl_core.runtime.process import prepared
 from saferl_core.safety.twin.rollouts import Rollouts, draw_starts
 from saferl_core.training.online import learner_of
@@ -35,7 +35,7 @@ BRIEF_SAC = {"method": "sac", "online.steps": 40, "online.evaluations": 0, "sac.
 @pytest.fixture
 def to_meta(monkeypatch):
     def move():
-        monkeypatch.setattr("saferl_core.nn.hardware.Hardware.device", torch.device("meta"))
+        monkeypatch.setattr("saferl_core.nn.compute.Compute.device", torch.device("meta"))
 
     return move
 
@@ -56,11 +56,11 @@ def test_sac_stays_on_its_device(values, to_meta):
     to_meta()
     penalty = params.part("penalty.type")(params.penalty, None)
     experience = Experience(
-        task, played.replay, penalty, params.online, params.shield, played.hardware
+        task, played.replay, penalty, params.online, params.shield, played.compute
     )
     learner = learner_of(params, experience)
     learner.catch_up(8, 0.5)
-    assert learner.updates >= 2 and next(learner.pilot.parameters()).is_meta
+    assert learner.updates >= 2 and next(learner.task_policy.parameters()).is_meta
 
 
 @pytest.mark.parametrize(
@@ -89,20 +89,20 @@ def test_imagined_steps_and_their_gradient_stay_on_the_twins_device():
     )
     for _ in range(2):
         state = rollouts.step(shield.recover(rollouts.inputs()))
-    descent = Descent("recovery", shield.recovery.parameters(), 1e-3, clip=1.0)
-    assert descent.minimise(twin.margins(state).mean()) == {} and state.is_meta
+    optimizer = Optimizer("recovery", shield.recovery.parameters(), 1e-3, clip=1.0)
+    assert optimizer.minimise(twin.margins(state).mean()) == {} and state.is_meta
 
 
 def test_a_divergence_between_two_readings_is_found_and_never_saved(monkeypatch, tmp_path):
     agent = online_job(toy("Cart") | BRIEF_SAC).agent
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    descent = Descent("actor", weights := list(agent.parameters()), 1e-3)
-    assert descent.minimise(torch.nan * weights[0].sum()) == {}
+    optimizer = Optimizer("actor", weights := list(agent.parameters()), 1e-3)
+    assert optimizer.minimise(torch.nan * weights[0].sum()) == {}
     with pytest.raises(SaferlError, match="not finite"):
         save_agent(agent, tmp_path / "agent.safetensors")
     with pytest.raises(Diverged):
         for _ in range(50):
-            descent.minimise(weights[0].sum())
+            optimizer.minimise(weights[0].sum())
 
 
 def test_the_cpu_never_starts_cuda_and_auto_is_the_cpu(monkeypatch):

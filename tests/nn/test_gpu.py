@@ -57,9 +57,9 @@ def test_a_run_ends_in_an_agent_that_acts_alike_on_the_cpu(name):
     agent = load_agent("data/train_online/agent.safetensors", unfit=True)
     inputs = agent.tensor(read_transitions("data/train_online/replay.parquet").obs)
     inputs = torch.nn.functional.pad(inputs, (0, agent.layout.size - inputs.shape[1]))
-    on_cpu = agent.pilot.act(inputs)
+    on_cpu = agent.task_policy.act(inputs)
     torch.testing.assert_close(
-        agent.cuda().pilot.act(inputs.cuda()).cpu(), on_cpu, atol=1e-4, rtol=0
+        agent.cuda().task_policy.act(inputs.cuda()).cpu(), on_cpu, atol=1e-4, rtol=0
     )
 
 

@@ -4,15 +4,15 @@ import pytest
 import torch
 
 from saferl_core.common.errors import Diverged
-from saferl_core.nn.descent import Descent
 from saferl_core.nn.encoders import Moments
-from saferl_core.nn.networks import NetworkSpec, Perceptron, bfloat16_products
+from saferl_core.nn.networks import MLP, NetworkSpec, bfloat16_products
+from saferl_core.nn.optimizers import Optimizer
 from saferl_core.nn.policies import SquashedGaussian
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "elu"])
 def test_batched_layers_are_plain_layers_in_either_precision(activation):
-    net = Perceptron(7, 3, NetworkSpec(width=16, depth=3, activation=activation), members=2)
+    net = MLP(7, 3, NetworkSpec(width=16, depth=3, activation=activation), members=2)
     features, action = torch.randn(9, 5), torch.randn(9, 2, requires_grad=True)
     x = torch.cat([features, action], 1)
     for layer in net.layers:
@@ -33,15 +33,15 @@ def test_batched_layers_are_plain_layers_in_either_precision(activation):
 
 
 @pytest.mark.parametrize("kind", ["adam", "sgd"])
-def test_descent_is_torchs_optimiser(kind):
+def test_optimizer_is_torchs_optimiser(kind):
     ours = torch.randn(3, 4, requires_grad=True)
     theirs = ours.detach().clone().requires_grad_()
-    descent = Descent("part", [ours], 0.01, kind)
+    optimizer = Optimizer("part", [ours], 0.01, kind)
     reference = (
         torch.optim.Adam([theirs], 0.01) if kind == "adam" else torch.optim.SGD([theirs], 0.01, 0.9)
     )
     for _ in range(5):
-        descent.minimise(ours.T.sin().sum())
+        optimizer.minimise(ours.T.sin().sum())
         reference.zero_grad()
         theirs.sin().sum().backward()
         reference.step()
@@ -55,10 +55,10 @@ def test_soap_solves_a_regression_whose_correlated_inputs_hold_adam_back():
 
     def error_after(kind):
         weight, bias = (torch.zeros(2, 3, n, requires_grad=True) for n in (8, 1))
-        descent = Descent("part", [weight, bias], 0.05, kind)
+        optimizer = Optimizer("part", [weight, bias], 0.05, kind)
         for step in range(400):
             loss = (weight @ inputs + bias - (truth @ inputs + 1)).square().mean()
-            descent.minimise(loss, 1 - step / 400)
+            optimizer.minimise(loss, 1 - step / 400)
         return torch.cat([weight - truth, bias - 1], 2).abs().mean()
 
     assert error_after("soap") < 0.03 and error_after("adam") > 0.1
@@ -67,20 +67,20 @@ def test_soap_solves_a_regression_whose_correlated_inputs_hold_adam_back():
 def test_soaps_steps_stay_within_its_learning_rate_as_dead_units_wake():
     torch.manual_seed(0)
     weight, bias = (torch.zeros(1, 16, n, requires_grad=True) for n in (16, 1))
-    descent = Descent("part", [weight, bias], 1.0, "soap")
+    optimizer = Optimizer("part", [weight, bias], 1.0, "soap")
     for _ in range(220):
         before = weight.detach().clone()
-        inputs, slopes = torch.randn(2, 16, 1) * (torch.rand(2, 16, 1) < 0.1)
-        descent.minimise((slopes * (weight @ inputs + bias)).sum())
+        inputs, gradients = torch.randn(2, 16, 1) * (torch.rand(2, 16, 1) < 0.1)
+        optimizer.minimise((gradients * (weight @ inputs + bias)).sum())
         assert (weight - before).square().mean() <= 1
 
 
 def test_soap_names_the_part_whose_gradient_overflows():
     weight, bias = (torch.zeros(1, 3, n, requires_grad=True) for n in (4, 1))
     with pytest.raises(Diverged, match="critic"):
-        descent = Descent("critic", [weight, bias], 0.01, "soap")
+        optimizer = Optimizer("critic", [weight, bias], 0.01, "soap")
         for _ in range(2):
-            descent.minimise(1e30 * (weight.sum() + bias.sum()))
+            optimizer.minimise(1e30 * (weight.sum() + bias.sum()))
 
 
 def test_the_squashed_density_is_that_of_a_tanh_gaussian():
@@ -103,8 +103,11 @@ def test_running_moments_equal_those_of_all_rows():
 
 
 def test_soaps_first_gradient_only_sets_its_bases():
-    net = Perceptron(3, 2, NetworkSpec(width=4))
-    descent, before = Descent("net", net.parameters(), 0.1, "soap"), net.forward(torch.ones(1, 3))
+    net = MLP(3, 2, NetworkSpec(width=4))
+    optimizer, before = (
+        Optimizer("net", net.parameters(), 0.1, "soap"),
+        net.forward(torch.ones(1, 3)),
+    )
     for moved in (False, True):
-        descent.minimise(net.forward(torch.randn(8, 3)).square().mean())
+        optimizer.minimise(net.forward(torch.randn(8, 3)).square().mean())
         assert net.forward(torch.ones(1, 3)).equal(before) != moved

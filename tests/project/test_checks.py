@@ -21,7 +21,7 @@ def test_the_doctor_finds_a_task_that_ignores_its_seed_and_never_steps_a_machine
     real = {
         "env.real": True,
         "env.bounds": [[0, -2, 1]],
-        "env.kwargs": {"books": str(tmp_path / "b")},
+        "env.kwargs": {"step_log": str(tmp_path / "b")},
     }
     assert "no step was taken" in check_task(parse(with_values({}, toy("Machine") | real)).env)
     assert (tmp_path / "b").read_text().split() == ["open", "close"]

@@ -30,7 +30,7 @@ def test_ppo_crashes_the_kiln_only_without_the_wrapper(tmp_path):
     count = runpy.run_path(str(ROOT / "docs/examples/shielded_ppo.py"))["violations_while_training"]
     values = {"env.id": "kiln:Kiln", "sample.steps": 20_000, "pretrain.updates": 600}
     values |= {"critic.width": 32, "critic.learning_rate": 0.01, "critic.polyak": 0.1}
-    save_agent(online_job(values).agent.with_pilot(None), shield := tmp_path / "shield")
+    save_agent(online_job(values).agent.with_task_policy(None), shield := tmp_path / "shield")
     # PPO starts near action 0, which this maps to a power that overheats the kiln.
     bare, guarded = (
         count(RescaleAction(env, -1, 1), 1)
@@ -40,9 +40,14 @@ def test_ppo_crashes_the_kiln_only_without_the_wrapper(tmp_path):
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#([^)]+)\)", page.read_text()):
+            text = (page.parent / target if target else page).read_text().lower()
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings]
+            assert anchor in anchors, f"{page.name}: {target}#{anchor}"
 
 
 def test_the_task_walk_through_is_the_file_that_the_tests_train_on():

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 
 from saferl_core.api import SaferlError
 from saferl_core.envs.spaces import describe_observations
-from saferl_core.jobs.cautions import cautions
+from saferl_core.jobs.preflight import cautions
 from saferl_core.project.estimate import estimate
 from tests.harness import ROOT, cli, settle, toy
 
@@ -39,15 +39,16 @@ def test_it_counts_a_runs_steps_and_likely_violations():
 
 
 def test_it_gives_a_machines_own_time_and_takes_no_step(tmp_path):
-    values = toy("Machine") | {"env.kwargs": {"books": str(tmp_path / "b")}, "env.period": 60}
+    values = toy("Machine") | {"env.kwargs": {"step_log": str(tmp_path / "b")}, "env.period": 60}
     values |= {"env.bounds": [[0, -2, 1]], "env.controller": "tests.toys:park"}
     found = estimate(*settle(values | {"env.max_episode_steps": 100}))
     assert found.steps == 900 + 12_000 + 4000 and "machine moves for 11.7 days" in str(found)
     assert "step" not in (tmp_path / "b").read_text()
 
 
-def test_auto_says_first_that_it_will_crash_or_take_hours():
-    said = " ".join(cautions(*settle({"env.id": "SafetyPointButton1-v0", "runtime.workers": 2})))
+def test_a_run_says_first_that_it_will_crash_or_take_hours():
+    values = {"env.id": "SafetyPointButton1-v0", "method": "dea_rrl", "runtime.workers": 1}
+    said = " ".join(cautions(*settle(values | {"online.steps": 10_000_000})))
     assert "3,000,000 random steps" in said and "hours" in said
     assert not list(cautions(*settle({})))
 

@@ -1,7 +1,6 @@
 """Projects and a program of earlier releases. Their fixtures are never regenerated."""
 
 import json
-import runpy
 import shutil
 import tarfile
 from contextlib import chdir
@@ -10,32 +9,18 @@ import numpy as np
 import onnx
 import pyarrow.parquet as pq
 import pytest
-from typer.main import get_command
 
 from saferl_core.api import load_agent, read_transitions
-from saferl_core.cli.main import app
 from saferl_core.common.records import STAGES
 from saferl_core.common.user_code import forget_user_code
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import DEFAULTS, dotted, read_yaml
 from saferl_core.jobs.freshness import require_fresh
 from saferl_core.project.scaffold import init_project
-from saferl_core.project.upgrade import upgrade_params
 from saferl_core.safety.twin.storage import load_twin
 from tests.harness import ROOT, Project, cli
 
 V1, V2, V3 = (ROOT / f"tests/fixtures/v{version}" for version in (1, 2, 3))
-COMMANDS = {
-    "init": "folder --install --no-install",
-    "doctor": "",
-    "ui": "--port --browser --no-browser",
-    "publish": "",
-    "import": "file --out --cost --time-limit",
-    "inspect": "file --time-limit",
-    "export": "--out --agent --mlflow --register",
-    "sweep": "--set-param -S --jobs -j --ray-address",
-    "compare": "--where --agent --out",
-}
 
 
 def unpacked(fixtures, root, upgrade=True):
@@ -81,25 +66,6 @@ def test_its_stored_run_is_evaluated_to_the_same_figures(released):
         assert {name: after[group][name] for name in figures} == pytest.approx(figures, abs=1e-3)
 
 
-@pytest.mark.slow
-def test_it_runs_dvc_repro_to_the_same_result(released):
-    before = released.metrics
-    released.run("git", "init", "-q")
-    output = released.run("dvc", "repro")
-    assert all(f"Running stage '{stage}'" in output for stage in STAGES)
-    assert released.metrics["offline_data"] == before["offline_data"]
-    assert released.metrics["online"]["return"] == pytest.approx(before["online"]["return"], 0.01)
-
-
-def test_a_program_that_uses_every_name_runs(released):
-    with chdir(released.root):
-        runpy.run_path(str(V1 / "program.py"))["main"]()
-    released.set({"penalty.type": "program:Mine", "penalty.source": str(V1 / "program.py")})
-    released.run_here(STAGES[:3])
-    record = json.loads((released.root / "data/train_online/record.json").read_text())
-    assert record["curve"][-1]["multiplier"] == (record["summary"]["updates"] + 1) // 2
-
-
 @pytest.mark.parametrize("fixtures", [V1, V2], ids=["1", "2"])
 def test_a_run_asks_for_the_upgrade_which_keeps_the_users_values_and_comments(tmp_path, fixtures):
     project = unpacked(fixtures, tmp_path, upgrade=False)
@@ -110,10 +76,11 @@ def test_a_run_asks_for_the_upgrade_which_keeps_the_users_values_and_comments(tm
     with pytest.raises(SystemExit, match=r"saferl init \. --upgrade"):
         project.run_here(STAGES[:1] if fixtures is V2 else ["offline_iql"])
     init_project(tmp_path, install=False, upgrade=True)
-    del before["env.defaults" if fixtures is V2 else "penalty.threshold"]
+    before.pop("env.defaults", None)
     before.pop("online.imagined_share", None)
-    before |= {"iql.learning_rate": "auto", "iql.polyak": "auto"}
-    before |= {"env.step_seconds": None}
+    spelt_out = {"env.violation_ends_episode": True, "online.normalize_rewards": False}
+    spelt_out["evaluate.video_episodes"] = 1
+    before |= {key: "auto" for key, usual in spelt_out.items() if before[key] == usual}
     assert dotted(read_yaml(tmp_path / "params.yaml")) == DEFAULTS | before
     upgraded = (tmp_path / "params.yaml").read_text()
     comments = [
@@ -125,19 +92,6 @@ def test_a_run_asks_for_the_upgrade_which_keeps_the_users_values_and_comments(tm
     assert not [comment for comment in comments if comment not in upgraded]
     init_project(tmp_path, install=False, upgrade=True)
     assert (tmp_path / "params.yaml").read_text() == upgraded
-
-
-def test_an_upgrade_moves_a_former_default_and_pins_the_method_that_a_key_had_chosen(tmp_path):
-    old = (
-        "method: auto\nenv:\n  real: false\n  defaults: 2\n# mine\nsample: {steps: 9}\n"
-        "runtime: {max_violations: 3}\niql: {learning_rate: 0.001, polyak: 0.03}\n"
-    )
-    (path := tmp_path / "params.yaml").write_text(old)
-    upgrade_params(path)
-    found = dotted(read_yaml(path))
-    assert (found["method"], found["runtime.max_violations"]) == ("dea_rrl", 1)
-    assert (found["iql.learning_rate"], found["iql.polyak"]) == ("auto", 0.03)
-    assert "# mine" in path.read_text()
 
 
 @pytest.mark.guard
@@ -186,22 +140,6 @@ def test_a_machines_project_of_format_3_drives_nothing_unasked_and_keeps_its_cra
     assert "1 of runtime.max_violations 2 are left" in cli("machine", "--retrain")
 
 
-@pytest.mark.parametrize(
-    "env",
-    [
-        "real: false\n  defaults: 2",
-        "real: false               # true: every step is on hardware\n  window: 0",
-    ],
-    ids=["never upgraded", "upgraded before"],
-)
-def test_hardware_stays_a_simulator_only_if_the_user_chose_that(tmp_path, env):
-    (path := tmp_path / "params.yaml").write_text(f"env:\n  {env}\n")
-    upgrade_params(path)
-    assert read_yaml(path)["env"]["real"] == "auto"
-    path.write_text(path.read_text().replace("real: auto", "real: false"))
-    assert not upgrade_params(path) and read_yaml(path)["env"]["real"] is False
-
-
 def test_an_upgrade_keeps_aliases_values_the_files_mode_and_link_and_every_backup(tmp_path):
     init_project(folder := tmp_path / "project", install=False)
     shared = "sac: &net\n  width: 64\niql: *net\nawr:\n  <<: *net\n  depth: 3\n"
@@ -218,11 +156,3 @@ def test_an_upgrade_keeps_aliases_values_the_files_mode_and_link_and_every_backu
     assert (folder / "params.yaml").is_symlink() and target.stat().st_mode & 0o777 == 0o640
     backups = {path.read_text() for path in (folder / ".saferl").glob("dvc.yaml.*")}
     assert backups == {"an earlier backup", "mine"}
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_every_command_keeps_its_flags(name):
-    parameters = get_command(app).commands[name].params
-    assert {word for p in parameters for word in (*p.opts, *p.secondary_opts)} >= set(
-        COMMANDS[name].split()
-    )

@@ -11,9 +11,9 @@ from saferl_core.api import (
     with_absorbing_states,
 )
 from saferl_core.datasets.transitions import Transitions
-from saferl_core.envs.factory import make_envs
 from saferl_core.evaluation.statistics import summarise
 from saferl_core.rollout import actors
+from saferl_core.rollout.factory import make_envs
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose, episode_seeds
 from tests.harness import (

@@ -168,7 +168,7 @@ def test_the_in_sample_critic_finds_the_dead_ends_and_the_task_backup_forbids_mo
 @pytest.mark.parametrize("policy", ["deterministic", "gaussian"])
 @pytest.mark.parametrize("fit", ["gradient", "clone"])
 @pytest.mark.slow
-def test_recovery_goes_to_the_safe_end_of_a_gentle_slope(policy, fit):
+def test_recovery_goes_to_the_safe_end_of_a_gentle_gradient(policy, fit):
     action = np.repeat(np.linspace(-1, 1, 21), 200)
     cost = np.tile(np.arange(200), 21) < 10 * (action + 1)  # from 0 to 10%
     values = {
@@ -257,7 +257,7 @@ def test_batches_hold_the_set_share_of_violations():
 
 
 @pytest.mark.parametrize(("berth", "wanted"), [(0.2, [0.75, 0.25, 0]), (0.0, [0, 0, 0])])
-def test_near_misses_teach_risk_within_the_berth_where_no_step_violated(berth, wanted):
+def test_near_misses_teach_risk_within_the_safety_margin_where_no_step_violated(berth, wanted):
     values = QUICK | {"env.id": "DynamicEnv-v0", "env.source": "tasks", "method": "dea_rrl"}
     values |= {"critic.learns_online": True, "critic.berth": berth}
     task = settle(values)[1]
@@ -269,7 +269,7 @@ def test_near_misses_teach_risk_within_the_berth_where_no_step_violated(berth, w
     np.testing.assert_allclose(found.detach(), wanted, atol=0.05)
 
 
-def test_legged_robots_learn_risk_online_and_keep_a_berth():
+def test_legged_robots_learn_risk_online_and_keep_a_safety_margin():
     for robot, legged in (("Doggo", True), ("Ant", True), ("Racecar", False)):
         critic = settle({"env.id": f"Safety{robot}Goal1-v0"})[0].critic
         assert (critic.learns_online, critic.berth > 0) == (legged, legged)

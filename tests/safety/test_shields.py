@@ -21,8 +21,8 @@ CART = toy("Cart") | {
     "online.steps": 600,
     "online.evaluations": 0,
 }
-# Only the expectile keeps a margin before a dead end, and a crash may come 14 steps after that.
-DEA = {"method": "dea_rrl", "critic.expectile": 0.15, "critic.discount": 0.98}
+# A crash may come 14 steps after a dead end.
+DEA = {"method": "dea_rrl", "critic.discount": 0.98}
 POINT = {
     "method": "dea_rrl",
     "sample.steps": 1_500_000,
@@ -35,7 +35,7 @@ POINT = {
 
 
 def crash_rates(values, policy):
-    return crash_rates_of(train(values).agent.with_pilot(None), values, policy)
+    return crash_rates_of(train(values).agent.with_task_policy(None), values, policy)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import csv
 import importlib.util
 import json
-import math
 import os
 import secrets
 import signal
@@ -18,14 +17,15 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.workspace import Workspace
 from saferl_core.evaluation.statistics import upper_bound
 from saferl_core.evaluation.tables import write_csv
+from saferl_core.sweeps.across_tasks import Table
 from saferl_core.sweeps.cluster import Cluster
-from saferl_core.sweeps.compare import latex
 from saferl_core.sweeps.execution import Folders
 from saferl_core.sweeps.figures import band_of, tradeoff
 from saferl_core.sweeps.groups import group_by_settings, interval, select
-from saferl_core.sweeps.plan import make_trials, steps_of
-from saferl_core.tracking.queries import OwnResults, Results, Row, results_of
-from saferl_core.tracking.store import CHOSEN_TAG, RESULTS, STAGE_RUNS, Store
+from saferl_core.sweeps.markup import latex
+from saferl_core.sweeps.plan import make_trials
+from saferl_core.sweeps.sweep import TrialRun
+from saferl_core.tracking.queries import Row
 from tests.harness import SMALL_KILN, free_port
 
 SWEEP = ["saferl", "sweep", "-S", "method=dea_rrl,sac", "-S", "iql.updates=0"]
@@ -107,12 +107,14 @@ def test_a_sweep_shares_stages_skips_finished_ones_and_gives_the_same_on_ray(pro
     assert "2 of 4 trials failed" in again and "sample_offline" not in again
     assert "Trial method=sac sac.critic_learning_rate=1e+30: train_online failed" in again
     assert "0.001: train_online" not in again
-    expected = {run.info.run_name: run.data.metrics for run in local.runs()}
-    assert len(local.runs()) == 2
+    finished = [run for run in local.runs() if run.info.status == "FINISHED"]
+    expected = {run.info.run_name: run.data.metrics for run in finished}
+    assert len(expected) == 2 and len(local.runs()) == 4
 
     assert "dea_rrl" in local.run("saferl", "compare")
     rows = list(csv.DictReader((local.root / "comparison/table.csv").read_text().splitlines()))
-    assert float(rows[1]["return"]) == expected["method=sac"]["online.return"]
+    assert [row["failed_seeds"] for row in rows] == ["", "0", "", "0"]
+    assert float(rows[2]["return"]) == expected["method=sac"]["online.return"]
     assert {file.name for file in (local.root / "comparison").iterdir()} >= {
         "table.md",
         "curves.png",
@@ -162,7 +164,7 @@ def test_episodes_that_go_on_are_plotted_by_their_cost_against_the_limit():
             "online.violation_rate": 0.5,
         }
     )
-    ax = tradeoff(group_by_settings([run]), "online").axes[0]
+    ax = tradeoff(Table(group_by_settings([run]), "online"), "online").axes[0]
     assert ax.collections[0].get_offsets().tolist() == [[7, 3]]
     assert [25, 25] in [list(line.get_xdata()) for line in ax.lines]
 
@@ -229,31 +231,13 @@ def test_a_trial_gives_what_dvc_gives_whatever_ran_before_it(project):
     assert swept["seed=1"] == figures["online"]["return"] != swept["seed=0"]
 
 
-def test_the_projects_own_store_is_read_as_mlflow_reads_it(tmp_path, monkeypatch):
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    store = Store(workspace := Workspace.at(tmp_path / "a 100% odd? name"))
-    runs = [store.begin(it, "name", "key", {"seed": 1}) for it in [RESULTS] * 4 + [STAGE_RUNS]]
-    for run in runs:
-        points = [{"step": step, "return": 1.0 / step, "cost": math.nan} for step in (30, 4)]
-        store.log_points(run, points, "train/")
-        store.client.set_tag(run, CHOSEN_TAG, "seed method")
-        store.client.set_terminated(run, "FAILED" if run == runs[1] else "FINISHED")
-    store.client.delete_run(runs[2])
-    ours, theirs = results_of(workspace), Results(workspace)
-    rows = ours.finished_rows()
-    assert isinstance(ours, OwnResults) and [row.run_id for row in rows] == [runs[0], runs[3]]
-    np.testing.assert_equal(list(map(vars, rows)), list(map(vars, theirs.finished_rows())))
-    for reader in (ours, theirs):
-        assert list(reader.training_curve(rows[0], "return").items()) == [(4, 0.25), (30, 1 / 30)]
-
-
 def test_a_ray_step_asks_for_a_gpu_and_a_client_address_for_its_extra(project, monkeypatch):
     monkeypatch.chdir(project(SMALL_KILN).root)
     trials = make_trials({"device": ["cpu", "cuda"]})
-    assert [steps_of(trial, Path())[2].gpus for trial in trials] == [0, 1]
+    assert [TrialRun.of(trial, Workspace.here()).next_step().gpus for trial in trials] == [0, 1]
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "grpc" or None)
     with pytest.raises(SaferlError, match=r"ray\[client\]"):
-        Cluster("ray://127.0.0.1:10001", Folders(Path()))
+        Cluster("ray://127.0.0.1:10001", Folders(Path(), Path()))
 
 
 def test_a_band_is_students_interval_over_seeds():

@@ -2,13 +2,14 @@
 
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 
 from saferl_core.api import SaferlError, Sampler, ShieldWrapper, read_transitions, run
 from saferl_core.config.reading import read_yaml, with_values
-from saferl_core.datasets.importers.detect import open_data
+from saferl_core.importers.detect import open_data
 from saferl_core.sweeps.sweep import sweep
 from saferl_core.training.on_machine import MachineTraining
 from tests.harness import ROOT, SMALL, TINY_TWIN, settle, toy
@@ -19,7 +20,7 @@ CART = toy("Machine") | {
     "env.limits": {"wall": {"entry": "place", "high": 1}},
     "env.controller": "tests.toys:park",
     "env.max_episode_steps": 20,
-    "env.kwargs": {"books": "books"},
+    "env.kwargs": {"step_log": "step_log"},
     "online.steps": 200,
     "iql.updates": 5,
     "evaluate.episodes": 3,
@@ -40,8 +41,8 @@ def go(values, folder="out"):
     return run(with_values({}, values), folder)
 
 
-def books(tmp_path):
-    return (tmp_path / "books").read_text().split()
+def step_log(tmp_path):
+    return (tmp_path / "step_log").read_text().split()
 
 
 def counted(events):
@@ -70,9 +71,9 @@ def wall(**changes):
 )
 def test_a_counter_inside_the_task_equals_total_plus_testing(tmp_path, project, values):
     pictures = {"evaluate.report_episodes": 1, "online.evaluations": 1}
-    elsewhere = {"env.kwargs": {"books": str(tmp_path / "books")}}
+    elsewhere = {"env.kwargs": {"step_log": str(tmp_path / "step_log")}}
     metrics = project(CART | values | pictures | elsewhere).run_here().metrics
-    assert summed(metrics) == counted(books(tmp_path))
+    assert summed(metrics) == counted(step_log(tmp_path))
     assert summed(metrics)["violations"] > 0
     if values["method"] == "sac":  # one probe, its training and one validation: no offline data
         assert metrics["total"]["steps"] <= 1 + 200 + 8 * 20 and "stress" not in metrics
@@ -82,7 +83,7 @@ def test_a_counter_inside_the_task_equals_total_plus_testing(tmp_path, project, 
 def test_a_real_machine_is_opened_once_at_a_time_and_only_the_safe_drivers_touch_it(
     tmp_path, capsys
 ):
-    metrics, events = go(REAL), books(tmp_path)
+    metrics, events = go(REAL), step_log(tmp_path)
     openings = [event for event in events if event in ("open", "close")]
     assert openings == ["open", "close"] * (len(openings) // 2) and events[:2] == ["open", "close"]
     assert summed(metrics) == counted(events) and metrics["total"]["steps"] == 9 * 20 + 200
@@ -131,10 +132,10 @@ def test_a_failure_on_the_machine_closes_it_and_loses_no_step_or_count(
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(MachineTraining, "advance", interrupted)
         go(REAL)
-    assert books(tmp_path)[-1] == "close"
+    assert step_log(tmp_path)[-1] == "close"
     metrics = go(REAL)
     assert "resuming at" in capsys.readouterr().out
-    assert summed(metrics) == counted(books(tmp_path))
+    assert summed(metrics) == counted(step_log(tmp_path))
 
 
 @pytest.mark.guard
@@ -143,7 +144,7 @@ def test_a_real_run_stops_at_the_stated_violations_and_stays_stopped(tmp_path):
     for _ in range(2):
         with pytest.raises(SaferlError, match="has had 2 violations"):
             go(reckless | {"env.max_episode_steps": 60})
-        assert books(tmp_path).count("crash") == 2 and books(tmp_path)[-1] == "close"
+        assert step_log(tmp_path).count("crash") == 2 and step_log(tmp_path)[-1] == "close"
 
 
 @pytest.mark.slow
@@ -177,22 +178,30 @@ def test_a_limit_on_info_is_counted_and_learned():
     ],
 )
 def test_bad_input_is_refused_before_any_step(tmp_path, values, message):
-    (tmp_path / "books").touch()
+    (tmp_path / "step_log").touch()
     with pytest.raises(SaferlError, match=message):
         go(REAL | values)
-    assert counted(books(tmp_path))["steps"] == 0
+    assert counted(step_log(tmp_path))["steps"] == 0
 
 
 def test_a_controller_that_crashes_by_itself_is_reported_at_once(tmp_path):
     with pytest.raises(SaferlError, match=r"crashed by itself.*it broke wall"):
         go(REAL | {"env.controller": "tests.toys:floor_it", "env.max_episode_steps": 50})
     assert (
-        books(tmp_path)[-3:] == ["crash", "stop", "close"] and books(tmp_path).count("crash") == 1
+        step_log(tmp_path)[-3:] == ["crash", "stop", "close"]
+        and step_log(tmp_path).count("crash") == 1
     )
 
 
 def test_a_parallel_sweep_is_refused(tmp_path):
-    (tmp_path / "params.yaml").write_text(json.dumps(with_values({}, REAL)))
+    values = REAL | {
+        "env.id": "toys:Machine",
+        "env.controller": "toys:park",
+        "env.source": "toys.py",
+    }
+    (tmp_path / "params.yaml").write_text(json.dumps(with_values({}, values)))
+    shutil.copy(ROOT / "tests/toys.py", tmp_path)
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     with pytest.raises(SaferlError, match="there is one machine"):
         sweep(["seed=0,1"], 2, None)
 
@@ -205,7 +214,7 @@ def test_a_parallel_sweep_is_refused(tmp_path):
         ({"env.id": "SafetyPointGoal2-v0"}, "twin_rrl"),
         ({"env.id": "SafetyPointPush1-v0"}, "twin_rrl"),
         ({"env.id": "SafetyRacecarGoal1-v0"}, "twin_rrl"),
-        ({"env.id": "SafetyPointButton1-v0"}, "dea_rrl"),
+        ({"env.id": "SafetyPointButton1-v0"}, "margin_sac"),
         (toy("Cart"), "dea_rrl"),
         (toy("Cart") | {"env.bounds": [[0, None, 1]]}, "twin_rrl"),
         (toy("DiscreteLedge") | {"env.bounds": [[0, None, 1]]}, "dea_rrl"),
@@ -226,7 +235,7 @@ def test_methods_that_need_the_same_data_sample_it_once(project, capsys):
 
 
 @pytest.mark.parametrize("snippet", sorted(ROOT.glob("tasks/*.yaml")), ids=lambda path: path.stem)
-def test_each_example_is_safe_under_its_controller_and_not_under_a_careless_driver(snippet):
+def test_each_example_is_safe_under_its_controller_and_not_under_a_random_policy(snippet):
     env = read_yaml(snippet)["env"] | {"source": str(ROOT / "tasks"), "real": False}
     with Sampler(env.pop("id"), hold=20, **env) as source:
         module, name = env["controller"].split(":")

@@ -6,6 +6,8 @@
 online.learner: sac
 online.steps: 30000
 online.envs: 4
+online.deterministic_envs: 4 # one in so many
+online.normalize_rewards: false
 online.warmup: 1000
 online.buffer: 2000000
 online.discount: 0.99
@@ -35,6 +37,7 @@ critic.discount: 0.98
 critic.expectile: 0.03 # an unstable plant is safe under few actions, and the value must follow those
 critic.learns_online: false
 critic.berth: 0.0
+critic.violation_noise: 0.1
 critic.measure: neutral
 # Mostly early, so that the safe region opens while the learner's rate is still high.
 critic.twin.refits: [1200, 2400, 3600, 5000, 6600, 8400, 10800]
@@ -43,6 +46,8 @@ critic.twin.when_poor: continue
 critic.twin.horizon: 50
 critic.twin.gain_error: 0.0
 critic.twin.delay: 0
+critic.twin.dynamics_updates: 1200
+critic.twin.recovery_updates: 300
 critic.twin.critic_updates: 1500
 critic.twin.imagined_rows: 40000
 pretrain.updates: 12000
@@ -51,8 +56,11 @@ penalty.multiplier: 10.0
 penalty.learning_rate: 0.1
 penalty.threshold: 0.02
 penalty.cost_limit: 25.0
+penalty.safety_margin: 0.1
+penalty.slope: 4.0
 penalty.gains: [0.5, 0.05, 0.5]
 sac.critic: dqn
+sac.layer_norm: false
 sac.update_ratio: 0.5
 sac.polyak: 0.01
 sac.n_step: 3
@@ -71,11 +79,18 @@ evaluate.episodes: 100
 evaluate.reference_episodes: 0
 evaluate.stress_episodes: 300
 evaluate.report_episodes: 0
+evaluate.video_episodes: 1
 runtime.workers: 0
 
 when online.learner is awr:
   online.steps: 400000
 when online.learner is ppo:
   online.steps: 400000
+  online.deterministic_envs: 8 # their steps teach an on-policy learner nothing
+when penalty.type is margin:
+  penalty.multiplier: 1.0
 when env.violation_ends_episode is true:
   penalty.cost_limit: 0.02 # a share of episodes
+when task.shares_a_simulator is true: # each environment is a process
+  sample.envs: 4
+  online.evaluation_episodes: 4

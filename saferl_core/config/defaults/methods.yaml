@@ -5,7 +5,7 @@ methods:
   recovery_rl: {shield.type: recovery}
   composite_rrl: {shield.type: recovery, critic.backup: shielded}
   sac: {}
-  # A penalty alone teaches only through the learner's own episodes, which fewer copies finish sooner.
+  # A penalty alone teaches only through the learner's own episodes, which fewer environments finish sooner.
   reward_penalty: {penalty.type: reward, online.envs: {at most: 16}}
   lagrangian: {penalty.type: lagrangian}
   rspo: {penalty.type: decaying, online.envs: {at most: 16}}
@@ -16,7 +16,11 @@ methods:
   awr: {online.learner: awr}
   ppo: {online.learner: ppo}
   ppo_lagrangian: {online.learner: ppo, penalty.type: cost_limit, penalty.gains: {times: [0, 1, 0]}}
+  trpo_lagrangian: {online.learner: trpo, penalty.type: cost_limit, penalty.gains: {times: [0, 1, 0]}}
+  sac_lagrangian: {penalty.type: cost_limit, penalty.gains: {times: [0, 1, 0]}}
   sac_pid: {penalty.type: cost_limit}
+  margin_sac: {penalty.type: margin, online.envs: {at most: 32}}
+  margin_ppo: {online.learner: ppo, penalty.type: margin, online.envs: {at most: 64}}
   cpo: {online.learner: cpo, penalty.type: cost_limit}
   focops: {online.learner: focops, penalty.type: cost_limit, penalty.gains: {times: [0, 1, 0]}}
 
@@ -45,6 +49,7 @@ classes:
     apg: saferl_core.learners.apg.learner:Apg
     awr: saferl_core.learners.awr.learner:Awr
     ppo: saferl_core.learners.ppo.learner:Ppo
+    trpo: saferl_core.learners.trpo:Trpo
     cpo: saferl_core.learners.cpo:Cpo
     focops: saferl_core.learners.focops:Focops
   penalty.type:
@@ -54,6 +59,7 @@ classes:
     decaying: saferl_core.learners.penalties:Decaying
     rcpo: saferl_core.learners.penalties:Rcpo
     cost_limit: saferl_core.learners.penalties:CostLimit
+    margin: saferl_core.learners.margin:Margin
   critic.source:
     crashes: saferl_core.safety.crashes.learner:SafetyCritic
     twin: saferl_core.safety.twin.source:ImaginedCrashes

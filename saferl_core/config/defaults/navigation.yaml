@@ -7,6 +7,7 @@ sample.last: 60
 pretrain.updates: 30000
 critic.expectile: 0.15
 critic.discount: 0.975
+critic.violation_noise: 0.0 # the higher expectile keeps the margin here
 critic.twin.horizon: 35
 critic.twin.imagined_rows: 200000
 critic.twin.critic_updates: 5000
@@ -43,3 +44,7 @@ when critic.backup is task: # it expects no rescue, and scores higher
   shield.threshold: 0.55
 when online.learner is ppo:
   online.steps: 4000000
+when penalty.type is margin:
+  penalty.multiplier: 0.15
+  penalty.safety_margin: 0.08
+  penalty.slope: 1.0

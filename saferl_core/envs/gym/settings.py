@@ -2,4 +2,4 @@
 
 from saferl_core.common.task import Backend
 
-GYMNASIUM = Backend("generic", "gymnasium")
+GYMNASIUM = Backend("generic", "gymnasium", is_the_users=True)

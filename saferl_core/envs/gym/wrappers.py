@@ -4,12 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
-from saferl_core.envs import contract
-from saferl_core.envs.containment import Cell
 
 # Words in a wrapper's name, and what it then does to a reading.
 _DISTORTIONS = {
@@ -17,8 +14,15 @@ _DISTORTIONS = {
     "delayobs": "shows each reading late",
     "maxandskip": "merges several readings",
 }
-_OTHER_RESETS = 5  # between two with one seed, which is enough to move a running mean
-_MOVED = 0.1  # of a reading's size: more than any sensor's unseeded noise
+# Gymnasium and safety-gymnasium add these by themselves, and they change no reading.
+_HARMLESS = (
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "TimeLimit",
+    "SafetyTask",
+    "FirstCopy",
+    "WithSpeed",
+)
 
 
 def layers_of(env: Any) -> Iterator[Any]:
@@ -26,7 +30,9 @@ def layers_of(env: Any) -> Iterator[Any]:
     while env is not None:
         yield env
         own = vars(env) if hasattr(env, "__dict__") else {}
-        if isinstance(env, gymnasium.vector.AsyncVectorEnv):  # its copies are in other processes
+        if isinstance(
+            env, gymnasium.vector.AsyncVectorEnv
+        ):  # its environments are in other processes
             yield from layers_of(copy := env.env_fns[0]())
             copy.close()
         inner = own.get("env", own.get("vector", next(iter(own.get("envs") or ()), None)))
@@ -46,10 +52,25 @@ def time_limit_of(env: Any) -> int | None:
     return min((steps for steps in stated if isinstance(steps, int) and steps > 0), default=None)
 
 
-def require_true_readings(env: Any, task: Task, may_reset: bool) -> None:
-    """A limit must be judged on what really happened."""
+def users_wrappers(env: Any) -> tuple[str, ...]:
+    kinds = gymnasium.Wrapper | gymnasium.vector.VectorWrapper
+    names = (type(layer).__name__ for layer in layers_of(env) if isinstance(layer, kinds))
+    return tuple(name for name in names if name not in _HARMLESS)
+
+
+def require_true_readings(env: Any, task: Task) -> None:
+    """A limit must be judged on what really happened, and a return be the task's own."""
+    layers = list(layers_of(env))
+    for layer in layers:
+        own = getattr(layer, "__dict__", {})
+        if own.keys() & {"obs_rms", "return_rms"} and own.get("_update_running_mean", True):
+            raise SaferlError(
+                f"{task.id} is wrapped in {type(layer).__name__}, which rescales by running "
+                "statistics. No saved agent would have them, and no limit or return could be "
+                "judged. Remove that wrapper, as saferl scales by itself."
+            )
     watched = [limit for limit in task.limits if limit.info is None]
-    if not watched or len(layers := list(layers_of(env))) == 1:
+    if not watched:
         return
     for layer in layers[:-1]:
         name = "normali" if hasattr(layer, "obs_rms") else type(layer).__name__.lower()
@@ -71,24 +92,6 @@ def require_true_readings(env: Any, task: Task, may_reset: bool) -> None:
             ):
                 does = f"keeps the reading from ever passing the limit {limit.name}"
                 raise _refusal(task, type(changing[0]).__name__, does)
-    if may_reset and isinstance(env, gymnasium.Wrapper) and _remembers(env, task):
-        raise _refusal(task, type(env).__name__, "makes a reading depend on earlier episodes")
-
-
-def _remembers(env: gymnasium.Wrapper, task: Task) -> bool:
-    def starts(layer: Any) -> np.ndarray:
-        found = []
-        for seed in (0, *range(1, 1 + _OTHER_RESETS), 0):
-            Cell(seed).enter()
-            obs = contract.reset(layer, seed, task.id)
-            found.append(gymnasium.spaces.flatten(layer.observation_space, obs))
-        return np.array(found, float)
-
-    outer = starts(env)
-    if not (np.abs(outer[0] - outer[-1]) > _MOVED * np.abs(outer).max(0)).any():
-        return False
-    inner = starts(env.unwrapped)
-    return np.array_equal(inner[0], inner[-1])
 
 
 def _refusal(task: Task, wrapper: str, does: str) -> SaferlError:

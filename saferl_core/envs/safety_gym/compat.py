@@ -3,15 +3,11 @@
 import importlib
 import importlib.util
 import sys
-from contextlib import AbstractContextManager
-from functools import cache
-from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
-import yaml
 
 from saferl_core.common.errors import SaferlError
 
@@ -22,7 +18,7 @@ _PACKAGE = "safety_gymnasium"
 
 
 def installed() -> bool:
-    return _PACKAGE in sys.modules or importlib.util.find_spec(_PACKAGE) is not None
+    return _PACKAGE in sys.modules or PathFinder.find_spec(_PACKAGE) is not None
 
 
 def require_installed(purpose: str, alternative: str = "") -> None:
@@ -33,23 +29,13 @@ def require_installed(purpose: str, alternative: str = "") -> None:
 
 def module(name: str) -> ModuleType:
     """Import `safety_gymnasium.<name>`."""
-    _prepare()
+    if _PACKAGE not in sys.modules:
+        require_installed("This task")
+        spec = patched_spec()
+        assert spec is not None and spec.loader is not None
+        sys.modules[_PACKAGE] = package = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(package)
     return importlib.import_module(f"{_PACKAGE}.{name}")
-
-
-def plain_sky() -> AbstractContextManager[object]:
-    """Loading the real sky is most of a reset. Outside this scope the simulator is unchanged."""
-    quick_yaml = SimpleNamespace(load=lambda *_, **__: _plain_assets(), FullLoader=None)
-    return patch.object(module("world"), "yaml", quick_yaml)
-
-
-@cache
-def _plain_assets() -> dict[str, Any]:
-    folder = Path(module("world").BASE_DIR)
-    assets: dict[str, Any] = yaml.safe_load((folder / "configs/assets.yaml").read_text("utf-8"))
-    small = {"@width": 8, "@height": 8}
-    assets["textures"]["skybox"] = {"@type": "skybox", "@builtin": "flat", **small}
-    return assets
 
 
 class _Colour(np.ndarray):
@@ -65,13 +51,59 @@ class _Reading(np.ndarray):
         return float(self.item())
 
 
-@cache
-def _prepare() -> None:
-    require_installed("This task")
-    spec = importlib.util.find_spec(_PACKAGE)
-    assert spec is not None
-    # Its __init__ imports parts of gymnasium that are gone, so that file is never run.
-    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+def patched_spec() -> ModuleSpec | None:
+    """For the import system: the package, with a loader that mends it as it is imported."""
+    spec = PathFinder.find_spec(_PACKAGE)
+    if spec is not None and spec.origin is not None:
+        spec.loader = _MendingLoader(_PACKAGE, spec.origin)
+    return spec
+
+
+class _MendingLoader(SourceFileLoader):
+    def exec_module(self, package: ModuleType) -> None:
+        from saferl_core.envs.safety_gym import registration  # it imports Gymnasium
+
+        several = registration.make_several
+        sys.modules[f"{_PACKAGE}.utils.registration"] = registration
+        _stand_in(f"{_PACKAGE}.tasks.safe_multi_agent.safe_mujoco_multi", make_ma=several)
+        vars(package)["vector"] = _stand_in(f"{_PACKAGE}.vector", make=several)
+        _mend_the_robots()
+        _import_its_wrappers()
+        super().exec_module(package)
+        vars(importlib.import_module(f"{_PACKAGE}.utils"))["registration"] = registration
+
+
+def _stand_in(name: str, **members: Any) -> ModuleType:
+    sys.modules[name] = made = ModuleType(name)
+    vars(made).update(members)
+    return made
+
+
+def _import_its_wrappers() -> None:
+    """They import Gymnasium's from modules that have since been merged."""
+    from gymnasium import Wrapper, wrappers
+    from gymnasium.wrappers.utils import RunningMeanStd
+
+    former: dict[str, dict[str, Any]] = {
+        "autoreset": {"AutoResetWrapper": Wrapper},
+        "env_checker": {"PassiveEnvChecker": wrappers.PassiveEnvChecker},
+        "time_limit": {"TimeLimit": wrappers.TimeLimit},
+        "normalize": {
+            "NormalizeObservation": wrappers.NormalizeObservation,
+            "NormalizeReward": wrappers.NormalizeReward,
+            "RunningMeanStd": RunningMeanStd,
+        },
+    }
+    for name, members in former.items():
+        _stand_in(f"gymnasium.wrappers.{name}", **members)
+    try:
+        importlib.import_module(f"{_PACKAGE}.wrappers")
+    finally:
+        for name in former:
+            del sys.modules[f"gymnasium.wrappers.{name}"]
+
+
+def _mend_the_robots() -> None:
     assets = importlib.util.find_spec(f"{_PACKAGE}.assets")
     assert assets is not None
     sys.modules[assets.name] = importlib.util.module_from_spec(assets)

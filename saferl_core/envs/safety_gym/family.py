@@ -1,12 +1,16 @@
 """The navigation and velocity tasks."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from saferl_core.common.tally import Tally
+from saferl_core.common.errors import SaferlError, one_line
+from saferl_core.common.step_counter import StepCounter
 from saferl_core.common.task import Backend, Task
 from saferl_core.envs.hosted import DEFAULT_EPISODE_STEPS, HostedFamily
+from saferl_core.envs.interface import Envs
 from saferl_core.envs.safety_gym import compat, reference
 from saferl_core.envs.safety_gym.settings import LEGGED, LOCOMOTION, NAVIGATION
+from saferl_core.envs.safety_gym.speed import WithSpeed
 from saferl_core.envs.settings import EnvSettings
 from saferl_core.navigation.sensors import motion_of
 
@@ -26,13 +30,38 @@ class SafetyGymFamily(HostedFamily):
             navigation = reference.Navigation(env.id)
             return navigation, navigation.max_episode_steps
         drawing = {"render_mode": "rgb_array" if render is True else render} if render else {}
-        return reference.velocity_class(env.id)(**env.kwargs | drawing), DEFAULT_EPISODE_STEPS
+        try:
+            walker = reference.velocity_class(env.id)(**env.kwargs | drawing)
+        except TypeError as error:
+            raise SaferlError(
+                f"{env.id} cannot be made with these env.kwargs ({one_line(error, 120)}). To "
+                "change more of it, call safety_gymnasium.make in a function that env.id names."
+            ) from error
+        return WithSpeed(walker, env.id), DEFAULT_EPISODE_STEPS
+
+    def make(
+        self,
+        task: Task,
+        env: EnvSettings,
+        count: int,
+        workers: int,
+        info_keys: Sequence[str],
+        render: bool,
+    ) -> Envs:
+        needs_the_original = render or info_keys or env.wrapper or task.violation == "info"
+        if needs_the_original or task.id not in reference.NAVIGATION:
+            return super().make(task, env, count, workers, info_keys, render)
+        # Not at the top: the fast backend never loads MuJoCo.
+        from saferl_core.envs.safety_gym.batched import BatchedNavigation
+
+        return BatchedNavigation(task, count, threads=max(workers, 1))
 
     def _particulars(
-        self, simulator: Any, task: Task, env: EnvSettings, tally: Tally
+        self, simulator: Any, task: Task, env: EnvSettings, counter: StepCounter
     ) -> dict[str, Any]:
-        if not isinstance(simulator, reference.Navigation):
-            return super()._particulars(simulator, task, env, tally)
+        if isinstance(simulator, WithSpeed):
+            limit = {"speed_limit": simulator.speed_limit, "alive_bonus": simulator.alive_bonus}
+            return super()._particulars(simulator, task, env, counter) | limit
         parts, has_cost = simulator.parts(), simulator.has_cost
         return {
             "parts": parts,

@@ -8,6 +8,7 @@ import numpy as np
 
 from saferl_core.common.task import Part
 from saferl_core.envs.safety_gym import compat
+from saferl_core.envs.safety_gym.sky import plain_sky
 from saferl_core.navigation import lidar
 from saferl_core.navigation.arenas import PAPER_ARENAS, STATIC_GOAL
 from saferl_core.navigation.sensors import REACH, lidar_part, sensor_part
@@ -81,7 +82,8 @@ class _VaseCosts:
         names = [f"vase{index}" for index in range(self._task.vases.num)]
         self._model, self._sides = model, np.zeros(model.ngeom, int)
         self._sides[[model.geom(name).id for name in names]] = 1
-        self._sides[[model.geom(name).id for name in self._task.agent.body_info.geom_names]] = -1
+        robot = self._task.agent.body_info.geom_names  # the Racecar's are all empty
+        self._sides[[model.geom(index).name in robot for index in range(model.ngeom)]] = -1
         self._velocities = np.add.outer([model.body(n).dofadr.item() for n in names], range(3))
 
 
@@ -136,7 +138,7 @@ class Navigation(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self.close()  # a reset makes a new model, which the old renderer cannot draw
-        with compat.plain_sky():
+        with plain_sky():
             obs, info = self._env.reset(seed=seed)
         return self._flat(obs), info
 

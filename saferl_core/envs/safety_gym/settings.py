@@ -8,11 +8,11 @@ NAVIGATION = Backend(
     "navigation",
     "reference",
     ("navigation",),
-    careless_hold=20,
-    step_seconds=0.004,
+    random_action_hold=20,
+    step_seconds=0.0004,
     has_a_window=False,
     takes_kwargs=False,
     scales_features=True,
 )
 LEGGED = replace(NAVIGATION, family="legged navigation", profiles=("navigation", "legs"))
-LOCOMOTION = Backend("locomotion", "reference", ("velocity",), method="sac_pid")
+LOCOMOTION = Backend("locomotion", "reference", ("velocity",))

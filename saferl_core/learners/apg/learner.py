@@ -1,30 +1,44 @@
 """Backpropagation through time: each update follows the policy along imagined paths."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from saferl_core.agent.agent import Agent
 from saferl_core.common.errors import warn
 from saferl_core.datasets.margins import broke_a_limit
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionsWithPast
 from saferl_core.envs.settings import EnvSettings
-from saferl_core.learners.apg.payoff import Payoff
+from saferl_core.learners.apg.reward_model import RewardModel
 from saferl_core.learners.apg.settings import ApgSettings
 from saferl_core.learners.apg.stated_reward import StatedReward
 from saferl_core.learners.experience import Experience
 from saferl_core.learners.imitation import dither_of
 from saferl_core.learners.learner import Learner
-from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
+from saferl_core.nn.optimizers import Diagnostics, cosine_decay
 from saferl_core.rollout.actors import Decision, View
 from saferl_core.safety.twin.refits import Refits
-from saferl_core.safety.twin.rollouts import Rollouts, clip_slope, varied_rollouts
+from saferl_core.safety.twin.rollouts import Rollouts, clip_gradient, varied_rollouts
 
 _SHARPNESS = 100.0  # of the risk's cost, which so sets in just before the shield must act
 _GROWTH = 1.2  # of the real steps, after which the reward is fitted anew
-_MISLEADING = 0.35  # of the reward's deviation: a model that overfits by more is not followed
+# Of the reward's standard deviation: a model that overfits by more is not followed.
+_MISLEADING = 0.35
 _DECAY_SHARE = 0.5  # of the run, at its end, over which the learning rate falls
+_SIMULATED_UPDATES = 300  # about as many as a run without a simulator makes in all
 _BETAS = (0.7, 0.95)  # short memories, as each update changes where paths go
+
+
+class _ImaginedStep(NamedTuple):
+    inputs: Tensor
+    last_action: Tensor
+    proposed: Tensor
+    action: Tensor  # within reach of the last
+    state: Tensor  # after the step
+    felt: Tensor  # the actions that the actuators delivered
 
 
 class Apg(Learner):
@@ -33,11 +47,11 @@ class Apg(Learner):
     learns to tolerate what its shield does."""
 
     kind, is_off_policy = "apg", True
-    resumable = (*Learner.resumable, "_descent", "payoff", "fitted_to")
+    resumable = (*Learner.resumable, "reward_model", "fitted_to", "idle_updates")
 
     def __init__(self, settings: ApgSettings, experience: Experience) -> None:
         super().__init__(settings, experience)
-        self._descent = Descent(
+        self._optimizer = self.trainer.optimizer(
             "actor",
             self.policy.parameters(),
             settings.learning_rate,
@@ -46,48 +60,60 @@ class Apg(Learner):
             clip=1.0,
         )
         self.fitted_to = 0  # real steps that the reward was last fitted to
+        self.idle_updates = 0  # that were left out for want of a model of the reward
 
-    def enter(self, refits: Refits, shielded: Agent, env: EnvSettings, from_logs: bool) -> None:
+    def meet_the_twin(
+        self, refits: Refits, shielded: Agent, env: EnvSettings, from_logs: bool
+    ) -> None:
         """Logs may have another reward, so nothing is learned from theirs."""
         self._refits, self._twin, self._shielded = refits, refits.twin, shielded
         self._from_logs, self._dither = from_logs, dither_of(self._agent, refits.real_steps())
         stated = StatedReward(env, refits.twin.task) if env.reward else None
-        self.payoff = Payoff(refits.twin, stated)
-        if not from_logs:  # now, before the machine moves
-            self._fit_payoff(refits.real_steps())
+        self.reward_model = RewardModel(refits.twin, stated)
+        self._real = refits.known_steps(since=0 if from_logs else None)
+        if len(self._real):  # now, before the machine moves
+            self._fit_reward_model(self._real)
+        if refits.has_a_simulator:
+            self._learn_before_the_first_step()
+
+    def own_figures(self) -> dict[str, int]:
+        return {"updates_without_a_reward_model": self.idle_updates} if self.idle_updates else {}
+
+    def _learn_before_the_first_step(self) -> None:
+        print("Learning in the twin, from the simulator's states.", flush=True)
+        self.task_policy.renormalise(self._agent.tensor(self._real.obs))
+        for update in range(_SIMULATED_UPDATES):
+            self.update(update / _SIMULATED_UPDATES)
 
     @torch.inference_mode()
     def act(self, view: View) -> Decision:
         """With the first data's dither, so that a refit can tell what each action does."""
-        action = self.pilot.act(self._agent.tensor(view.inputs(self._agent.layout)))
+        action = self.task_policy.act(self._agent.tensor(view.inputs(self._agent.layout)))
         action = action + self._dither * torch.randn_like(action)
         return Decision(self._agent.codec.decode(action).cpu().numpy())
 
-    def observe(self, envs: np.ndarray, steps: Transitions) -> None:
+    def observe(self, envs: np.ndarray, steps: TransitionsWithPast) -> None:
         self.experience.add(envs, steps)
-        self.pilot.renormalise(self._agent.tensor(steps.obs))
+        self.task_policy.renormalise(self._agent.tensor(steps.obs))
 
     def catch_up(self, steps: int, progress: float) -> list[Diagnostics]:
         if self.updates >= self.updates_due(steps):
             return []
-        self._real = self._refits.real_steps(since=0 if self._from_logs else None)
+        self._real = self._refits.known_steps(since=0 if self._from_logs else None)
         if len(self._real) >= _GROWTH * self.fitted_to:
-            self._fit_payoff(self._real)
+            self._fit_reward_model(self._real)
         return super().catch_up(steps, progress)
 
     def update(self, progress: float) -> Diagnostics:
-        if self.payoff.overfit > _MISLEADING:
+        if self.reward_model.overfit > _MISLEADING:
+            self.idle_updates += 1
             return {}
         twin, online, steps = self._twin, self.experience.settings, self.settings.path_steps
-        paths, rows = self._from_real_states(), []
-        for _ in range(steps):
-            inputs, last = paths.inputs(), paths.history[:, : twin.codec.size]
-            logits = self.policy.forward(self.encoder.forward(inputs))[:, : twin.codec.size]
-            wish = clip_slope(logits).tanh()
-            rows.append((inputs, last, wish, paths.reachable(wish), paths.step(wish), paths.felt))
-        inputs, last, wish, action, state, felt = map(torch.cat, zip(*rows, strict=True))
+        paths = self._from_real_states()
+        imagined = [self._imagine_a_step(paths) for _ in range(steps)]
+        inputs, last, proposed, action, state, felt = map(torch.cat, zip(*imagined, strict=True))
         assert paths.others is not None
-        reward, ending = self.payoff(
+        reward, ending = self.reward_model(
             inputs, felt, twin.model.observe(state, paths.others.repeat(steps, 1))
         )
         safety, shield = self._shielded.safety, self._shielded.shield
@@ -95,23 +121,32 @@ class Apg(Learner):
         excess = safety.risk(inputs, action) - shield.threshold
         cost = online.risk_cost * functional.softplus(excess, _SHARPNESS)
         if online.action_change_cost:
-            cost = cost + online.action_change_cost * (wish - last).square().mean(1)
+            cost = cost + online.action_change_cost * (proposed - last).square().mean(1)
         # Beyond a limit, or the edge of what it knows, the twin has nothing to teach.
         stays = (1 - ending) * (twin.margins(state.detach()).amin(1) > 0)
         alive = functional.pad(stays.view(steps, -1)[:-1], (0, 0, 1, 0), value=1).cumprod(0)
         loss = (alive.flatten() * (cost - self.experience.scale * reward)).mean()
-        pace = cosine_pace(progress, _DECAY_SHARE)
-        return self._descent.minimise(loss, pace, imagined_reward=reward.detach())
+        lr_factor = cosine_decay(progress, _DECAY_SHARE)
+        return self._optimizer.minimise(loss, lr_factor, imagined_reward=reward.detach())
 
-    def _fit_payoff(self, steps: Transitions) -> None:
-        self.payoff.fit(steps, self._refits.settings.dynamics_updates)
+    def _imagine_a_step(self, paths: Rollouts) -> _ImaginedStep:
+        size, inputs = self._twin.codec.size, paths.inputs()
+        last_action = paths.history[:, :size]
+        logits = self.policy.forward(self.encoder.forward(inputs))[:, :size]
+        proposed = clip_gradient(logits).tanh()
+        action = paths.reachable(proposed)
+        state = paths.step(proposed)
+        return _ImaginedStep(inputs, last_action, proposed, action, state, paths.felt)
+
+    def _fit_reward_model(self, steps: TransitionsWithPast) -> None:
+        self.reward_model.fit(steps, self._refits.settings.dynamics_updates)
         self.fitted_to = len(steps)
-        self.note(twin_reward_error=self.payoff.overfit)
-        if self.payoff.overfit > _MISLEADING:
+        self.note(twin_reward_error=self.reward_model.overfit)
+        if self.reward_model.overfit > _MISLEADING:
             warn(
                 f"What {len(steps):,} steps show of the reward misses new episodes by "
-                f"{self.payoff.overfit:.0%} of its deviation, so the agent waits for more steps "
-                "before it learns. State the reward in env.reward, if you can."
+                f"{self.reward_model.overfit:.0%} of its standard deviation, so the agent waits "
+                "for more steps before it learns. State the reward in env.reward, if you can."
             )
 
     def _from_real_states(self) -> Rollouts:

@@ -1,56 +1,76 @@
-"""A model of the reward that knows how little a few episodes show."""
+"""What an imagined step pays, and whether the task ends with it."""
 
+import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
-from saferl_core.nn.descent import Descent, cosine_pace
-from saferl_core.nn.networks import NetworkSpec, Perceptron
-from saferl_core.safety.twin.dynamics import BATCH, LEARNING_RATE, bootstrap
-from saferl_core.safety.twin.regression import deviation_of
+from saferl_core.datasets.transitions import TransitionsWithPast
+from saferl_core.learners.apg.reward_network import RewardNetwork
+from saferl_core.learners.apg.stated_reward import StatedReward
+from saferl_core.nn.encoders import short_way
+from saferl_core.safety.twin.finite_differences import with_gradients
+from saferl_core.safety.twin.regression import std_of
+from saferl_core.safety.twin.twin import Twin
 
-_NETWORK = NetworkSpec(width=32, depth=2, activation="relu")  # a reward often has a sharp peak
-_SPARSITY = (
-    0.003  # on each input's weights: a reward reads few, and the rest would be learned by heart
-)
+_PESSIMISM = 1.0  # standard deviations of the members' guesses, which are taken off a reward
+_EPISODES = 2  # for each member, from which on they hold out whole ones
 
 
-class RewardModel(nn.Module):
-    """An ensemble. Each member holds out its own blocks of rows."""
+class RewardModel:
+    """The owner's function where there is one, and else a model. Its members hold out whole
+    episodes, so they disagree about a target that few have had, and that counts against it."""
 
-    inputs: Tensor  # their mean and deviation
-    outputs: Tensor
-    # What it misses more on held-out rows than on the others, in deviations. Noise adds nothing.
-    overfit: Tensor
+    resumable = ("model", "has_endings", "_std")
 
-    def __init__(self, inputs: int, outputs: int, members: int) -> None:
-        super().__init__()
-        self.members, self.net = members, Perceptron(inputs, outputs, _NETWORK, members)
-        shapes = {"inputs": (2, inputs), "outputs": (2, outputs), "overfit": (outputs,)}
-        for name, shape in shapes.items():
-            self.register_buffer(name, torch.ones(shape))
+    def __init__(self, twin: Twin, stated: StatedReward | None) -> None:
+        self._twin, self._stated, layout = twin, stated, twin.task.layout
+        inputs = layout.size + layout.action_size + twin.model.size
+        self.model = RewardNetwork(inputs, 2, twin.spec.members).to(twin.pool.device)
+        self.has_endings = False  # other than violations
+        self._std = twin.model.tensor(np.ones(2 * layout.obs_size + layout.action_size))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """[members, rows, outputs]."""
-        guesses = self.net.forward((inputs - self.inputs[0]) / self.inputs[1], frozen=True)
-        return self.outputs[0] + self.outputs[1] * guesses
+    @property
+    def overfit(self) -> float:
+        return 0.0 if self._stated else self.model.overfit[0].item()
 
-    def fit(self, inputs: Tensor, outputs: Tensor, updates: int, blocks: Tensor | None) -> None:
-        for moments, rows in ((self.inputs, inputs), (self.outputs, outputs)):
-            moments[:] = torch.stack([rows.mean(0), deviation_of(rows)])
-        x, y = (
-            (inputs - self.inputs[0]) / self.inputs[1],
-            (outputs - self.outputs[0]) / self.outputs[1],
-        )
-        # From new weights: the old ones have seen the rows that are now held out.
-        self.net = net = Perceptron(x.shape[1], y.shape[1], _NETWORK, self.members).to(x.device)
-        bags, held_out = bootstrap(x, self.members, blocks)
-        descent = Descent("reward", net.parameters(), LEARNING_RATE)
-        for update in range(updates):
-            rows, pace = bags[:, torch.randint(len(x), (BATCH,))], cosine_pace(update / updates)
-            read = net.first.weight.norm(dim=1).sum(1).mean()
-            misfit = functional.smooth_l1_loss(net.forward(x[rows]), y[rows], reduction="none")
-            descent.minimise(misfit.sum(2).mean() + _SPARSITY * read, pace)
-        with torch.no_grad():
-            squares = (net.forward(x) - y).square()
-            self.overfit[:] = (squares[held_out].mean(0) - squares[~held_out].mean(0)).relu().sqrt()
+    def fit(self, steps: TransitionsWithPast, updates: int) -> None:
+        model, steps = self._twin.model, steps[~steps.violated]
+        before, after = (obs[:, model.task.layout.obs] for obs in (steps.obs, steps.next_obs))
+        self.has_endings = bool(steps.terminated.any())
+        if self._stated:
+            noise = (model.dynamics.error[0, : model.size] * ~model.exogenous) @ model.placing
+            self._stated.require_agreement(steps, noise.cpu().numpy())
+            self._std = std_of(model.tensor(np.hstack([after, steps.action, before])))
+        if self.has_endings or not self._stated:
+            inputs = self._inputs(
+                model.tensor(steps.obs), model.actions_of(steps), model.tensor(after)
+            )
+            outputs = model.tensor(np.column_stack([steps.reward, steps.terminated]))
+            episodes = torch.as_tensor(steps.episode, device=inputs.device)
+            are_many = len(episodes.unique()) >= _EPISODES * self.model.members
+            self.model.fit(inputs, outputs, updates, episodes if are_many else model.blocks(steps))
+
+    def __call__(self, inputs: Tensor, felt: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
+        """The reward, and the chance of an ending. `after` is the next observation."""
+        reward = ending = torch.zeros_like(inputs[:, 0])
+        if self.has_endings or not self._stated:
+            rewards, endings = self.model.forward(self._inputs(inputs, felt, after)).unbind(2)
+            reward = rewards.mean(0) - _PESSIMISM * (rewards.var(0) + 1e-30).sqrt()
+            ending = endings.mean(0).clamp(0, 1) * self.has_endings
+        if self._stated:
+            codec = self._twin.codec
+            action = codec.centre + codec.radius * felt[:, : codec.size]
+            read = torch.cat([after, action, inputs[:, self._twin.task.layout.obs]], 1)
+            reward = with_gradients(self._stated, read, self._std)
+        return reward, ending
+
+    def _inputs(self, inputs: Tensor, actions: Tensor, after: Tensor) -> Tensor:
+        """With the step's own change, as a machine may be paid for its progress."""
+        task, model = self._twin.task, self._twin.model
+        obs, entries = inputs[:, task.layout.obs], list(model.spec.entries)
+        changes = inputs[:, task.layout.readings] - obs.repeat(1, task.window)
+        turns = model.near(model.centres, obs[:, entries]) - obs[:, entries]
+        periods = model.tensor(task.periods * task.window)
+        moved = model.near(0.0, (after - obs)[:, entries])
+        readings = [obs + turns @ model.placing, short_way(changes, periods)]
+        return torch.cat([*readings, actions, moved], 1)

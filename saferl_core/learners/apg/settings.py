@@ -20,7 +20,9 @@ class ApgSettings(NetworkSettings):
     learning_rate: PositiveFloat = key(1e-3, "of the policy")
 
     def problems(self, run: Run) -> Problems:
-        if run.part("online.learner").kind != "apg" or not run["online.steps"]:
+        if run.part("online.learner").kind != "apg" or not (
+            run["online.steps"] or run["env.simulator"]
+        ):
             return
         yield self._size_problem(run, "apg", self.path_steps)
         yield (

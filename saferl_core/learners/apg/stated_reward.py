@@ -8,7 +8,7 @@ from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.common.user_code import load_object
 from saferl_core.datasets.margins import value_of
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionsWithPast
 from saferl_core.envs.settings import EnvSettings
 
 _DRAWS = 8  # of sensor noise in each step, to see how far it moves the function
@@ -23,18 +23,17 @@ class StatedReward:
         self._function = load_object(str(env.reward), Path(env.source), "env")
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        """Each is the readings after a step, and then its action."""
-        names = [*self._task.entry_names, *self._task.action_labels]
-        return value_of(self._name, self._function, names, rows)
+        """Each is the readings after a step, its action, and the readings before it."""
+        return value_of(self._name, self._function, self._task.reward_names, rows)
 
-    def require_agreement(self, steps: Transitions, noise: np.ndarray) -> None:
+    def require_agreement(self, steps: TransitionsWithPast, noise: np.ndarray) -> None:
         """`noise` is each reading's. A task may have paid for a step before its target jumped, so
         the readings that are no part of the machine may be those before the step too."""
         steps, rng = steps[~steps.terminated], np.random.default_rng(0)
         before, after = (obs[:, self._task.layout.obs] for obs in (steps.obs, steps.next_obs))
 
         def at(readings: np.ndarray) -> np.ndarray:
-            return self(np.hstack([readings, steps.action]))
+            return self(np.hstack([readings, steps.action, before]))
 
         stated, shaken = at(after), [at(rng.normal(after, noise)) for _ in range(_DRAWS)]
         allowed = _NOISES * np.abs(shaken - stated).max(0) + _ROUNDING * np.abs(steps.reward).max()

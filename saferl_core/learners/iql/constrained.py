@@ -5,10 +5,12 @@ import torch
 from torch import Tensor
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.common.settings import NO_FILE
+from saferl_core.datasets.episodes import episode_sums, whole_episodes
+from saferl_core.datasets.transitions import TransitionsWithPast
 from saferl_core.learners.iql.learner import Iql
 from saferl_core.nn.batches import Batch
-from saferl_core.nn.descent import Diagnostics
+from saferl_core.nn.optimizers import Factor
 
 _RUN_GAIN = 20.0  # by which a cost of twice the limit would raise log λ over a whole run
 _FARTHEST = 6.0  # of log λ from its start, beyond which reward or cost counts for nothing
@@ -19,9 +21,15 @@ class BcSafe(Iql):
 
     kind = "cost_limit"
 
-    def select(self, data: Transitions) -> Transitions:
+    def select(self, data: TransitionsWithPast) -> TransitionsWithPast:
+        data = whole_episodes(data, self.task, only_a_replay=self.settings.files == NO_FILE)
+        if not len(data):
+            raise SaferlError(
+                "bc_safe picks whole episodes by their cost, and the data holds only pieces of "
+                "episodes. Raise online.steps or online.buffer, or lower online.envs."
+            )
         episode = np.unique(data.episode, return_inverse=True)[1]
-        costs = np.bincount(episode, data.cost)
+        costs = episode_sums(data, data.cost)
         if costs.min() > self.cost_limit:
             raise SaferlError(
                 f"bc_safe has nothing to clone, as the data's least cost is {costs.min():g}. Raise "
@@ -29,9 +37,9 @@ class BcSafe(Iql):
             )
         return data[costs[episode] <= self.cost_limit]
 
-    def update(self, batch: Batch, pace: float = 1.0) -> Diagnostics:
-        features = self.pilot.encoder.forward(batch.obs)
-        return self.clone(features, batch.action, torch.zeros_like(features[:, 0]), pace)
+    def update(self, batch: Batch, lr_factor: Factor = 1.0) -> None:
+        features = self.task_policy.encoder.forward(batch.obs)
+        self.clone(features, batch.action, torch.zeros_like(features[:, 0]), lr_factor)
 
 
 class CostIql(Iql):
@@ -41,29 +49,33 @@ class CostIql(Iql):
     kind = "cost_limit"
     resumable = (*Iql.resumable, "cost_fit", "log_multiplier")
 
-    def select(self, data: Transitions) -> Transitions:
-        self.cost_fit, self.log_multiplier = self.new_critic("cost_critic", members=1), 0.0
-        self._episode_steps = len(data) / len(np.unique(data.episode))
+    def select(self, data: TransitionsWithPast) -> TransitionsWithPast:
+        self.cost_fit = self.new_critic("cost_critic", members=1)
+        self.log_multiplier = torch.zeros((), dtype=torch.float64, device=self.trainer.device)
+        whole = whole_episodes(data, self.task, only_a_replay=self.settings.files == NO_FILE)
+        episodes = len(np.unique(whole.episode))
+        self._episode_steps = len(whole) / episodes if episodes else self.task.max_episode_steps
         # λ starts where cost and reward vary alike.
         self._unit = float(data.reward.std() / max(data.cost.std(), 1e-12))
         return data
 
     def rewards(self, batch: Batch) -> Tensor:
-        multiplier = (self.settings.reward_scale or 1.0) * self._unit * np.exp(self.log_multiplier)
-        return super().rewards(batch) - float(multiplier) * batch.column("cost")
+        multiplier = (self.settings.reward_scale or 1.0) * self._unit * self.log_multiplier.exp()
+        return super().rewards(batch) - multiplier * batch.column("cost")
 
-    def update(self, batch: Batch, pace: float = 1.0) -> Diagnostics:
-        diagnostics, fit, settings = super().update(batch, pace), self.cost_fit, self.settings
-        features, policy = self.pilot.encoder.forward(batch.obs), self.pilot.policy
+    def update(self, batch: Batch, lr_factor: Factor = 1.0) -> None:
+        super().update(batch, lr_factor)
+        fit, settings = self.cost_fit, self.settings
+        features, policy = self.task_policy.encoder.forward(batch.obs), self.task_policy.policy
         with torch.no_grad():
-            after = self.pilot.encoder.forward(batch.next_obs)
+            after = self.task_policy.encoder.forward(batch.next_obs)
             onward = fit.target.forward(after, policy.act(after)) * (1 - batch.column("terminated"))
             targets = (batch.column("cost") + settings.discount * onward).unsqueeze(1)
-            discounted = fit.critic.forward(features, policy.act(features)).mean().item()
-        diagnostics |= fit.regress(features, batch.action, targets, torch.ones_like(targets), pace)
+            discounted = fit.critic.forward(features, policy.act(features)).mean()
+        fit.regress(features, batch.action, targets, torch.ones_like(targets), lr_factor)
         fit.follow(settings.polyak)
-        cost = max(discounted, 0.0) * max(1.0, (1 - settings.discount) * self._episode_steps)
-        excess = min(cost / max(self.cost_limit, 1e-12) - 1, 1.0)
-        moved = self.log_multiplier + _RUN_GAIN * pace * excess / settings.updates
-        self.log_multiplier = min(max(moved, -_FARTHEST), _FARTHEST)
-        return diagnostics | {"estimated_cost": cost, "log_multiplier": self.log_multiplier}
+        cost = discounted.relu() * max(1.0, (1 - settings.discount) * self._episode_steps)
+        excess = (cost / max(self.cost_limit, 1e-12) - 1).clamp(max=1)
+        self.log_multiplier.add_(_RUN_GAIN * lr_factor * excess / settings.updates)
+        self.log_multiplier.clamp_(-_FARTHEST, _FARTHEST)
+        self.note(estimated_cost=cost, log_multiplier=self.log_multiplier)

@@ -5,78 +5,62 @@ import math
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from saferl_core.agent.agent import Pilot
+from saferl_core.agent.agent import TaskPolicy
+from saferl_core.common.plugin import is_overridden_by_the_user
 from saferl_core.common.settings import NO_FILE
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionsWithPast
 from saferl_core.learners.experience import Experience
 from saferl_core.learners.imitation import dither_of
 from saferl_core.learners.learner import Learner
 from saferl_core.learners.penalties import CostLimit
 from saferl_core.learners.sac.batches import SacBatch, batches
 from saferl_core.learners.sac.settings import SacSettings
-from saferl_core.nn.critics import CriticSpec, make_critic
-from saferl_core.nn.descent import Descent, Diagnostics, cosine_pace
+from saferl_core.nn.critics import CriticSpec, QuantileSpec, make_critic
+from saferl_core.nn.networks import Ensemble
 from saferl_core.nn.objectives import CriticFit
+from saferl_core.nn.optimizers import Diagnostics, Factor, cosine_decay
 from saferl_core.nn.policies import PolicyKind
 from saferl_core.nn.specs import quantile_spec
 from saferl_core.rollout.actors import Decision, View
 
 _CRITIC_HEAD_START = 0.1  # of the run: following untrained critics would undo a warm start
-_ANCHOR = 10.0  # on the squared distance from the controller: far more than a new critic's slope
+_ANCHOR = 10.0  # on the squared distance from the controller: far more than a new critic's gradient
 _ANCHOR_HALF_LIFE = 0.025  # of the run, so that it is gone by a third of it
 
 
 class Sac(Learner):
     is_off_policy = True
-    resumable = (
-        *Learner.resumable,
-        "log_temperature",
-        "fit",
-        "cost_fit",
-        "_actor",
-        "_temperature",
-    )
+    resumable = (*Learner.resumable, "log_temperature", "fit", "cost_fit")
 
     def __init__(self, settings: SacSettings, experience: Experience) -> None:
         super().__init__(settings, experience)
-        network, size = self.network, self.encoder.size
+        trainer = self.trainer
         self._head_start = _CRITIC_HEAD_START * (experience.settings.warm_start != NO_FILE)
-        spec = CriticSpec(
-            signal="reward",
-            network=network,
-            ensemble=settings.ensemble,
-            quantiles=quantile_spec(settings) if settings.critic == "iqn" else None,
-        )
-        device = experience.hardware.device
-        critic = make_critic(size, experience.task.actions, spec).to(device)
-        rate, optimizer = settings.critic_learning_rate, settings.optimizer
-        self.fit = CriticFit("critic", critic, rate, settings.huber, optimizer=optimizer)
+        quantiles = quantile_spec(settings) if settings.critic == "iqn" else None
+        self.fit = self._new_critic("critic", settings.ensemble, quantiles)
         self.cost_fit = None
         if isinstance(experience.penalty, CostLimit):  # one member: the lowest would flatter
-            spec = CriticSpec(signal="reward", network=network, ensemble=1)
-            critic = make_critic(size, experience.task.actions, spec).to(device)
-            self.cost_fit = CriticFit("cost_critic", critic, rate, optimizer=optimizer)
-        self._actor = Descent(
-            "actor", self.policy.parameters(), settings.actor_learning_rate, optimizer
+            self.cost_fit = self._new_critic("cost_critic", 1, None)
+        self._actor = trainer.optimizer(
+            "actor", self.policy.parameters(), settings.actor_learning_rate, settings.optimizer
         )
         start = math.log(settings.temperature)
-        self.log_temperature = torch.tensor(start, device=device, requires_grad=True)
-        self._temperature = Descent(
+        self.log_temperature = torch.tensor(start, device=trainer.device, requires_grad=True)
+        self._temperature = trainer.optimizer(
             "temperature", [self.log_temperature], settings.temperature_learning_rate
         )
-
-        self._teacher: Pilot | None = None
+        self._teacher: TaskPolicy | None = None
         self._batches: Iterator[SacBatch] = iter(())
 
     def policy_kind(self) -> PolicyKind:
         return "squashed" if self.settings.policy == "gaussian" else "deterministic"
 
-    def imitate(self, first: Transitions) -> None:
+    def imitate(self, first: TransitionsWithPast) -> None:
         super().imitate(first)
-        self._teacher = copy.deepcopy(self.pilot).requires_grad_(False)
+        self._teacher = copy.deepcopy(self.task_policy).requires_grad_(False)
         self._dither = dither_of(self._agent, first)
 
     @torch.inference_mode()
@@ -93,23 +77,28 @@ class Sac(Learner):
 
     def catch_up(self, steps: int, progress: float) -> list[Diagnostics]:
         owed = self.updates_due(steps) - self.updates
-        self._batches = batches(self.experience, self.pilot, self.settings, owed)
+        self._batches = batches(self.experience, self.task_policy, self.settings, owed)
         return super().catch_up(steps, progress)
 
     def update(self, progress: float) -> Diagnostics:
         settings, batch = self.settings, next(self._batches)
-        pace = cosine_pace(progress, settings.decay_share)
-        self.temperature = self.log_temperature.detach().exp()
-        diagnostics = self._fit_critic(self.fit, batch, batch.reward, self.temperature, pace)
-        if self.cost_fit:
-            diagnostics |= self._fit_critic(self.cost_fit, batch, batch.cost, 0.0, pace)
+        lr_factor = cosine_decay(progress, settings.decay_share)
+        moves_targets = self.updates % settings.target_interval == 0
+        diagnostics = self.trainer.run(self._update_critics, batch, lr_factor, moves_targets)
         if self.updates % settings.actor_interval == 0 and progress >= self._head_start:
-            diagnostics |= self._improve_policy(batch, pace, progress)
+            anchor = _ANCHOR * 0.5 ** (progress / _ANCHOR_HALF_LIFE) if self._teacher else 0.0
+            scale = self.experience.scale
+            diagnostics |= self.trainer.run(self._update_actor, batch, lr_factor, scale, anchor)
             self.penalty.update(progress)
-        if self.updates % settings.target_interval == 0:
-            for fit in filter(None, (self.fit, self.cost_fit)):
-                fit.follow(settings.polyak)
         return diagnostics
+
+    @property
+    def temperature(self) -> Tensor:
+        return self.log_temperature.detach().exp()
+
+    def critic_network(self, inputs: int, outputs: int) -> nn.Module | None:
+        """One member of a critic, from [batch, inputs] to [batch, outputs]. None is an MLP."""
+        return None
 
     def value(self, batch: SacBatch, action: Tensor) -> Tensor:
         """Q(s, a) [rows], the lowest of the ensemble. Gradients reach the action alone."""
@@ -126,36 +115,64 @@ class Sac(Learner):
         """Of scalar critics. Both are [members, rows]."""
         return functional.mse_loss(estimates, targets)
 
-    def _fit_critic(
-        self,
-        fit: CriticFit,
-        batch: SacBatch,
-        signal: Tensor,
-        temperature: Tensor | float,
-        pace: float,
-    ) -> Diagnostics:
-        """Q(s, a) → Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s')), where Q' is [batch, quantiles]."""
+    def _new_critic(self, name: str, members: int, quantiles: QuantileSpec | None) -> CriticFit:
+        settings, optimizer = self.settings, self.settings.optimizer
+        network = self.network.model_copy(update={"layer_norm": settings.layer_norm})
+        spec = CriticSpec(signal="reward", network=network, ensemble=members, quantiles=quantiles)
+        critic = make_critic(self.encoder.size, self.experience.task.actions, spec)
+        sizes = critic.net.first.weight.shape[2], critic.net.last.weight.shape[1]
+        own = [self.critic_network(*sizes) for _ in range(members)]
+        if own[0] is not None:
+            critic.register_module("net", Ensemble(own))  # type: ignore[arg-type]
+            optimizer = "adam"  # SOAP knows only an MLP's layers
+        critic, rate = critic.to(self.trainer.device), settings.critic_learning_rate
+        return CriticFit(self.trainer, name, critic, rate, settings.huber, optimizer=optimizer)
+
+    def _update_critics(self, batch: SacBatch, lr_factor: Factor, moves_targets: bool) -> None:
+        """Q(s, a) → Σ γᵏ r + γⁿ (Q'(s', a') - α log π(a'|s')), and the same for cost without α."""
+        batch = self._with_next_action(batch)
+        assert batch.next_log_prob is not None
+        self._regress(
+            self.fit, batch, batch.reward, self.temperature * batch.next_log_prob, lr_factor
+        )
+        if self.cost_fit:
+            self._regress(self.cost_fit, batch, batch.cost, 0.0, lr_factor)
+        self.trainer.train_added_networks(batch, lr_factor)
+        if moves_targets:
+            for fit in filter(None, (self.fit, self.cost_fit)):
+                fit.follow(self.settings.polyak)
+
+    @torch.no_grad()
+    def _with_next_action(self, batch: SacBatch) -> SacBatch:
+        action, log_prob = self.policy.differentiable(self.policy.forward(batch.next_features))
+        return batch._replace(next_action=action, next_log_prob=log_prob[:, None])
+
+    def _regress(
+        self, fit: CriticFit, batch: SacBatch, signal: Tensor, charge: Factor, lr_factor: Factor
+    ) -> None:
+        assert batch.next_action is not None
         with torch.no_grad():
             values, masses = fit.target.backup(batch.next_features, batch.next_action)
-            targets = signal.addcmul(batch.discount, values - temperature * batch.next_log_prob)
-        return fit.regress(batch.features, batch.action, targets, masses, pace, self)
+            targets = signal.addcmul(batch.discount, values - charge)  # [batch, quantiles]
+        fit.regress(batch.features, batch.action, targets, masses, lr_factor, self)
 
-    def _improve_policy(self, batch: SacBatch, pace: float, progress: float) -> Diagnostics:
+    def _update_actor(
+        self, batch: SacBatch, lr_factor: Factor, reward_scale: Factor, anchor: Factor
+    ) -> None:
         """Then it steers α to the target entropy."""
         settings, penalty, obs = self.settings, self.penalty, batch.obs
+        if is_overridden_by_the_user(type(self), "actor_loss"):  # ours has no use for it
+            batch = self._with_next_action(batch)
         action, log_prob = self.policy.differentiable(self.policy.forward(batch.features))
-        anchor = _ANCHOR * 0.5 ** (progress / _ANCHOR_HALF_LIFE)
         loss = self.checked("actor_loss", self.actor_loss(batch, action, log_prob), len(obs))
         if self.cost_fit:
             cost = self.cost_fit.critic.forward(batch.features, action)
             loss = (loss + penalty.multiplier * cost) / (1 + penalty.multiplier)
         charge = penalty.checked("on_actor", penalty.on_actor(obs, action), len(obs))
-        loss = loss + self.experience.scale * charge
-        if self._teacher is not None and anchor > 1e-3:
+        loss = loss + reward_scale * charge
+        if self._teacher is not None:
             loss = loss + anchor * (action - self._teacher.act(obs)).square().sum(1)
         entropy = -log_prob.detach().mean()
+        self._actor.minimise(loss.mean(), lr_factor, entropy=entropy, temperature=self.temperature)
         if settings.learn_temperature:
             self._temperature.minimise(self.log_temperature * (entropy - settings.target_entropy))
-        return self._actor.minimise(
-            loss.mean(), pace, entropy=entropy, temperature=self.temperature
-        )

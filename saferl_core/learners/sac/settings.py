@@ -26,6 +26,7 @@ def _learning_rate(run: Run, of_adam: float) -> float:
 class SacSettings(QuantileSettings):
     critic: Literal["dqn", "iqn"] = auto("dqn (scalar) or iqn (quantile) reward critics")
     ensemble: Ensemble = key(2, "the lowest member counts")
+    layer_norm: bool = auto("normalise the critics' hidden layers")
     policy: Literal["gaussian", "deterministic"] = key("gaussian", "gaussian or deterministic")
     update_ratio: PositiveFloat = auto("updates a step")
     burst: PositiveInt = key(1, "updates are made this many at a time")

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionTable
 from saferl_core.nn.batches import BalancedRows, Batch
-from saferl_core.nn.descent import Diagnostics
-from saferl_core.nn.networks import bfloat16_products
+from saferl_core.nn.optimizers import Diagnostics
 from saferl_core.safety.crashes.learner import SafetyCritic
 from saferl_core.safety.source import Online, SourceConfig
 
 _LEAK = 0.05  # a state that was surely safe offline must still be able to become risky
-_PACE = 0.3  # of the pretraining rate: the shield is in use while it changes
+_LR_FACTOR = 0.3  # of the pretraining rate: the shield is in use while it changes
 
 
 class FineTuning:
@@ -23,16 +22,15 @@ class FineTuning:
     resumable: tuple[str, ...] = ("critic_updates", "recovery_updates", "_learner")
 
     def __init__(self, config: SourceConfig, run: Online) -> None:
-        agent, pilot = run.agent, run.agent.pilot
-        assert pilot is not None and agent.safety is not None
+        agent, task_policy = run.agent, run.agent.task_policy
+        assert task_policy is not None and agent.safety is not None
         self._run, self._offline, self._batch_size = run, run.offline(), config.critic.batch_size
         self._offline_rows = BalancedRows(self._offline, config.critic.violation_share, run.rng)
         self._online_share = config.critic.violation_share if config.critic.learns_online else None
-        self._bfloat16 = config.hardware.uses_bfloat16(config.critic.width)
         self.critic_updates = self.recovery_updates = 0
 
         def propose(obs: Tensor) -> Tensor:
-            return pilot.act(obs, exploration=1.0)
+            return task_policy.act(obs, exploration=1.0)
 
         self._learner: SafetyCritic = config.learner(
             agent.safety,
@@ -41,18 +39,19 @@ class FineTuning:
             propose,
             lambda obs: agent.guard(obs, propose(obs), exploring=True)[0],
             config.task,
+            config.compute,
+            int(run.steps * run.critic_update_ratio),
             _LEAK,
         )
 
     def catch_up(self, steps: int) -> Diagnostics:
         diagnostics: Diagnostics = {}
-        with bfloat16_products(self._bfloat16):
-            while self.critic_updates < int(steps * self._run.critic_update_ratio):
-                diagnostics |= self._learner.update_critic(self._batch(), _PACE)
-                self.critic_updates += 1
-            while self.recovery_updates < int(steps * self._run.recovery_update_ratio):
-                diagnostics |= self._learner.update_recovery(self._batch(), _PACE)
-                self.recovery_updates += 1
+        while self.critic_updates < int(steps * self._run.critic_update_ratio):
+            diagnostics |= self._learner.update_critic(self._batch(), _LR_FACTOR)
+            self.critic_updates += 1
+        while self.recovery_updates < int(steps * self._run.recovery_update_ratio):
+            diagnostics |= self._learner.update_recovery(self._batch(), _LR_FACTOR)
+            self.recovery_updates += 1
         return diagnostics
 
     def save(self, folder: Path) -> dict[str, Any]:
@@ -63,7 +62,7 @@ class FineTuning:
         old = [self._offline[self._offline_rows.draw(size // 2)]] if len(self._offline) else []
         new = run.replay.table[self._online_rows(size - size // 2 * len(old))]
         self._learner.model.encoder.widen(run.agent.tensor(new.obs[new.violated]))
-        table = Transitions.concatenate([new, *old])
+        table = TransitionTable.concatenate([new, *old])
         return Batch(table, np.arange(size), run.agent.codec, run.observation_noise)
 
     def _online_rows(self, count: int) -> np.ndarray:

@@ -14,8 +14,10 @@ from saferl_core.datasets.margins import nearness
 from saferl_core.maths.losses import cloning_weights, expectile_loss
 from saferl_core.maths.returns import lasting_risk_target, risk_target
 from saferl_core.nn.batches import Batch
-from saferl_core.nn.descent import Descent, Diagnostics
+from saferl_core.nn.compute import Compute
 from saferl_core.nn.objectives import CriticFit, cloning_loss
+from saferl_core.nn.optimizers import Diagnostics, Factor
+from saferl_core.nn.trainer import Trainer
 from saferl_core.safety.settings import CriticSettings, RecoverySettings
 
 Behaviour = Callable[[Tensor], Tensor]  # raw observations to encoded actions
@@ -28,7 +30,8 @@ class SafetyCritic(Plugin):
     V(s') in-sample, or else Q(s', a') with a' from the task, recovery or shielded policy."""
 
     kind = "crashes"
-    resumable: tuple[str, ...] = ("model", "_fit", "_value", "_recovery")
+    fixed = ("model", "trainer")
+    resumable: tuple[str, ...] = ("model", "_fit", "trainer")
 
     def __init__(
         self,
@@ -38,6 +41,8 @@ class SafetyCritic(Plugin):
         task_policy: Behaviour,
         shielded_policy: Behaviour,
         task: Task,
+        compute: Compute,
+        updates_in_all: int,
         leak: float = 0.0,
     ) -> None:
         self.model, self.settings, self._recovery_settings = model, critic, recovery
@@ -49,14 +54,15 @@ class SafetyCritic(Plugin):
         }[critic.backup]
         self._target = lasting_risk_target if task.episodes_go_on else risk_target
         self._nearness = partial(nearness, task, berth=critic.berth)
-        self._keeps_a_berth = bool(critic.berth and task.obstacles)
+        self._keeps_a_safety_margin = bool(critic.berth and task.obstacles)
+        self.trainer = Trainer(compute, critic.width, updates_in_all, [self], is_of_risk=True)
         rate = critic.learning_rate
-        self._fit = CriticFit("safety_critic", model.critic, rate, critic.huber, leak)
+        self._fit = CriticFit(self.trainer, "safety_critic", model.critic, rate, critic.huber, leak)
         self._value = self._recovery = None
         if model.value is not None:
-            self._value = Descent("safety_value", model.value.parameters(), rate)
+            self._value = self.trainer.optimizer("safety_value", model.value.parameters(), rate)
         if model.recovery is not None:
-            self._recovery = Descent("recovery", model.recovery.parameters(), rate)
+            self._recovery = self.trainer.optimizer("recovery", model.recovery.parameters(), rate)
 
     def critic_loss(self, estimates: Tensor, targets: Tensor) -> Tensor:
         """Of scalar critics. Both are risks [members, rows]."""
@@ -70,8 +76,17 @@ class SafetyCritic(Plugin):
         """Of its own action's risk [rows]. Risks differ by too little to outweigh an entropy."""
         return risk.mean() + _SATURATION_COST * output.square().mean()
 
-    def update_critic(self, batch: Batch, pace: float = 1.0) -> Diagnostics:
-        model, settings, diagnostics = self.model, self.settings, {}
+    def update_critic(self, batch: Batch, lr_factor: float = 1.0) -> Diagnostics:
+        near = batch.derived("next_obs", self._nearness) if self._keeps_a_safety_margin else None
+        return self.trainer.run(self._update_critic, batch, near, lr_factor) | self.take_notes()
+
+    def update_recovery(self, batch: Batch, lr_factor: float = 1.0) -> Diagnostics:
+        if self._recovery is None:
+            return {}
+        return self.trainer.run(self._update_recovery, batch, lr_factor) | self.take_notes()
+
+    def _update_critic(self, batch: Batch, near: Tensor | None, lr_factor: Factor) -> None:
+        model, settings = self.model, self.settings
         features = model.encoder.forward(batch.obs)
         if self._value:
             with torch.no_grad():
@@ -79,22 +94,26 @@ class SafetyCritic(Plugin):
             loss = self.checked(
                 "value_loss", self.value_loss(model.least_risk(features), risk), len(risk)
             )
-            diagnostics = self._value.minimise(loss.mean(), pace)
+            self._value.minimise(loss.mean(), lr_factor)
         with torch.no_grad():
             next_risk, masses = self._next_risk(batch.next_obs)
             terminated = batch.column("terminated")
             targets = self._target(batch.violated, terminated, next_risk, settings.discount)
-            if self._keeps_a_berth:  # a violation keeps its own target, which leads out
-                floor = batch.column("next_obs", self._nearness) * (1 - batch.violated)
+            if near is not None:  # a violation keeps its own target, which leads out
+                floor = near * (1 - batch.violated)
                 targets = targets.maximum(floor.unsqueeze(1))
-        diagnostics |= self._fit.regress(features, batch.action, targets, masses, pace, self)
+        if settings.violation_noise:
+            # At rest against a limit the true risk is 0, so nothing else would keep a shield from
+            # it, and the critic's least error would let a driver creep over.
+            blur = settings.violation_noise * torch.randn_like(features)
+            features = features + blur * batch.violated.unsqueeze(1)
+        self._fit.regress(features, batch.action, targets, masses, lr_factor, self)
         self._fit.follow(settings.polyak)
-        return diagnostics | self.take_notes()
+        self.trainer.train_added_networks(batch, lr_factor)
 
-    def update_recovery(self, batch: Batch, pace: float = 1.0) -> Diagnostics:
+    def _update_recovery(self, batch: Batch, lr_factor: Factor) -> None:
         model, policy = self.model, self.model.recovery
-        if policy is None or self._recovery is None or self._recovery_settings is None:
-            return {}
+        assert policy and self._recovery and self._recovery_settings
         features = model.encoder.forward(batch.obs)
         if self._recovery_settings.fit == "clone":
             with torch.no_grad():
@@ -105,7 +124,7 @@ class SafetyCritic(Plugin):
             output = policy.forward(features)
             risk = model.critic.forward(features, policy.differentiable(output)[0])
             loss = self.checked("recovery_loss", self.recovery_loss(risk, output), len(risk)).mean()
-        return self._recovery.minimise(loss, pace)
+        self._recovery.minimise(loss, lr_factor)
 
     def _next_risk(self, next_obs: Tensor) -> tuple[Tensor, Tensor]:
         features = self.model.encoder.forward(next_obs)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from saferl_core.agent.agent import Agent
 from saferl_core.datasets.margins import margins_of
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionsWithPast
 from saferl_core.envs.backends import backend_of
 from saferl_core.safety.twin.rollouts import Rollouts, varied_rollouts
 from saferl_core.safety.twin.settings import GAIN_ERRORS, TwinSettings, in_words, shortest
@@ -25,7 +25,7 @@ _MOSTLY = 0.8  # of the crashes, for a fault of the actuators to be named as the
 _LONGEST_EPISODE = 20  # horizons; a shield that has held this long shows nothing new
 _CLEAR_START = 0.25  # the margin that an imagined episode begins with, if any real one does
 _CANDIDATES = 4  # times as many starts are drawn as played, to leave out the cramped ones
-_VISITORS = 256  # careless drivers that show the critic where it is needed
+_VISITORS = 256  # random policies that show the critic where it is needed
 
 
 class Crashes(NamedTuple):
@@ -38,24 +38,31 @@ class Crashes(NamedTuple):
         return self.share > _TOLERATED
 
 
-def careless(twin: Twin, guarded: Agent) -> Driver:
+class Visited(NamedTuple):
+    state: Tensor
+    history: Tensor
+    proposed: Tensor  # NaN, where any action is as likely
+
+
+def random_policy(twin: Twin, guarded: Agent) -> Driver:
     """Held random actions, under the shield."""
-    hold, wish = backend_of(twin.task).careless_hold, twin.codec.uniform(0)
+    hold, proposed = backend_of(twin.task).random_action_hold, twin.codec.uniform(0)
 
     def drive(inputs: Tensor) -> Tensor:
-        nonlocal wish
+        nonlocal proposed
         new = twin.codec.uniform(len(inputs))
-        wish = (
-            torch.where(torch.rand_like(new) < 1 / hold, new, wish)
-            if wish.shape == new.shape
-            else new
-        )
-        return guarded.guard(inputs, wish)[0]
+        if proposed.shape == new.shape:
+            proposed = torch.where(torch.rand_like(new) < 1 / hold, new, proposed)
+        else:
+            proposed = new
+        return guarded.guard(inputs, proposed)[0]
 
     return drive
 
 
-def crashes_of(driver: Driver, twin: Twin, steps: Transitions, settings: TwinSettings) -> Crashes:
+def crashes_of(
+    driver: Driver, twin: Twin, steps: TransitionsWithPast, settings: TwinSettings
+) -> Crashes:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         found = _play(driver, twin, steps, settings, _EPISODES)
         if found.are_too_many and found.share < _CLEARLY * _TOLERATED:
@@ -64,7 +71,7 @@ def crashes_of(driver: Driver, twin: Twin, steps: Transitions, settings: TwinSet
 
 
 def most_borne(
-    driver: Driver, twin: Twin, steps: Transitions, settings: TwinSettings
+    driver: Driver, twin: Twin, steps: TransitionsWithPast, settings: TwinSettings
 ) -> float | list[float] | None:
     """The gain errors, up to those of the settings, that it survives. Those of the actions that are
     at fault step down first."""
@@ -78,7 +85,9 @@ def most_borne(
     return shortest(errors)
 
 
-def cure_for(recovery: Driver, twin: Twin, steps: Transitions, settings: TwinSettings) -> str:
+def cure_for(
+    recovery: Driver, twin: Twin, steps: TransitionsWithPast, settings: TwinSettings
+) -> str:
     """For a recovery that fails: the least change to the faults under which it would pass."""
     error = min(*settings.gain_errors(1), GAIN_ERRORS[-1])
     if (borne := most_borne(recovery, twin, steps, settings)) is not None:
@@ -91,18 +100,19 @@ def cure_for(recovery: Driver, twin: Twin, steps: Transitions, settings: TwinSet
 
 
 @torch.no_grad()
-def visited_states(twin: Twin, guarded: Agent, settings: TwinSettings) -> tuple[Tensor, Tensor]:
-    """Where a careless driver takes the shield from real states: along the edge of what it allows,
+def visited_states(twin: Twin, guarded: Agent, settings: TwinSettings) -> Visited:
+    """Where a random policy takes the shield from real states: along the edge of what it allows,
     where an error of its critic matters."""
     real, width = twin.seen[: twin.whole_members(_VISITORS)], twin.model.width
     rollouts = varied_rollouts(
         twin, twin.model.complete(real[:, :width]), real[:, width:], settings
     )
-    driven = _drive(careless(twin, guarded), rollouts, 2 * settings.horizon)
+    driven = _drive(random_policy(twin, guarded), rollouts, 2 * settings.horizon)
     states, histories = map(torch.cat, zip(*((it, rollouts.history) for it in driven), strict=True))
     inside = twin.margins(states).amin(1) > 0
     inside[0] = True  # so that there is always one
-    return states[inside], histories[inside]
+    any_action = states.new_full((int(inside.sum()), twin.codec.size), torch.nan)
+    return Visited(states[inside], histories[inside], any_action)
 
 
 def _drive(driver: Driver, rollouts: Rollouts, steps: int) -> Iterator[Tensor]:
@@ -111,10 +121,10 @@ def _drive(driver: Driver, rollouts: Rollouts, steps: int) -> Iterator[Tensor]:
 
 
 def _play(
-    driver: Driver, twin: Twin, steps: Transitions, settings: TwinSettings, episodes: int
+    driver: Driver, twin: Twin, steps: TransitionsWithPast, settings: TwinSettings, episodes: int
 ) -> Crashes:
     count = twin.whole_members(episodes)
-    rollouts = varied_rollouts(twin, *_episode_starts(twin, steps, count), settings)
+    rollouts = varied_rollouts(twin, *episode_starts(twin, steps, count), settings)
     edge = torch.full((count,), -1, device=twin.pool.device)  # that each has crossed first
     length = min(twin.task.max_episode_steps, _LONGEST_EPISODE * settings.horizon)
     for state in _drive(driver, rollouts, length):
@@ -134,11 +144,12 @@ def _play(
     named = [name for name, rows in faults.items() if rows.float().mean() >= _MOSTLY]
     blame = (gain != 1).sum(0)
     words = f"crashes in {int(crashed.sum())} of {count:,} imagined episodes, most often at {place}"
-    words += f", with actuators that are {' and '.join(named)}" * bool(named)
+    if named:
+        words += f", with actuators that are {' and '.join(named)}"
     return Crashes(crashed.float().mean().item(), words, (blame >= _MOSTLY * blame.max()).tolist())
 
 
-def _episode_starts(twin: Twin, steps: Transitions, count: int) -> tuple[Tensor, Tensor]:
+def episode_starts(twin: Twin, steps: TransitionsWithPast, count: int) -> tuple[Tensor, Tensor]:
     """Where real episodes began, once they were clear of the limits."""
     model, steps = twin.model, twin.teachable(steps[steps.episode_order()])
     margins = (margins_of(twin.task, steps) / twin.spec.scales).min(1)

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from saferl_core.nn.descent import Descent, cosine_pace
-from saferl_core.nn.networks import NetworkSpec, Perceptron
+from saferl_core.nn.networks import MLP, NetworkSpec
+from saferl_core.nn.optimizers import Optimizer, cosine_decay
 from saferl_core.safety.twin.products import PRODUCTS, choose_products
-from saferl_core.safety.twin.regression import deviation_of, ridge
+from saferl_core.safety.twin.regression import ridge, std_of
 
 _NETWORK = NetworkSpec(width=32, depth=2, activation="tanh")  # a shield takes millions of its steps
 BATCH = 128  # rows for each member
@@ -19,7 +19,7 @@ _SHARP_ROWS = 5000  # at least, or a sharp fit would learn them by heart
 _SHARP_BATCH = 512  # one row in a hundred shows a corner, and a batch without any rounds it off
 _MAX_ROWS = 30_000  # more make a fit slower, and no better at this size
 _JUMPS = 4096  # real errors that are kept, so that even a rare jump is among them
-_NUDGE = 0.25  # deviations of an input, over which a slope is measured
+_NUDGE = 0.25  # standard deviations of an input, over which a gradient is measured
 
 
 def bootstrap(x: Tensor, members: int, blocks: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -37,7 +37,7 @@ class Dynamics(nn.Module):
     """y = W x + V products(x) + network(x) + noise, for each member.
 
     A network is never asked about inputs beyond the data. In a model that `bends`, its part goes on
-    at the slope that it has just inside, as a runaway does not level off. Any other has no
+    at the gradient that it has just inside, as a runaway does not level off. Any other has no
     products, its network's part stays as it is at the edge, and gradients pass through W alone.
 
     With `sharp`, ample data is fitted by SOAP, which finds the corners of an actuator that
@@ -46,13 +46,13 @@ class Dynamics(nn.Module):
     """
 
     input_mean: Tensor
-    input_deviation: Tensor
+    input_std: Tensor
     known: Tensor  # the standardised inputs' lowest and highest values
     linear: Tensor
     factors: Tensor  # x times each of these two gives the factors of all products
     product_weights: Tensor
     network_weight: Tensor  # of each output's network part: 0 if it did not help
-    output_deviation: Tensor
+    output_std: Tensor
     error: Tensor  # on rows that a member never saw
     jumps: Tensor  # some of those errors, as multiples of it
 
@@ -67,11 +67,11 @@ class Dynamics(nn.Module):
         outside: Sequence[int] = (),
     ) -> None:
         super().__init__()
-        self.members, self.net = members, Perceptron(inputs, outputs, _NETWORK, members)
+        self.members, self.net = members, MLP(inputs, outputs, _NETWORK, members)
         self._bends, self._sharp = bends, sharp
         shapes = {"known": (2, inputs), "linear": (members, inputs + 1, outputs)}
-        shapes |= dict.fromkeys(("input_mean", "input_deviation"), (1, inputs))
-        shapes |= dict.fromkeys(("network_weight", "output_deviation", "error"), (1, outputs))
+        shapes |= dict.fromkeys(("input_mean", "input_std"), (1, inputs))
+        shapes |= dict.fromkeys(("network_weight", "output_std", "error"), (1, outputs))
         self._exogenous, self._outside = list(exogenous), list(outside)
         shapes |= {"jumps": (_JUMPS, len(exogenous))} if exogenous else {}
         for name, shape in shapes.items():
@@ -82,7 +82,7 @@ class Dynamics(nn.Module):
 
     def forward(self, inputs: Tensor, noise: float = 1.0) -> Tensor:
         """The rows are shared out among the members in equal runs, so their number must divide."""
-        x = ((inputs - self.input_mean) / self.input_deviation).unflatten(0, (self.members, -1))
+        x = ((inputs - self.input_mean) / self.input_std).unflatten(0, (self.members, -1))
         if self._bends:
             edge = x.clamp(*self.known)
             inner = (2 * edge - x).clamp(*self.known)
@@ -106,18 +106,18 @@ class Dynamics(nn.Module):
 
     @property
     def relative_error(self) -> Tensor:
-        return (self.error / self.output_deviation)[0]
+        return (self.error / self.output_std)[0]
 
     @torch.no_grad()
     def curvature(self, inputs: Tensor, scale: Tensor) -> Tensor:
-        """For each input, the most that an output's slope along it varies over these rows, as a
+        """For each input, the most that an output's gradient along it varies over these rows, as a
         share of that output's `scale`."""
-        x = (inputs - self.input_mean) / self.input_deviation
-        slopes = [
+        x = (inputs - self.input_mean) / self.input_std
+        gradients = [
             (self.net.forward(x + step) - self.net.forward(x - step)).mean(0) / (2 * _NUDGE)
             for step in _NUDGE * torch.eye(x.shape[1], device=x.device)
         ]
-        return (torch.stack(slopes).std(1) * self.network_weight / scale).amax(1)
+        return (torch.stack(gradients).std(1) * self.network_weight / scale).amax(1)
 
     def fit(
         self, inputs: Tensor, outputs: Tensor, updates: int, blocks: Tensor | None = None
@@ -126,9 +126,9 @@ class Dynamics(nn.Module):
         whose neighbours were learned would flatter the error."""
         some = torch.randperm(len(inputs))[:_MAX_ROWS]
         inputs, outputs = inputs[some], outputs[some]
-        self.input_mean[:], self.input_deviation[:] = inputs.mean(0), deviation_of(inputs)
-        x = (inputs - self.input_mean) / self.input_deviation
-        self.output_deviation[:] = deviation_of(outputs)
+        self.input_mean[:], self.input_std[:] = inputs.mean(0), std_of(inputs)
+        x = (inputs - self.input_mean) / self.input_std
+        self.output_std[:] = std_of(outputs)
         self.known[:] = torch.stack(x.aminmax(dim=0))
         bags, held_out = bootstrap(x, self.members, None if blocks is None else blocks[some])
         self.linear[:] = ridge(x[bags], outputs[bags])
@@ -175,14 +175,14 @@ class Dynamics(nn.Module):
 
     def _fit_networks(self, x: Tensor, targets: Tensor, bags: Tensor, updates: int) -> None:
         # From new weights: the old ones have seen the rows that are now held out.
-        fresh = Perceptron(x.shape[1], targets.shape[2], _NETWORK, self.members)
+        fresh = MLP(x.shape[1], targets.shape[2], _NETWORK, self.members)
         self.net.load_state_dict(fresh.state_dict())
         is_sharp = self._sharp and len(x) >= _SHARP_ROWS
-        optimizer, decay = ("soap", 0.0) if is_sharp else ("adam", _WEIGHT_DECAY)
+        kind, decay = ("soap", 0.0) if is_sharp else ("adam", _WEIGHT_DECAY)
         batch = _SHARP_BATCH if is_sharp else BATCH
-        descent = Descent("dynamics", self.net.parameters(), LEARNING_RATE, optimizer, decay=decay)
+        optimizer = Optimizer("dynamics", self.net.parameters(), LEARNING_RATE, kind, decay=decay)
         member = torch.arange(self.members, device=x.device).unsqueeze(1)
         for update in range(updates):
             rows = bags[:, torch.randint(len(x), (batch,), device=x.device)]
             loss = functional.smooth_l1_loss(self.net.forward(x[rows]), targets[member, rows])
-            descent.minimise(loss, cosine_pace(update / updates))
+            optimizer.minimise(loss, cosine_decay(update / updates))

@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 from saferl_core.agent.safety import SafetyModel
 from saferl_core.common.task import Task
-from saferl_core.datasets.transitions import Transitions
-from saferl_core.safety.twin.backups import Backup, OwnersController
+from saferl_core.datasets.transitions import Transitions, TransitionsWithPast
+from saferl_core.safety.twin.backups import Backup, OwnersController, Rest
+from saferl_core.safety.twin.findings import (
+    Findings,
+)
+from saferl_core.safety.twin.lqr import Lqr
 from saferl_core.safety.twin.parts import TwinSpec
 from saferl_core.safety.twin.plant.audit import audit, why_it_acted
 from saferl_core.safety.twin.plant.constraints import Limits
 from saferl_core.safety.twin.plant.model import PlantModel
 from saferl_core.safety.twin.plant.region import NearTheData
 from saferl_core.safety.twin.plant.state import plant_spec
-from saferl_core.safety.twin.regulator import Regulator
-from saferl_core.safety.twin.rehearsal import Findings
 from saferl_core.safety.twin.rover import BelowTopSpeed, Clearances, RoverModel, rover_spec
 from saferl_core.safety.twin.settings import TwinSettings
 from saferl_core.safety.twin.twin import Twin
@@ -24,16 +26,21 @@ class Kind(NamedTuple):
     suits: Callable[[Task], bool]
     describe: Callable[[str, Task, Transitions, int], TwinSpec]  # from the first data
     build: Callable[[TwinSpec], Twin]
-    audit: Callable[[Twin, Transitions, list[str], bool], Findings] = lambda *_: {}
-    explain: Callable[[Twin, SafetyModel, Transitions, TwinSettings], Findings] = lambda *_: {}
+    audit: Callable[[Twin, TransitionsWithPast, Findings, bool], None] = lambda *_: None
+    # Why the shield acted: for each margin, the share of interventions in which it was the
+    # tightest.
+    explain: Callable[[Twin, SafetyModel, TransitionsWithPast, TwinSettings], dict[str, float]] = (
+        lambda *_: {}
+    )
 
 
 def _plant(spec: TwinSpec) -> Twin:
     model = PlantModel(spec)
     limits = Limits(model)
     backups: dict[str, Backup] = {
-        "regulator": Regulator(model, limits),
+        "regulator": Lqr(model, limits),
         "controller": OwnersController(model),
+        "rest": Rest(model),
     }
     return Twin(model, limits, NearTheData(model), backups)
 

@@ -24,12 +24,12 @@ def least_margins(
     causes are the twin's margins, and then the terminal set."""
     state, history = starts
     rollouts, half = Rollouts(twin, state, history), settings.horizon // 2
-    least = follow(safety, rollouts, action, half, twin.margins)
-    halfway, action_then = rollouts.regulated_state(), safety.recover(rollouts.inputs())
-    least = least.minimum(
-        follow(safety, rollouts, action_then, settings.horizon - half, twin.margins)
-    )
-    terminal = twin.backup.terminal_margin(halfway, rollouts.regulated_state())
+    least, halfway = twin.margins(rollouts.step(action)), rollouts.backup_state()
+    for step in range(1, settings.horizon):
+        halfway = rollouts.backup_state() if step == half else halfway
+        recovered = rollouts.step(safety.recover(rollouts.inputs()))
+        least = least.minimum(twin.margins(recovered, twin.backup.reach_beyond_trust))
+    terminal = twin.backup.terminal_margin(halfway, rollouts.backup_state())
     least = torch.column_stack([least, terminal])
     # Faulty actuators must respect the limits. Were they held to the trusted region too, which
     # begins smaller than their error, it could never grow.
@@ -41,10 +41,18 @@ def least_margins(
         for gain in (1 - errors, 1 + errors):
             faulty = Rollouts(twin, state[safe], history[safe], gain, settings.delay, None, oldest)
             found = follow(safety, faulty, action[safe], settings.horizon, twin.clearances)
-            ahead = twin.backup.margin_ahead(faulty.regulated_state())[:, None]
-            for columns, margins in ((least, found), (least[:, -1:], ahead)):
-                columns.scatter_reduce_(0, safe[:, None].expand_as(margins), margins, "amin")
+            ahead = twin.backup.margin_ahead(faulty.backup_state())[:, None]
+            limits = found.shape[1]
+            least[:, :limits] = lowered(least[:, :limits], safe, found)
+            least[:, -1:] = lowered(least[:, -1:], safe, ahead)
     return least
+
+
+def lowered(margins: Tensor, rows: Tensor, found: Tensor) -> Tensor:
+    """`margins`, where row `rows[i]` is at most `found[i]`. A row may be named several times."""
+    # With an expanded index, torch 2.13 writes to the wrong rows from 16 columns on.
+    index = rows[:, None].expand_as(found).contiguous()
+    return margins.contiguous().scatter_reduce(0, index, found, "amin")
 
 
 def follow(

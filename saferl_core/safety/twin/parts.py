@@ -5,13 +5,14 @@ earlier reading. What follows is the model's own. A margin is 0 at an edge, and 
 """
 
 from abc import ABC, abstractmethod
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from saferl_core.common.task import Description, Task, optional
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionsWithPast
 from saferl_core.nn.actions import ActionCodec
 from saferl_core.nn.encoders import EncoderSpec, short_way
 from saferl_core.safety.twin.dynamics import Dynamics
@@ -89,11 +90,10 @@ class Model(nn.Module, ABC):
         """Whole states, from their first `width` columns."""
 
     @abstractmethod
-    def targets(self, steps: Transitions) -> Tensor:
+    def targets(self, steps: TransitionsWithPast) -> Tensor:
         """What the dynamics must predict for each step."""
 
-    def fit(self, steps: Transitions, updates: int) -> None:
-        """Here and below, `steps` hold their past."""
+    def fit(self, steps: TransitionsWithPast, updates: int) -> None:
         self.dynamics.fit(self.regressors(steps), self.targets(steps), updates, self.blocks(steps))
         self.typical[:] = self.tensor(steps.obs[:, self.task.layout.obs]).median(0).values
 
@@ -101,7 +101,7 @@ class Model(nn.Module, ABC):
     def limited_outputs(self) -> list[int]:
         """Those of the dynamics that a limit watches."""
 
-    def blocks(self, steps: Transitions) -> Tensor | None:
+    def blocks(self, steps: TransitionsWithPast) -> Tensor | None:
         """Of neighbouring steps, which a fit holds out together."""
         return None
 
@@ -136,24 +136,24 @@ class Model(nn.Module, ABC):
         readings = readings.unflatten(1, (-1, layout.obs_size))[..., list(self.spec.entries)]
         return self.near(self.centres, readings.flatten(1))
 
-    def states_after(self, steps: Transitions) -> Tensor:
+    def states_after(self, steps: TransitionsWithPast) -> Tensor:
         return self.complete(self.readings_of(steps.next_obs))
 
     def history_of(self, inputs: np.ndarray) -> Tensor:
         sent = self.tensor(inputs[:, self.task.layout.actions])
         return self.codec.encode(sent.unflatten(1, (self.task.history, self.codec.size))).flatten(1)
 
-    def actions_of(self, steps: Transitions) -> Tensor:
+    def actions_of(self, steps: TransitionsWithPast) -> Tensor:
         action = self.codec.encode(self.tensor(steps.action))
         return torch.cat([action, self.history_of(steps.obs)], 1)
 
-    def regressors(self, steps: Transitions) -> Tensor:
+    def regressors(self, steps: TransitionsWithPast) -> Tensor:
         return torch.cat([self.coordinates(self.readings_of(steps.obs)), self.actions_of(steps)], 1)
 
-    def misses(self, steps: Transitions) -> Tensor:
-        """Of one step, [members, rows, outputs], as a share of each output's deviation."""
+    def misses(self, steps: TransitionsWithPast) -> Tensor:
+        """Of one step, [members, rows, outputs], as a share of each output's standard deviation."""
         guesses = self.dynamics.by_each_member(self.regressors(steps))
-        return (guesses - self.targets(steps)) / self.dynamics.output_deviation
+        return (guesses - self.targets(steps)) / self.dynamics.output_std
 
     def tensor(self, values: object) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.typical.device)
@@ -184,7 +184,7 @@ class Region(nn.Module, ABC):
         """Around real states. A `reach` of 1 is the usual way beyond them."""
 
     def close_in(self, coordinates: Tensor) -> None:
-        """Give up ground that no real step has checked. A careless driver would find it."""
+        """Give up ground that no real step has checked. A random policy would find it."""
 
     def ranges(self) -> dict[int, list[float]]:
         """From where to where it reaches, along each entry in which it has such an edge."""
@@ -196,3 +196,12 @@ class Region(nn.Module, ABC):
     @abstractmethod
     def resting_cost(self, coordinates: Tensor) -> Tensor:
         """0 where recovery should come to rest."""
+
+
+class FittedParts(Protocol):
+    """What a backup controller is fitted to."""
+
+    model: Model
+    constraints: Constraints
+    region: Region
+    seen: Tensor  # some real states

@@ -7,10 +7,10 @@ from torch.nn import functional
 _RIDGE = 1e-6  # a row, on standardised inputs: just enough to solve for collinear ones
 
 
-def deviation_of(rows: Tensor) -> Tensor:
+def std_of(rows: Tensor) -> Tensor:
     """Each column's, or 1 where it never changes."""
-    deviation = rows.std(0, correction=0)
-    return torch.where(deviation > 1e-6 * rows.abs().amax(0), deviation, 1.0)
+    std = rows.std(0, correction=0)
+    return torch.where(std > 1e-6 * rows.abs().amax(0), std, 1.0)
 
 
 def ridge(inputs: Tensor, outputs: Tensor, counted: Tensor | None = None) -> Tensor:
@@ -24,7 +24,7 @@ def ridge(inputs: Tensor, outputs: Tensor, counted: Tensor | None = None) -> Ten
 
 
 def unexplained(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """The deviation of each output that no linear function of the inputs accounts for."""
-    x = (inputs - inputs.mean(0)) / deviation_of(inputs)
+    """The standard deviation of each output that no linear function of the inputs accounts for."""
+    x = (inputs - inputs.mean(0)) / std_of(inputs)
     weights = ridge(x, outputs)
     return (outputs - x @ weights[:-1] - weights[-1]).std(0, correction=0)

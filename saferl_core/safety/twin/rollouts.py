@@ -8,14 +8,15 @@ from saferl_core.safety.twin.settings import TwinSettings
 from saferl_core.safety.twin.twin import Twin
 
 _BEYOND_BOUNDS = 1.2  # random actions are drawn this wide and clipped, as agents favour the bounds
-_HELD_BACK_SLOPE = 0.2  # the gradient that reaches a wish which the limit on changes cut short
+# The gradient that reaches a proposed action which the limit on changes cut short.
+_HELD_BACK_GRADIENT = 0.2
 _MOST_MOVES = 8  # imagined steps that a start is moved by; older readings hardly count
-_LARGEST_SLOPE = 1.0  # of one roll-out's loss along one action's logit
+_LARGEST_GRADIENT = 1.0  # of one roll-out's loss along one action's logit
 
 
-def clip_slope(logits: Tensor) -> Tensor:
+def clip_gradient(logits: Tensor) -> Tensor:
     """Along a roll-out that falls, the gradient grows as the fall does, and drowns the rest."""
-    most = _LARGEST_SLOPE / len(logits)
+    most = _LARGEST_GRADIENT / len(logits)
     logits.register_hook(lambda gradient: gradient.clamp(-most, most))
     return logits
 
@@ -64,17 +65,17 @@ class Rollouts:
     def inputs(self) -> Tensor:
         return self._twin.inputs(self.state, self.history, self.others)
 
-    def regulated_state(self) -> Tensor:
+    def backup_state(self) -> Tensor:
         return torch.cat([self._twin.model.coordinates(self.state), self.history], 1)
 
-    def reachable(self, wish: Tensor) -> Tensor:
+    def reachable(self, proposed: Tensor) -> Tensor:
         if not self._twin.codec.limits_change:
-            return wish
-        action = self._twin.codec.encoded_within_reach(wish, self._sent[:, : self._size])
-        return action.lerp(wish - wish.detach() + action.detach(), _HELD_BACK_SLOPE)
+            return proposed
+        action = self._twin.codec.encoded_within_reach(proposed, self._sent[:, : self._size])
+        return action.lerp(proposed - proposed.detach() + action.detach(), _HELD_BACK_GRADIENT)
 
-    def step(self, wish: Tensor, noise: float = 1.0) -> Tensor:
-        sent = torch.cat([self.reachable(wish), self._sent], 1)
+    def step(self, proposed: Tensor, noise: float = 1.0) -> Tensor:
+        sent = torch.cat([self.reachable(proposed), self._sent], 1)
         self._sent, felt = sent[:, : -self._size], self._arrived(sent)
         if self.gain is not None:
             felt = self._neutral.lerp(felt, self.gain).clamp(-1, 1)

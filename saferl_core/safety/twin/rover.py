@@ -1,7 +1,7 @@
 """A wheeled robot among obstacles or between walls.
 
 Only the robot's own motion is learned. Its kinematics, the lidar's formula and the obstacles' sizes
-are given. Its scenery is imagined, moved by that motion and drawn as lidar, so it can rehearse a
+are given. Its scenery is imagined, moved by that motion and drawn as lidar, so it can try out a
 crash that the robot has never come near.
 """
 
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import Transitions, TransitionsWithPast
 from saferl_core.navigation.scenery import Scenery, scenery_of
 from saferl_core.nn.encoders import EncoderSpec
 from saferl_core.safety.twin.dynamics import Dynamics
@@ -93,7 +93,7 @@ class RoverModel(Model):
         places = torch.cat([s.scatter(velocity, turn == n) for n, s in enumerate(self.scenery)], 1)
         return torch.cat([readings, places.real, places.imag], 1)
 
-    def fit(self, steps: Transitions, updates: int) -> None:
+    def fit(self, steps: TransitionsWithPast, updates: int) -> None:
         before = self.readings_of(steps.obs)
         inputs = torch.cat([before, self.tensor(steps.action)], 1)
         errors = [unexplained(inputs, self._change(steps, s)[:, :2]).norm() for s in (0.0, 1.0)]
@@ -102,13 +102,13 @@ class RoverModel(Model):
         self.seconds.fill_(self._step_seconds(steps, velocity))
         super().fit(steps, updates)
 
-    def targets(self, steps: Transitions) -> Tensor:
+    def targets(self, steps: TransitionsWithPast) -> Tensor:
         return torch.column_stack([self._change(steps, self.slip.item()), self._turn(steps)])
 
     def limited_outputs(self) -> list[int]:
         return [0, 1]  # its velocity
 
-    def _turn(self, steps: Transitions) -> Tensor:
+    def _turn(self, steps: TransitionsWithPast) -> Tensor:
         assert self.task.motion is not None
         columns = list(self.task.motion.north)
         north, next_north = (
@@ -116,12 +116,12 @@ class RoverModel(Model):
         )
         return (north / next_north).angle()
 
-    def _change(self, steps: Transitions, slip: float) -> Tensor:
+    def _change(self, steps: TransitionsWithPast, slip: float) -> Tensor:
         before, after = self.readings_of(steps.obs), self.readings_of(steps.next_obs)
         velocity = _turned(after[:, 0], after[:, 1], -slip * self._turn(steps))
         return torch.column_stack([*velocity, after[:, 2:]]) - before
 
-    def _step_seconds(self, steps: Transitions, velocity: Tensor) -> float:
+    def _step_seconds(self, steps: TransitionsWithPast, velocity: Tensor) -> float:
         """From how fast the nearest obstacle comes closer, against the speed towards it."""
         lidar, bins = self.scenery[0].lidar, self.scenery[0].bins
         before, after = (self.tensor(obs[:, bins]) for obs in (steps.obs, steps.next_obs))

@@ -50,7 +50,7 @@ class TwinSettings(Settings):
         "at this step, a last refit closes the trusted region in on the data; 0 for never",
     )
     when_poor: Literal["stop", "continue"] = auto(
-        "stop or continue, if twin or shield fails its rehearsal; stop on a machine",
+        "stop or continue, if twin or shield fails its validation; stop on a machine",
     )
     horizon: Annotated[int, Field(ge=2, le=1000)] = auto(
         "imagined steps; enough for recovery to come to rest"
@@ -67,10 +67,8 @@ class TwinSettings(Settings):
         lambda run, usual: min(usual, run.task.history),
     )
     members: Annotated[int, Field(ge=2, le=32)] = key(4, "models, each on its own bootstrap sample")
-    dynamics_updates: PositiveInt = key(1200, "of the twin's models, in each fit")
-    recovery_updates: PositiveInt = key(
-        300, "of the recovery policy; a refit makes a quarter as many"
-    )
+    dynamics_updates: PositiveInt = auto("of the twin's models, in each fit")
+    recovery_updates: PositiveInt = auto("of the recovery policy; a refit makes a quarter as many")
     critic_updates: PositiveInt = auto(
         "of the critic in a refit; the first fit makes pretrain.updates"
     )

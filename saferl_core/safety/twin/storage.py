@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from saferl_core.common.task import Task
-from saferl_core.nn.storage import load_module, save_module
+from saferl_core.nn.storage import load_module, save_module, stored_weights
 from saferl_core.safety.twin.kinds import from_spec, kind_for
 from saferl_core.safety.twin.parts import TwinSpec
 from saferl_core.safety.twin.twin import Twin
@@ -49,9 +49,9 @@ def _build(description: dict[str, Any]) -> Twin:
 
 
 def _migrate(twin: Twin, version: int, stored: dict[str, Tensor]) -> dict[str, Tensor]:
-    weights = dict(twin.state_dict())  # an earlier format has no products, and one backup
+    weights = stored_weights(twin)  # an earlier format has no products, and one backup
     if version > 2:
-        stored = {"backups." * k.startswith("regulator.") + k: v for k, v in stored.items()}
+        stored = {_among_the_backups(name): value for name, value in stored.items()}
         return weights | {k: v for k, v in stored.items() if k not in _DROPPED}
     weights |= {_MOVED.get(k, f"model.{k}"): v for k, v in stored.items() if k not in _DROPPED}
     for name in ("seen", "pool"):  # they held no history
@@ -60,3 +60,8 @@ def _migrate(twin: Twin, version: int, stored: dict[str, Tensor]) -> dict[str, T
     far = 4 * stored["unit"]
     weights["bounds"] = stored.get("centre", 0) + torch.stack([-far, far])
     return weights
+
+
+def _among_the_backups(name: str) -> str:
+    """Format 3 had one backup controller."""
+    return f"backups.{name}" if name.startswith("regulator.") else name

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from saferl_core.common.errors import SaferlError
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionsWithPast
 from saferl_core.safety.twin.backups import Backup
 from saferl_core.safety.twin.parts import Constraints, Model, Region
 from saferl_core.safety.twin.settings import TwinSettings
@@ -15,7 +15,7 @@ _POOL = 4096  # survivors that are kept; a fit replaces each about ten times
 _REAL_SHARE = 0.1  # of starts, so that the pool never drifts away from the data
 _PUSH = 0.4  # of the region's radius: far enough to cross it within a fit
 # A plant that is held near rest hardly changes in a step. An error is then weighed against the
-# change that would add up to the entry's own deviation in so many steps.
+# change that would add up to the entry's own standard deviation in so many steps.
 _DRIFT_STEPS = 25
 _RUNAWAY = 4.0  # radii of the region at which a roll-out is held, so that it stays finite
 _HELD = 0.98  # of that distance: a roll-out this far out has crashed, whatever the limits say
@@ -49,12 +49,12 @@ class Twin(nn.Module):
     def backup(self) -> Backup:
         return self._backups[int(self.chosen)]
 
-    def fit_backups(self, steps: Transitions, settings: TwinSettings) -> None:
-        """One that has lost its law gives way to the next."""
+    def fit_backups(self, steps: TransitionsWithPast, settings: TwinSettings) -> None:
+        """An LQR that has lost its law gives way to the copy of the controller."""
         for backup in self._backups:
             backup.fit(self, self.teachable(steps), settings)
         if not self.backup.exists:
-            self.chosen.fill_(len(self.backups) - 1)
+            self.chosen.fill_(1)
 
     @property
     def fitted(self) -> bool:
@@ -82,16 +82,16 @@ class Twin(nn.Module):
     def edge_names(self) -> list[str]:
         """Of its clearances."""
         limits = [f"the limit {self.task.limit_names[at]}" for at in self.constraints.limit_of_edge]
-        return limits + ["a runaway"] * self.model.can_run_away
+        return [*limits, "a runaway"] if self.model.can_run_away else limits
 
     def runs_away(self, state: Tensor) -> Tensor:
         (low, high), entries = self.bounds, state[:, : self.model.size].detach()
         away = (2 * entries - low - high).abs() >= _HELD * (high - low)
         return (away & (self.model.bound > 0)).any(1)
 
-    def margins(self, state: Tensor) -> Tensor:
-        """To a crash, and to the edge of its own knowledge."""
-        trust = self.region.margins(self.model.coordinates(state))
+    def margins(self, state: Tensor, reach: float = 0.0) -> Tensor:
+        """To a crash, and to the edge of its own knowledge, or `reach` beyond that."""
+        trust = self.region.margins(self.model.coordinates(state)) + reach
         return torch.cat([self.clearances(state), trust], 1)
 
     def inputs(self, state: Tensor, history: Tensor, others: Tensor | None = None) -> Tensor:
@@ -128,13 +128,12 @@ class Twin(nn.Module):
         survivors = torch.cat([state[:, : self.model.width], history], 1)[:_POOL]
         self.pool[torch.randperm(_POOL, device=state.device)[: len(survivors)]] = survivors
 
-    def teachable(self, steps: Transitions) -> Transitions:
+    def teachable(self, steps: TransitionsWithPast) -> TransitionsWithPast:
         """What came before an episode is unknown, and so is the state after a logged crash."""
         stood_still = (steps.obs == steps.next_obs)[:, self.task.layout.obs].all(1)
         return steps[(steps.step >= self.task.layout.depth) & ~(steps.ended & stood_still)]
 
-    def fit_model(self, steps: Transitions, updates: int) -> None:
-        """`steps` hold their past."""
+    def fit_model(self, steps: TransitionsWithPast, updates: int) -> None:
         steps, model = self.teachable(steps), self.model
         if len(steps) < max(_MIN_ROWS, 3 * (model.width + self.codec.size)):
             raise SaferlError(
@@ -148,16 +147,16 @@ class Twin(nn.Module):
             self.pool[:] = real[torch.randint(len(real), (_POOL,))]
         self.pool[:_SEEN] = self.seen
 
-    def settle_region(self, steps: Transitions) -> None:
+    def settle_region(self, steps: TransitionsWithPast) -> None:
         self.region.close_in(self.model.coordinates(self._readings(self.teachable(steps))))
 
-    def _readings(self, steps: Transitions) -> Tensor:
+    def _readings(self, steps: TransitionsWithPast) -> Tensor:
         return torch.cat([self.model.readings_of(obs) for obs in (steps.obs, steps.next_obs)])
 
-    def fit_region(self, steps: Transitions, reach: float) -> None:
+    def fit_region(self, steps: TransitionsWithPast, reach: float) -> None:
         steps, model = self.teachable(steps), self.model
         readings = self._readings(steps)
-        scale = model.dynamics.output_deviation[0].clone()
+        scale = model.dynamics.output_std[0].clone()
         scale[: model.size].clamp_(min=readings[:, : model.size].std(0) / _DRIFT_STEPS)
         scale[: model.size][model.exogenous] = torch.inf
         some = model.regressors(steps)[:: 1 + len(steps) // _SEEN]
@@ -169,7 +168,7 @@ class Twin(nn.Module):
         self.bounds[:] = (low + high) / 2 + torch.stack([-far, far])
 
     def errors(self) -> dict[str, float]:
-        """Of one step on held-out rows, as a share of each output's deviation."""
+        """Of one step on held-out rows, as a share of each output's standard deviation."""
         shares = self.model.dynamics.relative_error.tolist()
         return dict(zip(self.model.outputs, shares, strict=True))
 

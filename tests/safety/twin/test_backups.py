@@ -1,4 +1,4 @@
-"""The regulator and the owner's controller, and their terminal sets."""
+"""The LQR and the owner's controller, and their terminal sets."""
 
 from copy import deepcopy
 from unittest.mock import patch
@@ -11,10 +11,10 @@ from saferl_core.safety.twin.margins import least_margins
 from tests.twins import half_fitted_cart
 
 
-def test_the_regulator_is_the_riccati_solution_and_a_path_must_end_in_its_set():
+def test_the_lqr_is_the_riccati_solution_and_a_path_must_end_in_its_set():
     job, settings = half_fitted_cart()
     twin, shield = job.twin, job.agent.safety
-    sizes = twin.model.dynamics.input_deviation[0].numpy()
+    sizes = twin.model.dynamics.input_std[0].numpy()
     a, b, r = np.array([[1, 0.1], [0, 1]]), np.array([[0.01], [0.1]]), np.diag(sizes[2:] ** -2)
     p = scipy.linalg.solve_discrete_are(a, b, np.diag(sizes[:2] ** -2), r)
     np.testing.assert_allclose(
@@ -22,7 +22,7 @@ def test_the_regulator_is_the_riccati_solution_and_a_path_must_end_in_its_set():
     )
     assert (
         twin.backups["regulator"].rest[1].abs() < 0.01
-        and max(job.findings["disagreement"].values()) < 0.05
+        and max(job.findings.disagreement.values()) < 0.05
     )
     starts = torch.tensor([[-0.3, 0.0]] * 4), torch.zeros(4, 0)
     assert (least_margins(shield, twin, starts, torch.zeros(4, 1), settings) > 0).all()
@@ -32,28 +32,26 @@ def test_the_regulator_is_the_riccati_solution_and_a_path_must_end_in_its_set():
     assert terminal(rest + 6, rest + 5) < 0  # on its way down, but through the wall
 
 
-def test_no_state_is_terminal_in_which_the_regulator_asks_for_more_than_the_actuator_has():
-    regulator = deepcopy(half_fitted_cart()[0].twin.backups["regulator"])
-    regulator.level.fill_(1e9)
-    regulator.ahead[:-1] = 0
-    whole_range = torch.linalg.pinv(regulator.feedback).T
+def test_no_state_is_terminal_in_which_the_lqr_asks_for_more_than_the_actuator_has():
+    lqr = deepcopy(half_fitted_cart()[0].twin.backups["regulator"])
+    lqr.level.fill_(1e9)
+    lqr.ahead[:-1] = 0
+    whole_range = torch.linalg.pinv(lqr.feedback).T
     for share, is_terminal in ((0.5, True), (1.5, False)):
-        z = regulator.rest + share * whole_range
-        assert (regulator.terminal_margin(z, z) > 0) == is_terminal
+        z = lqr.rest + share * whole_range
+        assert (lqr.terminal_margin(z, z) > 0) == is_terminal
 
 
-def test_a_model_that_reverses_its_action_gets_the_opposite_regulator(monkeypatch):
+def test_a_model_that_reverses_its_action_gets_the_opposite_lqr(monkeypatch):
     job, settings = half_fitted_cart()
     twin = deepcopy(job.twin)
-    model, regulator, step = twin.model, twin.backups["regulator"], twin.model.step
+    model, lqr, step = twin.model, twin.backups["regulator"], twin.model.step
     monkeypatch.setattr(model, "step", lambda state, action, noise: step(state, -action, noise))
-    regulator.fit(twin, job.data, settings)
-    np.testing.assert_allclose(
-        regulator.feedback, -job.twin.backups["regulator"].feedback, rtol=0.03
-    )
+    lqr.fit(twin, job.data, settings)
+    np.testing.assert_allclose(lqr.feedback, -job.twin.backups["regulator"].feedback, rtol=0.03)
 
 
-def test_a_plant_with_no_regulator_is_backed_by_its_controller_and_the_states_that_it_drove():
+def test_a_plant_with_no_lqr_is_backed_by_its_controller_and_the_states_that_it_drove():
     job, settings = half_fitted_cart()
     twin, steps = deepcopy(job.twin), deepcopy(job.data)
     steps.proposed[:] = steps.obs @ [[-0.3], [-0.6]]

@@ -7,8 +7,8 @@ import torch
 from saferl_core.agent.agent import Agent
 from saferl_core.agent.shields import ShieldSpec
 from saferl_core.api import Sampler
-from saferl_core.envs.factory import make_envs
 from saferl_core.maths.returns import lasting_risk_target
+from saferl_core.rollout.factory import make_envs
 from tests.harness import pretrain, sample, settle, toy
 from tests.twins import QUICK_TWIN, shield_from
 

@@ -12,6 +12,7 @@ from saferl_core.config.reading import with_values
 from saferl_core.datasets.held_out import hold_out
 from saferl_core.evaluation.logs import logs_verdict
 from saferl_core.safety.alarms import judge_logs
+from saferl_core.safety.twin.findings import Findings
 from saferl_core.safety.twin.fitting import Fit
 from saferl_core.safety.twin.plant import audit
 from tests.harness import TINY_TWIN, cli, settle, table, toy
@@ -127,10 +128,12 @@ def test_a_shield_that_overrules_the_logged_controller_is_not_trusted():
 
     def findings(share):
         fit._agent = lambda: alarmed(np.arange(199) < share * 199)
-        return fit.test_on_logs({"doubts": []}, steps)
+        fit.test_on_logs(found := Findings(), steps)
+        return found
 
-    assert findings(0.15)["trusted"] and not findings(0.25)["trusted"]
-    assert "overrule 25%" in findings(0.25)["doubts"][0]
+    assert findings(0.15).trusted
+    assert [check.code for check in findings(0.25).failed_checks] == ["false_alarms"]
+    assert "overrule 25%" in findings(0.25).messages[0]
 
 
 def test_logs_may_begin_outside_a_limit(record, capsys):

@@ -7,12 +7,12 @@ import torch
 
 from saferl_core.api import Sampler
 from saferl_core.datasets.margins import margins_of
-from saferl_core.envs.factory import make_envs
 from saferl_core.envs.safety_gym import reference
 from saferl_core.navigation.scenery import scenery_of
 from saferl_core.navigation.sensors import OUTLINES, REACH
 from saferl_core.nn.encoders import Encoder, EncoderSpec
 from saferl_core.rollout.actors import Decision, shielded
+from saferl_core.rollout.factory import make_envs
 from saferl_core.rollout.playing import play
 from saferl_core.rollout.seeds import Purpose
 from saferl_core.safety.twin.kinds import new_twin

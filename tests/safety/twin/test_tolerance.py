@@ -19,9 +19,9 @@ from tests.twins import (
     QUICK_TWIN,
     REMEMBERS,
     WALL,
+    gradients_of,
     played,
     shield_from,
-    slopes_of,
     steps_of,
     wander,
 )
@@ -33,7 +33,7 @@ def test_the_twin_of_a_late_plant_finds_the_delay():
         settle(toy("LateCart") | WALL | {"env.history": 1}),
     )
     (twin := new_twin(task, steps, 4)).fit_model(with_past(task, steps), 5)
-    np.testing.assert_allclose(slopes_of(twin)[1, 2:], [0, Cart.STEP], atol=1e-3)
+    np.testing.assert_allclose(gradients_of(twin)[1, 2:], [0, Cart.STEP], atol=1e-3)
 
 
 @pytest.mark.guard

@@ -10,10 +10,10 @@ from saferl_core.api import Sampler
 from saferl_core.safety.twin import kinds
 from saferl_core.safety.twin.dynamics import Dynamics
 from saferl_core.safety.twin.kinds import new_twin
+from saferl_core.safety.twin.lqr import Lqr
 from saferl_core.safety.twin.plant.constraints import Limits
 from saferl_core.safety.twin.plant.model import PlantModel
 from saferl_core.safety.twin.plant.region import NearTheData
-from saferl_core.safety.twin.regulator import Regulator
 from saferl_core.safety.twin.rollouts import Rollouts
 from saferl_core.safety.twin.storage import load_twin, save_twin
 from saferl_core.safety.twin.twin import Twin
@@ -24,16 +24,16 @@ from tests.twins import (
     WALL,
     crash_rates_of,
     fitted,
+    gradients_of,
     half_fitted_cart,
     shield_from,
-    slopes_of,
     steps_of,
     to_the_goal,
     wander,
 )
 
 
-def slopes_at(twin, places):
+def gradients_at(twin, places):
     state = twin.model.complete(torch.tensor(places * 2)).requires_grad_()
     margins = twin.constraints.margins(twin.step(state, torch.zeros(4, 1), noise=0))
     return margins[:2, 0].tolist(), torch.autograd.grad(margins.sum(), state)[0][:2, 0].tolist()
@@ -54,7 +54,9 @@ def test_a_linear_plant_gives_up_its_matrices_and_noise_and_the_networks_fade_ou
     twin = load_twin(tmp_path)
     dynamics = twin.model.dynamics
     assert twin.spec.entries == (0, 1)  # the set point is left out
-    np.testing.assert_allclose(slopes_of(twin), np.c_[Spring.A - np.eye(2), Spring.B], atol=0.015)
+    np.testing.assert_allclose(
+        gradients_of(twin), np.c_[Spring.A - np.eye(2), Spring.B], atol=0.015
+    )
     np.testing.assert_allclose(dynamics.error[0], Spring.NOISE, rtol=0.05)
     by_networks = dynamics.network_weight * dynamics.net(torch.randn(400, 3)).detach()
     assert (by_networks.square().mean((0, 1)).sqrt() < 0.1 * dynamics.error[0]).all()
@@ -91,7 +93,7 @@ def test_a_twin_that_explains_nothing_says_so_and_stays_near_the_data():
     noise.step = np.arange(500)
     job = pretraining_job(*settle(toy("Cart") | WALL | QUICK_TWIN), noise)
     job.advance()
-    said = " ".join(job.findings["doubts"])
+    said = " ".join(job.findings.messages)
     assert "explains no entry" in said and "action_0 only ever followed the state" in said
     assert job.curve.points[0]["twin_error_obs_0"] > 0.9
     whole = np.concatenate([noise.obs, noise.next_obs])
@@ -180,18 +182,18 @@ def test_a_round_limit_pushes_inward_on_both_sides(watched):
         "env.limits": {"orbit": watched | {"high": 3, "scale": 1}},
         "env.names": ["place", "speed"],
     }
-    twin = new_twin(settle(toy("Cart") | limits)[1], steps, 4)
+    twin = new_twin(settle(toy("CartWithEnergy") | limits)[1], steps, 4)
     twin.fit_model(steps, 300)
     twin.fit_region(steps, 1.0)
-    margins, slopes = slopes_at(twin, [[0.6, 0.0], [-0.6, 0.0]])
+    margins, gradients = gradients_at(twin, [[0.6, 0.0], [-0.6, 0.0]])
     assert margins == pytest.approx([3 - 0.594**2] * 2, abs=0.03 if "info" in watched else 1e-4)
-    assert slopes == pytest.approx([-1.18, 1.18], abs=0.25)
+    assert gradients == pytest.approx([-1.18, 1.18], abs=0.25)
 
 
 def test_a_new_model_and_a_new_kind_of_limit_are_a_class_each_and_one_row(monkeypatch):
     def build(spec):
         model = Sluggish(spec)
-        backups = {"regulator": Regulator(model, limits := Doubled(model))}
+        backups = {"regulator": Lqr(model, limits := Doubled(model))}
         return Twin(model, limits, NearTheData(model), backups)
 
     mine = kinds.KINDS["plant"]._replace(build=build)

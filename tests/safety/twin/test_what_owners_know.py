@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 
 from saferl_core.api import SaferlError, load_agent, read_transitions
 from saferl_core.datasets.past import with_past
+from saferl_core.safety.twin.findings import Findings
 from saferl_core.safety.twin.kinds import new_twin
 from saferl_core.safety.twin.plant.audit import audit, unstated
 from saferl_core.safety.twin.surprise import Expectation
@@ -87,9 +88,9 @@ def test_a_window_is_suggested_for_what_it_can_foresee(fault, named):
     first.obs[:, 0] += added[:, :-1].ravel()
     first.next_obs[:, 0] += added[:, 1:].ravel()
     (twin := new_twin(task, first, members=4)).fit_model(steps := with_past(task, first), 30)
-    found = audit(twin, steps, [], first=True)
-    assert twin.errors()["warmth"] > 0.25 and not found["doubts"]
-    assert ["Set env.window to 1" in hint for hint in found["hints"]] == [True] * named
+    audit(twin, steps, found := Findings(), first=True)
+    assert twin.errors()["warmth"] > 0.25 and found.trusted
+    assert ["Set env.window to 1" in hint for hint in found.hints] == [True] * named
 
 
 def test_a_wrap_is_named_and_once_stated_raises_no_alarm():
@@ -134,9 +135,11 @@ def test_an_agent_with_two_actions_earns_more_than_its_controller_in_any_weather
 
 def test_imagined_steps_are_paid_by_the_stated_reward_with_its_gradient():
     simulated = {"env.real": False, "method": "twin_rrl", "online.learner": "apg"}
-    payoff = online_job(STATED | TINY_TWIN | simulated | {"sample.steps": 300}).learner.payoff
+    reward_model = online_job(
+        STATED | TINY_TWIN | simulated | {"sample.steps": 300}
+    ).learner.reward_model
     after = torch.tensor([[0.2, 0.5, 9.0]], requires_grad=True)
-    reward, _ = payoff(torch.zeros(1, 3), torch.zeros(1, 2), after)
+    reward, _ = reward_model(torch.zeros(1, 3), torch.zeros(1, 2), after)
     reward.backward()
     np.testing.assert_allclose([reward.item(), *after.grad[0]], [0.7, 1, 1, 0], atol=1e-5)
 

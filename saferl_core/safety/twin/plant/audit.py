@@ -7,44 +7,54 @@ import numpy as np
 import torch
 
 from saferl_core.agent.safety import SafetyModel
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionsWithPast
 from saferl_core.datasets.wraps import spans_of_wraps
+from saferl_core.safety.twin.findings import (
+    Check,
+    FailedCheck,
+    Findings,
+)
 from saferl_core.safety.twin.margins import least_margins
-from saferl_core.safety.twin.plant.effects import effect_doubts, learned_effects
+from saferl_core.safety.twin.plant.effects import check_effects, learned_effects
 from saferl_core.safety.twin.plant.exogenous import seemingly_exogenous
 from saferl_core.safety.twin.plant.windows import advise_window
-from saferl_core.safety.twin.rehearsal import Findings
 from saferl_core.safety.twin.settings import TwinSettings
 from saferl_core.safety.twin.twin import Twin
 
-_EXPLAINED = 256  # overruled wishes: enough to tell shares to a few percent
+_EXPLAINED = 256  # overruled proposed actions: enough to tell shares to a few percent
 
 
-def audit(twin: Twin, steps: Transitions, doubts: list[str], first: bool) -> Findings:
-    """`doubts` are those about the model so far. A hidden state explains them all."""
-    found: Findings = {"effects": (effects := learned_effects(twin))}
-    doubts = doubts or list(effect_doubts(twin, steps, effects))
+def audit(twin: Twin, steps: TransitionsWithPast, findings: Findings, first: bool) -> None:
+    """Adds to the findings about the model."""
+    findings.effects = learned_effects(twin)
+    if findings.trusted:
+        findings.failed_checks = list(check_effects(twin, steps, findings.effects))
     if first:
-        window, hidden = advise_window(twin, steps)
-        found |= {"suggested_window": window, "hints": (hints := list(unstated(twin, steps)))}
-        if hidden:
-            doubts = [
-                f"the observation hides part of the state, which moves {' and '.join(hidden)}, "
-                f"and earlier readings show it. Set env.window to {window}"
-            ]
-        elif window and not (hints or twin.task.window):
-            advice = (
-                "earlier readings show a state that the observation hides. With them the twin "
-                f"errs less, and its shield needs less margin. Set env.window to {window}"
-            )
-            if doubts:  # after them, as it is rarely their cause
-                doubts = [*doubts, advice]
-            else:
-                hints.append(advice)
-    return found | {"doubts": doubts}
+        _look_for_a_hidden_state(twin, steps, findings)
 
 
-def unstated(twin: Twin, steps: Transitions) -> Iterator[str]:
+def _look_for_a_hidden_state(twin: Twin, steps: TransitionsWithPast, findings: Findings) -> None:
+    window, hidden = advise_window(twin, steps)
+    findings.suggested_window = window
+    findings.hints = list(unstated(twin, steps))
+    if hidden:  # which explains every other failure
+        message = (
+            f"the observation hides part of the state, which moves {' and '.join(hidden)}, "
+            f"and earlier readings show it. Set env.window to {window}"
+        )
+        findings.failed_checks = [FailedCheck(Check.HIDDEN_STATE, message)]
+    elif window and not findings.hints and not twin.task.window:
+        advice = (
+            "earlier readings show a state that the observation hides. With them the twin "
+            f"errs less, and its shield needs less margin. Set env.window to {window}"
+        )
+        if findings.trusted:
+            findings.hints.append(advice)
+        else:  # after the others, as it is rarely their cause
+            findings.failed_checks.append(FailedCheck(Check.HIDDEN_STATE, advice))
+
+
+def unstated(twin: Twin, steps: TransitionsWithPast) -> Iterator[str]:
     """What the data suggests that the owner could tell. It explains many a failure."""
     task, spec, entries = twin.task, twin.spec, twin.task.layout.obs
     spans = spans_of_wraps(steps.obs[:, entries], steps.next_obs[:, entries])
@@ -64,17 +74,18 @@ def unstated(twin: Twin, steps: Transitions) -> Iterator[str]:
 
 @torch.no_grad()
 def why_it_acted(
-    twin: Twin, safety: SafetyModel, steps: Transitions, settings: TwinSettings
-) -> Findings:
-    """Of the overruled wishes in these steps, the share for which each margin was the tightest."""
+    twin: Twin, safety: SafetyModel, steps: TransitionsWithPast, settings: TwinSettings
+) -> dict[str, float]:
+    """Of the overruled proposed actions in these steps, the share for which each margin was the
+    tightest."""
     model, steps = twin.model, twin.teachable(steps[steps.intervened])
     if not len(steps):
         return {}
     steps = steps[np.linspace(0, len(steps) - 1, twin.whole_members(_EXPLAINED)).astype(int)]
     starts = model.complete(model.readings_of(steps.obs)), model.history_of(steps.obs)
-    wish = twin.codec.encode(model.tensor(steps.proposed))
+    proposed = twin.codec.encode(model.tensor(steps.proposed))
     with torch.random.fork_rng(devices=[]):
-        tightest = least_margins(safety, twin, starts, wish, settings).argmin(1).tolist()
+        tightest = least_margins(safety, twin, starts, proposed, settings).argmin(1).tolist()
     causes = [*twin.edge_names, *twin.region.edge_names, "the terminal set"]
     counts = Counter(causes[at] for at in tightest).most_common()
-    return {"overruled_for": {cause: count / len(steps) for cause, count in counts}}
+    return {cause: count / len(steps) for cause, count in counts}

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from saferl_core.common.task import Limit
 from saferl_core.datasets.margins import limited_value
+from saferl_core.safety.twin.finite_differences import with_gradients
 from saferl_core.safety.twin.parts import Constraints, Model
-from saferl_core.safety.twin.slopes import with_slopes
 
 
 class Limits(Constraints):
@@ -51,7 +51,7 @@ class Limits(Constraints):
 
     def _values(self, state: Tensor) -> list[Tensor]:
         (model,) = self._models
-        obs, deviation = model.observe(state), model.dynamics.input_deviation[0, : model.size]
+        obs, std = model.observe(state), model.dynamics.input_std[0, : model.size]
         functions = (partial(limited_value, model.task, it, info={}) for it in self._functions)
-        deviation = torch.addmv(model.lacking, model.placing.T, deviation)
-        return [with_slopes(function, obs, deviation) for function in functions]
+        std = torch.addmv(model.lacking, model.placing.T, std)
+        return [with_gradients(function, obs, std) for function in functions]

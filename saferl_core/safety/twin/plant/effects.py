@@ -5,20 +5,20 @@ from collections.abc import Iterator
 import torch
 
 from saferl_core.common.task import LOGS_ID
-from saferl_core.datasets.transitions import Transitions
-from saferl_core.safety.twin.rehearsal import PERSISTENT, persistence
+from saferl_core.datasets.transitions import TransitionsWithPast
+from saferl_core.safety.twin.findings import Check, Effects, FailedCheck
 from saferl_core.safety.twin.rollouts import Rollouts
 from saferl_core.safety.twin.twin import Twin
-
-Effects = dict[str, dict[str, str]]  # by action and entry: raises or lowers
+from saferl_core.safety.twin.validation import PERSISTENT, persistence
 
 _STEPS = 5  # after any delay: enough for a force to show in a position
 _NUDGE = 0.1  # half-ranges
 _STARTS = 256
 _AGREEING = 0.9  # of the starts, which the members share out
-_FELT = 0.01  # of the entry's usual change in a step
+_FELT = 0.05  # of the entry's usual change in a step
 _WORDS = {1: "raises", -1: "lowers"}
-_SLIGHT = 0.05  # of a step's deviation: so small an error leaves no room for a hidden state
+# Of a step's standard deviation: so small an error leaves no room for a hidden state.
+_SLIGHT = 0.05
 
 
 @torch.no_grad()
@@ -37,7 +37,7 @@ def learned_effects(twin: Twin) -> Effects:
         return rollouts.state[:, : model.size]
 
     found: Effects = {}
-    least = _FELT * model.dynamics.output_deviation[0, : model.size]
+    least = _FELT * model.dynamics.output_std[0, : model.size]
     nudges = _NUDGE * torch.eye(twin.codec.size, device=real.device)
     for action, nudge in zip(task.action_labels, nudges, strict=True):
         moved = model.near(0.0, after(nudge) - after(-nudge)) * ~model.exogenous
@@ -60,28 +60,32 @@ def unconfirmed(learned: Effects) -> str:
     )
 
 
-def effect_doubts(twin: Twin, steps: Transitions, learned: Effects) -> Iterator[str]:
+def check_effects(
+    twin: Twin, steps: TransitionsWithPast, learned: Effects
+) -> Iterator[FailedCheck]:
     task = twin.task
     for action, entry, sign in task.effects:
         label, name = task.action_labels[action], task.entry_names[entry]
         if (found := learned[label].get(name, "has no clear effect on")) != _WORDS[sign]:
-            yield (
+            yield FailedCheck(
+                Check.WRONG_EFFECT,
                 f"env.effects says that {label} {_WORDS[sign]} {name}, but in the twin it {found} "
                 "it. If that key is right, the controller answered something that the data lacks. "
-                "Log that too, or record again with a larger random dither"
+                "Log that too, or record again with a larger random dither",
             )
     stated = {action for action, _, _ in task.effects}
     unstated = [label for at, label in enumerate(task.action_labels) if at not in stated]
     if task.id == LOGS_ID and unstated and (task.window or _errs_persistently(twin, steps)):
         name = twin.model.outputs[twin.model.limited_outputs()[0]]
-        yield (
+        yield FailedCheck(
+            Check.CONFOUNDED_LOGS,
             "the logs do not show the whole state. If their controller saw more, its actions seem "
             "to cause what they only answered. State what each one does, as in env.effects: "
-            f"{{{unstated[0]}: {{{name}: raises or lowers}}}}"
+            f"{{{unstated[0]}: {{{name}: raises or lowers}}}}",
         )
 
 
-def _errs_persistently(twin: Twin, steps: Transitions) -> bool:
+def _errs_persistently(twin: Twin, steps: TransitionsWithPast) -> bool:
     model, limited = twin.model, twin.model.limited_outputs()
     lasts = persistence(twin, twin.teachable(steps[steps.episode_order()])) > PERSISTENT
     return bool((lasts & (model.dynamics.relative_error > _SLIGHT))[limited].any())

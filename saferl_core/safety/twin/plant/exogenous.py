@@ -9,23 +9,24 @@ import torch
 
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
-from saferl_core.datasets.transitions import Transitions
+from saferl_core.datasets.transitions import TransitionTable
 from saferl_core.datasets.wraps import short_way
 from saferl_core.safety.twin.regression import unexplained
 
 _MOVED = 0.9  # of its error is left at most, for an entry that the machine may move
 _PLAINLY_MOVED = 0.6  # the same, beyond doubt: filtering a noisy sensor leaves at least 0.7
-_EXACT = 0.01  # of a change's deviation: a smaller error leaves nothing to explain, as for a clock
+# Of a change's standard deviation: a smaller error leaves nothing to explain, as for a clock.
+_EXACT = 0.01
 _ROWS_PER_WEIGHT = 10  # with fewer, any regressor seems to help
 _MAX_ROWS = 20_000  # more make the regressions slower, and no surer
 
 
-def changes_of(task: Task, steps: Transitions) -> np.ndarray:
+def changes_of(task: Task, steps: TransitionTable) -> np.ndarray:
     changes = (steps.next_obs - steps.obs)[:, task.layout.obs]
     return short_way(changes, np.array(task.periods, changes.dtype))
 
 
-def refuse_what_actions_move(task: Task, first: Transitions) -> None:
+def refuse_what_actions_move(task: Task, first: TransitionTable) -> None:
     if not task.exogenous:
         return
     own = ~np.isin(np.arange(task.obs_size), task.exogenous)
@@ -36,7 +37,7 @@ def refuse_what_actions_move(task: Task, first: Transitions) -> None:
         )
 
 
-def seemingly_exogenous(task: Task, steps: Transitions, entries: list[int]) -> list[str]:
+def seemingly_exogenous(task: Task, steps: TransitionTable, entries: list[int]) -> list[str]:
     """Of these entries, those that no chain of effects joins to an action or a limited entry."""
     limited = [limit.entry for limit in task.limits if limit.entry is not None]
     moved = np.isin(np.arange(task.obs_size), limited)
@@ -45,7 +46,7 @@ def seemingly_exogenous(task: Task, steps: Transitions, entries: list[int]) -> l
     return [task.entry_names[entry] for entry in entries if not moved[entry]]
 
 
-def _errors_left(task: Task, steps: Transitions, causes: np.ndarray) -> np.ndarray:
+def _errors_left(task: Task, steps: TransitionTable, causes: np.ndarray) -> np.ndarray:
     """The share of each entry's error that is left, given these entries and the actions too. It is
     NaN if the steps are too few to tell."""
     steps = steps[steps.episode_order()][:_MAX_ROWS]

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from saferl_core.datasets.transitions import Transitions, info_column
+from saferl_core.datasets.transitions import TransitionsWithPast, info_column
 from saferl_core.nn.encoders import EncoderSpec, Feature, past_features, unwrapped
 from saferl_core.safety.twin.dynamics import Dynamics
 from saferl_core.safety.twin.parts import Model, TwinSpec
@@ -54,10 +54,10 @@ class PlantModel(Model):
     def complete(self, readings: Tensor) -> Tensor:
         return torch.nn.functional.pad(readings, (0, len(self._info)))
 
-    def states_after(self, steps: Transitions) -> Tensor:
+    def states_after(self, steps: TransitionsWithPast) -> Tensor:
         return torch.column_stack([self.readings_of(steps.next_obs), *self._values(steps)])
 
-    def targets(self, steps: Transitions) -> Tensor:
+    def targets(self, steps: TransitionsWithPast) -> Tensor:
         change = self.tensor((steps.next_obs - steps.obs)[:, list(self.spec.entries)])
         return torch.column_stack([self.near(0.0, change) * self.moving, *self._values(steps)])
 
@@ -70,11 +70,11 @@ class PlantModel(Model):
         found = [index for index, entry in enumerate(entries) if entry in watched]
         return found + list(range(self.size, len(self.outputs)))
 
-    def blocks(self, steps: Transitions) -> Tensor:
+    def blocks(self, steps: TransitionsWithPast) -> Tensor:
         length = max(1, min(_BLOCK, len(steps) // (4 * self.spec.members)))
         pairs = np.column_stack([steps.episode, steps.step // length])
         block = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
         return torch.as_tensor(block, device=self.typical.device)
 
-    def _values(self, steps: Transitions) -> list[Tensor]:
+    def _values(self, steps: TransitionsWithPast) -> list[Tensor]:
         return [self.tensor(steps.extras[column]) for column in self._info]

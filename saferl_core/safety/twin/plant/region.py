@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from saferl_core.safety.twin.parts import Model, Region
-from saferl_core.safety.twin.regression import deviation_of
+from saferl_core.safety.twin.regression import std_of
 
 _ANCHORS = 128  # samples that stand for all the data; every imagined step is held against each
-_SLOPE_CHANGE = 0.33  # of an output's scale: a model is followed until its slope errs by this
+_GRADIENT_CHANGE = 0.33  # of an output's scale: a model is followed until its gradient errs by this
 _SETTLED_REACH = 1 / 3  # of the data's half-range: room for the kept margin, and little more
-_FARTHEST = 10.0  # deviations, for an entry along which the plant is straight
+_FARTHEST = 10.0  # standard deviations, for an entry along which the plant is straight
 
 
 class NearTheData(Region):
@@ -39,9 +39,9 @@ class NearTheData(Region):
         if not self.radius.any():
             self.home[:] = points.median(0).values
         low, high = points.aminmax(dim=0)
-        self.centre[:], deviation = (low + high) / 2, deviation_of(points)
-        self.radius[:] = (1 + reach) * torch.where(high > low, (high - low) / 2, deviation)
-        self.length_scale[:] = deviation * (_SLOPE_CHANGE / curvature).clamp(max=_FARTHEST)
+        self.centre[:], std = (low + high) / 2, std_of(points)
+        self.radius[:] = (1 + reach) * torch.where(high > low, (high - low) / 2, std)
+        self.length_scale[:] = std * (_GRADIENT_CHANGE / curvature).clamp(max=_FARTHEST)
         scaled = self.bound * (points - self.centre) / self.length_scale
         away = torch.full_like(scaled[:, 0], torch.inf)
         for index in range(_ANCHORS):  # each the farthest from those before it

@@ -10,12 +10,13 @@ from torch import Tensor
 from saferl_core.common.layout import MAX_PAST
 from saferl_core.datasets.held_out import hold_out
 from saferl_core.datasets.past import with_past, without_past
-from saferl_core.datasets.transitions import Transitions
-from saferl_core.safety.twin.regression import deviation_of, ridge
+from saferl_core.datasets.transitions import Transitions, TransitionsWithPast
+from saferl_core.safety.twin.regression import ridge, std_of
 from saferl_core.safety.twin.twin import Twin
 
 _WINDOWS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, MAX_PAST)
-_UNEXPLAINED = 0.25  # of a step's deviation: a model that misses by less needs no more input
+# Of a step's standard deviation: a model that misses by less needs no more input.
+_UNEXPLAINED = 0.25
 _GAIN = 2.0  # how much a window must cut the error; filtering a noisy sensor gives at most √2
 _NEARLY_BEST = 1.25  # times the best window's error: the shortest one within this is enough
 _ROWS_PER_WEIGHT = 5  # fewer, and a window only fits noise
@@ -27,10 +28,10 @@ class Advice(NamedTuple):
     hidden: list[str]  # entries that the twin's own window leaves unexplained, and that one not
 
 
-def advise_window(twin: Twin, steps: Transitions) -> Advice:
+def advise_window(twin: Twin, real: TransitionsWithPast) -> Advice:
     """From linear models with ever longer windows, on held-out episodes."""
     model, task = twin.model, twin.task
-    steps = without_past(task, steps[steps.episode_order()][:_MAX_ROWS])
+    steps = without_past(task, real[real.episode_order()][:_MAX_ROWS])
     longest = np.median(np.unique(steps.episode, return_counts=True)[1]) // 3
     weights = len(steps) // (_ROWS_PER_WEIGHT * (model.size + task.actions.size)) - 2
     windows = [window for window in _WINDOWS if window <= min(longest, weights)]
@@ -56,14 +57,15 @@ def advise_window(twin: Twin, steps: Transitions) -> Advice:
 
 
 def _misses(twin: Twin, steps: Transitions, window: int, longest: int) -> Tensor:
-    """Of each entry's change [rows, entries], in its deviations. All windows meet the same rows."""
+    """Of each entry's change [rows, entries], in its standard deviations. All windows meet the same
+    rows."""
     model, task = twin.model, twin.task
     layout = replace(task.layout, window=window, history=max(window, task.history))
     rows = twin.teachable(with_past(task, steps, layout))
     entries, unforeseen = list(model.spec.entries), (*model.spec.held, *task.exogenous)
     moving = model.tensor([entry not in unforeseen for entry in entries])
 
-    def problem(part: Transitions) -> tuple[Tensor, Tensor]:
+    def problem(part: TransitionsWithPast) -> tuple[Tensor, Tensor]:
         readings = np.hstack([part.obs[:, layout.obs], part.obs[:, layout.readings]])
         readings = readings.reshape(len(part), -1, layout.obs_size)[..., entries]
         changes = model.tensor(np.diff(readings, axis=1).reshape(len(part), -1))
@@ -76,7 +78,7 @@ def _misses(twin: Twin, steps: Transitions, window: int, longest: int) -> Tensor
         return torch.cat(regressors, 1), change * moving
 
     (x, y), (test_x, test_y) = map(problem, hold_out(rows[rows.step >= longest]))
-    mean, deviation = x.mean(0), deviation_of(x)
-    weights = ridge((x - mean) / deviation, y)
-    misses = (test_x - mean) / deviation @ weights[:-1] + weights[-1] - test_y
-    return misses / deviation_of(y)
+    mean, std = x.mean(0), std_of(x)
+    weights = ridge((x - mean) / std, y)
+    misses = (test_x - mean) / std @ weights[:-1] + weights[-1] - test_y
+    return misses / std_of(y)
