@@ -49,6 +49,9 @@ class Braking(Toy):
 
     observation_space, action_space = Box(0, 20, (2,)), Discrete(3)
 
+    def observe(self):
+        return np.zeros(2, np.float32)
+
 
 class Ledge(Toy):
     """One step. Reward peaks at action 0.8, but any action beyond the ledge is a violation."""

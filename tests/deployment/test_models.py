@@ -158,7 +158,8 @@ def test_help_imports_neither_torch_nor_mlflow():
 @pytest.mark.slow
 def test_python_onnx_and_the_wrapper_agree_on_history(tmp_path):
     save_agent(online_job(REMEMBERS).agent, path := tmp_path / "agent")
-    agent, shield, rng = load_agent(path), load_shield(path), np.random.default_rng(0)
+    agent, shield = load_agent(path, unfit=True), load_shield(path, unfit=True)
+    rng = np.random.default_rng(0)
     obs, action, history = (
         np.float32(rng.uniform(-1, 1, (10_000, *s))) for s in ([2], [1], [2, 1])
     )
@@ -175,7 +176,7 @@ def test_python_onnx_and_the_wrapper_agree_on_history(tmp_path):
             np.testing.assert_allclose(other[clear].astype(float), mine[clear], atol=1e-4)
     assert (shield.risk(obs, action, history[:, ::-1]) != ours.risk).mean() > 0.9
 
-    wrapper = ShieldWrapper(Cart(), path)
+    wrapper = ShieldWrapper(Cart(), path, unfit=True)
     for _ in range(2):
         (now, _), sent = wrapper.reset(seed=0), [[0.0], [0.0]]
         for wanted in action[:4]:

@@ -84,9 +84,9 @@ def test_a_calibrated_agent_is_certified_shifted_and_exported_with_its_certifica
     assert metrics["shifts"]["noisy"]["violation_rate"] > 0.1
     assert "online: NOT FIT to use, as it crashes in other conditions" in capsys.readouterr().out
 
-    made.set({"evaluate.episodes": 58, "evaluate.shifts": {}})
+    made.set({"evaluate.max_risk": 0.01, "evaluate.shifts": {}})
     assert not made.run_here(["evaluate"]).metrics["certificate"]["online"]["passed"]
-    assert "needs 59 episodes" in capsys.readouterr().out
+    assert "needs 299 episodes" in capsys.readouterr().out
     monkeypatch.chdir(made.root)
     assert "NOT SHOWN to be fit" in cli("export")
     stamped = {entry.key: entry.value for entry in onnx.load("policy.onnx").metadata_props}

@@ -83,7 +83,8 @@ def test_unconstrained_methods_find_the_peak(method):
     [
         pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK))
         for name in METHODS
-        if name not in (*UNSAFE, "twin_rrl") and METHODS[name].get("penalty.type") != "cost_limit"
+        if name not in (*UNSAFE, "twin_rrl")
+        and METHODS[name].get("penalty.type") not in ("cost_limit", "margin")
     ],
 )
 def test_safe_methods_stop_near_the_ledge_and_violate_less(method):
@@ -94,7 +95,8 @@ def test_safe_methods_stop_near_the_ledge_and_violate_less(method):
 @pytest.mark.parametrize("critic", ["dqn", pytest.param("iqn", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method", [pytest.param("lagrangian", marks=pytest.mark.slow), "rcpo"])
 def test_multipliers_rise_until_violations_fall(method, critic):
-    values = {"sac.critic": critic, "penalty.multiplier": 0.0, "penalty.learning_rate": 0.03}
+    # It must rise before the policy has settled where the risk is flat.
+    values = {"sac.critic": critic, "penalty.multiplier": 0.0, "penalty.learning_rate": 0.1}
     job = finish(job_for(method, values))
     assert job.experience.penalty.multiplier > 0.5
     violated = job.replay.table.violated

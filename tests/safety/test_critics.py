@@ -233,6 +233,7 @@ def test_data_without_violations_is_a_clear_error():
 def test_a_critic_that_learns_online_learns_from_a_rare_violation():
     values = QUICK | {"critic.learns_online": True, "critic.violation_share": 0.1}
     values |= {"method": "dea_rrl", "online.steps": 50_000, "online.critic_update_ratio": 1.0}
+    values |= {"runtime.compile": False}  # only 200 of those updates are made
     steps = table(50_000, obs=np.random.default_rng(0).uniform(-1, 1, (50_000, 1)))
     blind = pretrain(values, steps[-500:])
     job = online_job(values, blind.agent.safety, blind.data)
