@@ -8,6 +8,7 @@ from saferl_core.agent.agent import Agent, AgentSpec
 from saferl_core.agent.standing import NOT_FIT, Judgement, judgement_of
 from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.task import Task, optional
+from saferl_core.common.task_matching import require_same_task
 from saferl_core.common.workspace import Workspace
 from saferl_core.nn.storage import load_module, save_module
 
@@ -70,7 +71,7 @@ def read_agent(path: str | Path, task: Task | None = None) -> Agent:
 
 
 def require_suitable(agent: Agent, task: Task, what: str) -> None:
-    task.require_same(agent.task, what)
+    require_same_task(task, agent.task, what)
     theirs = agent.layout
     if theirs.window and theirs != task.layout:
         raise SaferlError(

@@ -8,6 +8,7 @@ from saferl_core.agent.safety import SafetyModel
 from saferl_core.agent.storage import read_agent
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
+from saferl_core.common.task_matching import require_same_limits
 
 Model = TypeVar("Model", TaskPolicy, SafetyModel)
 
@@ -22,7 +23,7 @@ def saved_safety(path: Path, task: Task, source: str) -> SafetyModel:
             f"The shield in {path} has critic.source {safety.spec.source}, but this run has "
             f"{source}. Set method to the one that it was trained with."
         )
-    task.require_same_limits(agent.task, str(path))
+    require_same_limits(task, agent.task, str(path))
     if task.real and safety.spec.doubts:
         raise SaferlError(
             f"The shield in {path} failed its validation ({'; '.join(safety.spec.doubts)}), so it "

@@ -7,9 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveFloat
 
-from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.layout import Layout
-from saferl_core.common.secrets import masked_json
 
 LOGS_ID = "logs"
 SPEED = "speed"  # the key of `info` under which a velocity task reports what it limits
@@ -296,66 +294,3 @@ class Task(Description):
             found[part.name] = slice(start, start + part.size)
             start += part.size
         return found
-
-    def require_same(self, other: "Task", what: str) -> None:
-        """Refuse `what`, which was made for `other`, unless that is this task."""
-        if not self._is_like(other):
-            raise SaferlError(
-                f"{what} belongs to {other._summary()}, but the task is {self._summary()}. "
-                "Use a file made for this task, or set env.id to match."
-            )
-        if (
-            self.period
-            and other.period
-            and not math.isclose(self.period, other.period, rel_tol=0.1)
-        ):
-            raise SaferlError(
-                f"{what} was made for a period of {other.period:g} seconds, but env.period is "
-                f"{self.period:g}. Use the same."
-            )
-        if self.kwargs and other.kwargs:
-            ours, theirs = masked_json(self.kwargs), masked_json(other.kwargs)
-            if ours != theirs:
-                warn(f"{what} was made with env.kwargs {theirs}, but the task has {ours}.")
-
-    def require_same_limits(self, other: "Task", what: str) -> None:
-        """Refuse a shield that keeps other limits than this task's."""
-        for key, theirs, ours in (
-            ("limits", other._edges(), self._edges()),
-            ("env.max_action_change", other.actions.max_change, self.actions.max_change),
-        ):
-            if theirs != ours and other.kwargs is not None:
-                raise SaferlError(
-                    f"The shield in {what} was made for the {key} {list(theirs)}, and would not "
-                    f"keep this task's {list(ours)}. Use the same, or train a new shield."
-                )
-        answers = {limit.function: limit.answers for limit in other.limits}
-        for limit in self.limits:
-            if limit.answers != (answers.get(limit.function) or limit.answers):
-                raise SaferlError(
-                    f"{limit.function} has been edited since the shield in {what} was made, which "
-                    f"would not keep the limit {limit.name}. Undo that, or train a new shield."
-                )
-
-    def _is_like(self, other: "Task") -> bool:
-        if LOGS_ID in (self.id, other.id):  # logs do not say which task they are of
-            named_alike = self.names == other.names or not (self.names and other.names)
-            same = self.obs_size == other.obs_size and named_alike
-        else:
-            same = (self.id, self.columns()) == (other.id, other.columns())
-        ours, theirs = self.actions, other.actions
-        bounds = zip(ours.low + ours.high, theirs.low + theirs.high, strict=True)
-        return (
-            same
-            and (ours.size, ours.choices) == (theirs.size, theirs.choices)
-            and all(math.isclose(a, b, rel_tol=1e-6) for a, b in bounds)  # some were float32
-        )
-
-    def _edges(self) -> list[list[object]]:
-        edges = [[it.info or it.function or it.entry, it.low, it.high] for it in self.limits]
-        return sorted(map(list, edges), key=str)
-
-    def _summary(self) -> str:
-        low, high = list(self.actions.low), list(self.actions.high)
-        names = f" named {', '.join(self.names)}" if self.names else ""
-        return f"{self.id} ({self.obs_size} observations{names}, actions {low} to {high})"

@@ -9,6 +9,7 @@ import numpy as np
 from saferl_core.agent.storage import load_judged
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Actions
+from saferl_core.common.task_matching import require_same_task
 from saferl_core.datasets.past import first_inputs
 from saferl_core.deployment.shield import Shield
 from saferl_core.envs.contract import checked_rows, observation_row
@@ -89,5 +90,5 @@ class ShieldWrapper(gymnasium.Wrapper):
             name = ours.id
         actions = ours.actions if unbounded else describe_actions(space, None)
         found = {"id": name, "parts": ours.parts if same_size else parts, "actions": actions}
-        ours.model_copy(update=found).require_same(ours, shield)
+        require_same_task(ours.model_copy(update=found), ours, shield)
         return actions

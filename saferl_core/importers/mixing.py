@@ -11,6 +11,7 @@ import numpy as np
 
 from saferl_core.common.errors import SaferlError, warn
 from saferl_core.common.task import Task
+from saferl_core.common.task_matching import require_same_task
 from saferl_core.datasets import parquet
 from saferl_core.datasets.margins import broke_a_limit
 from saferl_core.datasets.parquet import Header
@@ -131,7 +132,7 @@ class Mixture:
         header, tables = open_data(path, "required" if self._needs.cost else "optional")
         task = self._task
         if header.task is not None:
-            task.require_same(header.task, str(path))
+            require_same_task(task, header.task, str(path))
         if (header.obs_size, header.action_size) != (task.obs_size, task.actions.size):
             raise SaferlError(
                 f"{path} has {header.obs_size} observations and {header.action_size} actions, but "

@@ -23,6 +23,7 @@ from saferl_core.api import (
     read_transitions,
     run,
 )
+from saferl_core.common.task_matching import require_same_limits
 from saferl_core.common.user_code import forget_user_code
 from saferl_core.common.workspace import Workspace
 from saferl_core.config.reading import with_values
@@ -216,10 +217,10 @@ def test_a_shield_is_refused_once_a_limits_function_has_been_edited():
     edit_the_task(None, "\ndef ahead(state):\n    return state['place']\n")
     first = task()
     edit_the_task(None, "\nUNRELATED = 1\n")
-    task().require_same_limits(first, "saved")
+    require_same_limits(task(), first, "saved")
     edit_the_task("return state['place']", "return state['place'] + 0.1")
     with pytest.raises(SaferlError, match="rig:ahead has been edited"):
-        task().require_same_limits(first, "saved")
+        require_same_limits(task(), first, "saved")
 
 
 def test_an_overflowing_lidar_is_a_fault():
