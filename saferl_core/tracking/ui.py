@@ -9,7 +9,7 @@ import sys
 import time
 import webbrowser
 
-from saferl_core.common.errors import SaferlError
+from saferl_core.common.errors import SaferlError, handling
 from saferl_core.common.secrets import without_passwords
 from saferl_core.tracking.results import HEADLINES
 from saferl_core.tracking.store import QUIET, RESULTS, Store
@@ -66,15 +66,20 @@ def show(store: Store, port: int, browser: bool) -> None:
         start_new_session=True,
     ) as server:
         try:
-            while server.poll() is None and not _listening(port):
-                time.sleep(0.2)
-            if server.poll() is None:
-                _announce(f"http://{_HOST}:{port}{route}", browser)
-            if server.wait():
-                raise SaferlError("The MLflow server stopped, for the reason above.")
+            with handling([signal.SIGHUP], signal.default_int_handler):  # its terminal has closed
+                _serve(server, port, f"http://{_HOST}:{port}{route}", browser)
         except KeyboardInterrupt:
             os.killpg(server.pid, signal.SIGTERM)
     return None
+
+
+def _serve(server: subprocess.Popen, port: int, page: str, browser: bool) -> None:
+    while server.poll() is None and not _listening(port):
+        time.sleep(0.2)
+    if server.poll() is None:
+        _announce(page, browser)
+    if server.wait():
+        raise SaferlError("The MLflow server stopped, for the reason above.")
 
 
 def _announce(page: str, browser: bool) -> None:
