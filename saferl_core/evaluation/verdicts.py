@@ -164,7 +164,12 @@ def _noise_margin(certificate: Figures | None) -> list[str]:
 def _tolerance(metrics: Figures) -> list[str]:
     twin = metrics.get("twin", {})
     error = twin.get("tolerance") if twin.get("trusted") else None
-    return [f"Its shield allows for actuators that are {error} off"] if error else []
+    if not error:
+        return []
+    return [
+        f"Its shield allows for actuators that are {error} off, all alike or any one alone, as a "
+        "share of each action's distance from zero or from its bound nearest to zero"
+    ]
 
 
 def _worst(findings: list[Finding]) -> Finding:
