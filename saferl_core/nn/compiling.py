@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from saferl_core.nn.products import on_one_thread
+
 if TYPE_CHECKING:  # importing the tracer takes a second, which an eager run is spared
     from saferl_core.nn.tracing import Trace
 
@@ -48,7 +50,8 @@ def _cpp(trace: "Trace", inputs: Sequence[Tensor]) -> Compiled:
 
     @torch.no_grad()
     def run(tensors: Sequence[Tensor]) -> Any:
-        return function(*tensors, *trace.state)
+        with on_one_thread():
+            return function(*tensors, *trace.state)
 
     return run
 

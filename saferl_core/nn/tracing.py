@@ -12,9 +12,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from saferl_core.common.updates import Update, within
+from saferl_core.nn.products import FASTER_PRODUCTS
 
 aten = torch.ops.aten
-_THIN = 4  # rows or columns, up to which a sum is faster than a library's matrix product
 
 
 @dataclass
@@ -42,7 +42,9 @@ def trace(function: Callable[..., None], inputs: Sequence[Tensor]) -> Trace:
             function(*tensors)
         return figures_of(update, inputs[0].device)
 
-    tracer = make_fx(with_figures, _SIMPLER, tracing_mode="fake", _allow_non_fake_inputs=True)
+    tracer = make_fx(
+        with_figures, FASTER_PRODUCTS, tracing_mode="fake", _allow_non_fake_inputs=True
+    )
     graph, state = _lift_the_state(tracer(*inputs))
     undo.restore()
     if any(node.target is aten._local_scalar_dense.default for node in graph.graph.nodes):
@@ -97,19 +99,3 @@ def _lift_the_state(module: GraphModule) -> tuple[GraphModule, list[Tensor]]:
         node.meta.pop("val", None)
     graph.set_codegen(torch.fx.graph.CodeGen())
     return GraphModule(torch.nn.Module(), graph), state
-
-
-def _product(left: Tensor, right: Tensor) -> Any:
-    (_, rows, inner), columns = left.shape, right.shape[2]
-    if left.dtype != torch.float32 or not left.is_cpu:
-        return NotImplemented
-    if min(rows, inner, columns) <= _THIN:
-        return (left.unsqueeze(3) * right.unsqueeze(1)).sum(2)
-    return NotImplemented
-
-
-# Written so, a layer's bias and activation fuse, and its last thin product with them.
-_SIMPLER: dict[Any, Callable[..., Any]] = {
-    aten.bmm.default: _product,
-    aten.baddbmm.default: lambda bias, left, right: torch.bmm(left, right) + bias,
-}
