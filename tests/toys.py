@@ -190,6 +190,23 @@ class LateCart(Cart):
         return super().react(acting)
 
 
+class MeteredCart(Cart):
+    """A third reading shows the push."""
+
+    observation_space = Box(-np.inf, np.inf, (3,))
+
+    def begin(self):
+        super().begin()
+        self.push = 0.0
+
+    def observe(self):
+        return np.append(super().observe(), np.float32(self.push))
+
+    def react(self, action):
+        self.push = action[0]
+        return super().react(action)
+
+
 class CartWithAGoal(Cart):
     def react(self, action):
         return *super().react(action)[:2], self.steps == 7

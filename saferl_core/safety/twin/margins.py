@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from saferl_core.agent.safety import SafetyModel
-from saferl_core.safety.twin.rollouts import Rollouts, random_actions, random_gain_errors
+from saferl_core.safety.twin.rollouts import Rollouts, random_gain_errors, unseen_actions
 from saferl_core.safety.twin.settings import TwinSettings
 from saferl_core.safety.twin.twin import Twin
 
@@ -37,7 +37,7 @@ def least_margins(
     if len(safe) and (any(settings.gain_errors(1)) or settings.delay):
         safe = safe[torch.arange(twin.whole_members(len(safe)), device=safe.device) % len(safe)]
         errors = random_gain_errors(twin, len(safe), settings)
-        oldest = random_actions(twin, len(safe))  # which the shield cannot see
+        oldest = unseen_actions(twin, state[safe]) if settings.delay else None
         for gain in (1 - errors, 1 + errors):
             faulty = Rollouts(twin, state[safe], history[safe], gain, settings.delay, None, oldest)
             found = follow(safety, faulty, action[safe], settings.horizon, twin.clearances)

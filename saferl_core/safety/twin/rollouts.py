@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from saferl_core.agent.safety import SafetyModel
+from saferl_core.safety.twin.regression import ridge, std_of
 from saferl_core.safety.twin.settings import TwinSettings
 from saferl_core.safety.twin.twin import Twin
 
@@ -92,6 +93,26 @@ class Rollouts:
         for steps in range(1, self._longest + 1):
             arrived = torch.where(self.delay == steps, late_by(steps), arrived)
         return arrived
+
+
+def unseen_actions(twin: Twin, state: Tensor) -> Tensor:
+    """What was sent before the history, which a late actuator still feels. It may be any action,
+    but for what the state shows of it, as a reading of the current does on a charger."""
+    model, seen = twin.model, twin.seen
+    if not twin.task.history:
+        return random_actions(twin, len(state))
+    probes = Rollouts(twin, model.complete(seen[:, : model.width]), seen[:, model.width :])
+    for _ in range(twin.task.history):
+        probes.step(random_actions(twin, len(seen)))
+    reached, sent = model.coordinates(probes.state), probes.history[:, -twin.codec.size :]
+    mean, std = reached.mean(0), std_of(reached)
+    weights = ridge((reached - mean) / std, sent)
+
+    def shown_by(coordinates: Tensor) -> Tensor:
+        return (coordinates - mean) / std @ weights[:-1] + weights[-1]
+
+    hidden = (sent - shown_by(reached))[torch.randint(len(seen), (len(state),))]
+    return (shown_by(model.coordinates(state)) + hidden).clamp(-1, 1)
 
 
 def random_delays(state: Tensor, settings: TwinSettings) -> Tensor | int:
