@@ -1,5 +1,6 @@
 """Backpropagation through time: each update follows the policy along imagined paths."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,11 @@ _MISLEADING = 0.35
 _DECAY_SHARE = 0.5  # of the run, at its end, over which the learning rate falls
 _SIMULATED_UPDATES = 300  # about as many as a run without a simulator makes in all
 _BETAS = (0.7, 0.95)  # short memories, as each update changes where paths go
+# A steep reward outbids any fixed cost of risk, and the agent then leans on its shield. So that
+# cost is multiplied up until this share of the imagined steps is over the threshold.
+_OVERRULED_SHARE = 0.03
+_MULTIPLIER_RATE = 0.03  # of its logarithm, in an update
+_LARGEST_MULTIPLIER = 8.0
 
 
 class _ImaginedStep(NamedTuple):
@@ -47,7 +53,7 @@ class Apg(Learner):
     learns to tolerate what its shield does."""
 
     kind, is_off_policy = "apg", True
-    resumable = (*Learner.resumable, "reward_model", "fitted_to", "idle_updates")
+    resumable = (*Learner.resumable, "reward_model", "fitted_to", "idle_updates", "risk_multiplier")
 
     def __init__(self, settings: ApgSettings, experience: Experience) -> None:
         super().__init__(settings, experience)
@@ -60,6 +66,7 @@ class Apg(Learner):
             clip=1.0,
         )
         self.fitted_to = 0  # real steps that the reward was last fitted to
+        self.risk_multiplier = 1.0
         self.idle_updates = 0  # that were left out for want of a model of the reward
 
     def meet_the_twin(
@@ -119,15 +126,23 @@ class Apg(Learner):
         safety, shield = self._shielded.safety, self._shielded.shield
         assert safety is not None and shield is not None
         excess = safety.risk(inputs, action) - shield.threshold
-        cost = online.risk_cost * functional.softplus(excess, _SHARPNESS)
+        cost = self.risk_multiplier * online.risk_cost * functional.softplus(excess, _SHARPNESS)
         if online.action_change_cost:
             cost = cost + online.action_change_cost * (proposed - last).square().mean(1)
         # Beyond a limit, or the edge of what it knows, the twin has nothing to teach.
         stays = (1 - ending) * (twin.margins(state.detach()).amin(1) > 0)
         alive = functional.pad(stays.view(steps, -1)[:-1], (0, 0, 1, 0), value=1).cumprod(0)
         loss = (alive.flatten() * (cost - self.experience.scale * reward)).mean()
+        overruled = (alive.flatten() * (excess > 0)).sum() / alive.sum()
+        self._steer_the_cost_of_risk(overruled.item())
         lr_factor = cosine_decay(progress, _DECAY_SHARE)
         return self._optimizer.minimise(loss, lr_factor, imagined_reward=reward.detach())
+
+    def _steer_the_cost_of_risk(self, overruled: float) -> None:
+        error = min(overruled / _OVERRULED_SHARE - 1, 1.0)
+        multiplier = self.risk_multiplier * math.exp(_MULTIPLIER_RATE * error)
+        self.risk_multiplier = min(max(multiplier, 1.0), _LARGEST_MULTIPLIER)
+        self.note(risk_multiplier=self.risk_multiplier, imagined_intervention_rate=overruled)
 
     def _imagine_a_step(self, paths: Rollouts) -> _ImaginedStep:
         size, inputs = self._twin.codec.size, paths.inputs()
