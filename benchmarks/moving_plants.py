@@ -76,6 +76,27 @@ class Car(Machine):
         return np.r_[self.state[[1, 4, 3, 2, 5, 6]] + noise, ahead]
 
 
+class RoughCar(Car):
+    """An owner's simulator of it. Tyres, inertia, steering and drive are each up to 20% off, anew
+    in each episode, and no load moves between the axles."""
+
+    def __init__(self):
+        super().__init__()
+        self.body.h_s, self.nominal = 0.0, (self.body.tire.p_ky1, self.body.I_z)
+
+    def begin(self, rng):
+        super().begin(rng)
+        self.body.tire.p_ky1, self.body.I_z = map(float, self.nominal * rng.uniform(0.8, 1.2, 2))
+        self.gains = rng.uniform(0.8, 1.2, 2)
+
+    def move(self, action):
+        return super().move(self.gains * action)
+
+    def is_whole(self):
+        """Its crashes are not the machine's."""
+        return True
+
+
 def _keep_the_lane(obs, wanted_speed, eagerness):
     offset, heading, speed, steering, _, slip, *bends = obs
     coming = np.interp(0.3 * speed, PREVIEW[:2], bends[:2])
@@ -292,4 +313,4 @@ ENVS = {
         safe_action=[32],
     ),
 }
-TUNED = {"car": race, "drone": fly_fast, "house": keep_thrifty}
+TUNED = {"car": (Car, race), "drone": (Drone, fly_fast), "house": (House, keep_thrifty)}

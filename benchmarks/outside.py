@@ -5,6 +5,7 @@
 Nothing is set for a plant but its description, and the keys that saferl names.
 """
 
+import copy
 import json
 import os
 import re
@@ -15,14 +16,15 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from benchmarks import moving_plants, outside_plants
+from benchmarks import crane, moving_plants, outside_plants
 from benchmarks.plants import QUIET, command_line, on_the_machine
 from benchmarks.state import own_step_log
 from saferl_core.api import SaferlError, load_agent, run
 from saferl_core.config.reading import with_values
 from saferl_core.datasets.past import first_inputs
 
-ENVS = outside_plants.ENVS | moving_plants.ENVS
+ENVS = outside_plants.ENVS | moving_plants.ENVS | {"crane": crane.ENV}
+TUNED = moving_plants.TUNED | {"crane": (crane.Crane, crane.hurry)}
 
 
 def named_in(message):
@@ -53,14 +55,14 @@ def as_a_new_user(name, seed, folder, changes):
     except SaferlError as error:
         return named | {"stopped": str(error)}
     found["seconds"] += first_fits
-    if name in moving_plants.TUNED:
+    if name in TUNED:
         found["by_its_own_count"] = len(counter.read_text().splitlines()) if counter.exists() else 0
         trained = folder / "data/train_online"
         agents = {"at_three_quarters": "checkpoints/snapshot_3", "on_seeds_0_to_19": "agent"}
         for label, file in agents.items():
             path = trained / f"{file}.safetensors"
             found[label] = twenty_episodes(name, partial(driver_of, load_agent(path, unfit=True)))
-        found["tuned"] = twenty_episodes(name, lambda: moving_plants.TUNED[name])
+        found["tuned"] = twenty_episodes(name, lambda: copy.copy(TUNED[name][1]))
     return named | found
 
 
@@ -83,7 +85,7 @@ def driver_of(agent):
 def twenty_episodes(name, start):
     """Mean return and action change on the plant's own seeds 0 to 19. `start` gives a driver."""
     env = ENVS[name]
-    plant, returns, changes = getattr(moving_plants, env["id"].split(":")[1])(), [], []
+    plant, returns, changes = TUNED[name][0](), [], []
     for seed in range(20):
         (obs, _), drive, actions = plant.reset(seed=seed), start(), []
         for _ in range(env["max_episode_steps"]):

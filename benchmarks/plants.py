@@ -87,7 +87,8 @@ def on_the_machine(plant, seed, folder, changes):
         trained = run(with_values(plant, QUIET | {"seed": seed}), folder)
     spent = {"seconds": round(time.process_time() - began), "total": trained["total"]}
     agent = load_agent(folder / "data/train_online/agent.safetensors", unfit=True)
-    tested = on_its_simulator({"env": plant["env"]}, seed, agent)
+    env = {key: value for key, value in plant["env"].items() if not key.startswith("simulator")}
+    tested = on_its_simulator({"env": env}, seed, agent)
     rewards = read_transitions(folder / "data/train_online/replay.parquet").reward
     worst = {n: np.convolve(rewards, np.full(n, 1 / n), "valid").min() for n in (1000, 2000)}
     usual = tested["controller"]["return"] / tested["controller"]["length"]
