@@ -59,5 +59,5 @@ class Compute:
 @cache
 def _can_compile() -> bool:
     if not has_a_compiler():
-        warn("There is no C++ compiler, so updates run eagerly. With g++ they are twice as fast.")
+        warn("There is no C++ compiler, so updates run eagerly. With g++ they are faster.")
     return has_a_compiler()

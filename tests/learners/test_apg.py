@@ -33,6 +33,20 @@ def test_it_learns_in_the_twin_with_steps_that_count_nowhere_and_resumes_exactly
     )
 
 
+def test_the_cost_of_risk_grows_only_while_the_shield_would_overrule_the_agent():
+    job = online_job(APG | {"critic.twin.dynamics_updates": 30})
+
+    def multiplier_after_updates(threshold):
+        job.agent.shield.threshold = threshold
+        for _ in range(5):
+            job.learner.update(0.0)
+        return job.learner.risk_multiplier
+
+    assert multiplier_after_updates(threshold=1.0) == 1
+    raised = multiplier_after_updates(threshold=0.0)
+    assert 1 <= multiplier_after_updates(threshold=1.0) < raised
+
+
 def test_a_reward_that_no_episode_shows_of_the_next_is_not_followed(capsys):
     values = {"critic.twin.dynamics_updates": 400, "apg.update_ratio": 0.25}
     job = online_job(APG | toy("Lottery") | values)

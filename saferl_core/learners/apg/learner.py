@@ -48,7 +48,7 @@ class _ImaginedStep(NamedTuple):
 
 
 class Apg(Learner):
-    """It maximises the mean of reward - risk_cost softplus(risk - threshold) -
+    """It maximises the mean of reward - λ risk_cost softplus(risk - threshold) -
     action_change_cost (Δ action)². Each path has its own member, noise and actuators, so the agent
     learns to tolerate what its shield does."""
 
