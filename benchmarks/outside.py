@@ -40,6 +40,7 @@ def as_a_new_user(name, seed, folder, changes):
     """It sets what the first fit names, and then trains."""
     plant, changes = {"env": ENVS[name]}, QUIET | {"runtime.max_violations": 2} | changes
     idle = {"seed": seed, "online.steps": 0, "iql.updates": 0, "evaluate.episodes": 0}
+    idle["env.simulator"] = None  # with one, an agent would be trained
     named, counter = {}, folder.resolve() / "violations.txt"
     began = time.process_time()
     try:
