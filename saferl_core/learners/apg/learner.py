@@ -77,9 +77,9 @@ class Apg(Learner):
         self._from_logs, self._dither = from_logs, dither_of(self._agent, refits.real_steps())
         stated = StatedReward(env, refits.twin.task) if env.reward else None
         self.reward_model = RewardModel(refits.twin, stated)
-        self._real = refits.known_steps(since=0 if from_logs else None)
-        if len(self._real):  # now, before the machine moves
-            self._fit_reward_model(self._real)
+        self._gather_the_steps()
+        if len(self._known):  # now, before the machine moves
+            self._fit_reward_model(self._known)
         if refits.has_a_simulator:
             self._learn_before_the_first_step()
 
@@ -88,7 +88,7 @@ class Apg(Learner):
 
     def _learn_before_the_first_step(self) -> None:
         print("Learning in the twin, from the simulator's states.", flush=True)
-        self.task_policy.renormalise(self._agent.tensor(self._real.obs))
+        self.task_policy.renormalise(self._agent.tensor(self._known.obs))
         for update in range(_SIMULATED_UPDATES):
             self.update(update / _SIMULATED_UPDATES)
 
@@ -106,9 +106,9 @@ class Apg(Learner):
     def catch_up(self, steps: int, progress: float) -> list[Diagnostics]:
         if self.updates >= self.updates_due(steps):
             return []
-        self._real = self._refits.known_steps(since=0 if self._from_logs else None)
-        if len(self._real) >= _GROWTH * self.fitted_to:
-            self._fit_reward_model(self._real)
+        self._gather_the_steps()
+        if len(self._known) >= _GROWTH * self.fitted_to:
+            self._fit_reward_model(self._known)
         return super().catch_up(steps, progress)
 
     def update(self, progress: float) -> Diagnostics:
@@ -116,7 +116,7 @@ class Apg(Learner):
             self.idle_updates += 1
             return {}
         twin, online, steps = self._twin, self.experience.settings, self.settings.path_steps
-        paths = self._from_real_states()
+        paths, starts_are_real = self._from_known_states()
         imagined = [self._imagine_a_step(paths) for _ in range(steps)]
         inputs, last, proposed, action, state, felt = map(torch.cat, zip(*imagined, strict=True))
         assert paths.others is not None
@@ -133,10 +133,17 @@ class Apg(Learner):
         stays = (1 - ending) * (twin.margins(state.detach()).amin(1) > 0)
         alive = functional.pad(stays.view(steps, -1)[:-1], (0, 0, 1, 0), value=1).cumprod(0)
         loss = (alive.flatten() * (cost - self.experience.scale * reward)).mean()
-        overruled = (alive.flatten() * (excess > 0)).sum() / alive.sum()
-        self._steer_the_cost_of_risk(overruled.item())
+        # The simulator's states reach into crashes, where any agent would be overruled.
+        if (counted := (alive * starts_are_real).flatten()).any():
+            self._steer_the_cost_of_risk(((counted * (excess > 0)).sum() / counted.sum()).item())
         lr_factor = cosine_decay(progress, _DECAY_SHARE)
         return self._optimizer.minimise(loss, lr_factor, imagined_reward=reward.detach())
+
+    def _gather_the_steps(self) -> None:
+        """The real ones come first, and then any of a simulator."""
+        since = 0 if self._from_logs else None
+        self._known = self._refits.known_steps(since)
+        self._real_rows = len(self._refits.real_steps(since))
 
     def _steer_the_cost_of_risk(self, overruled: float) -> None:
         error = min(overruled / _OVERRULED_SHARE - 1, 1.0)
@@ -164,16 +171,22 @@ class Apg(Learner):
                 "for more steps before it learns. State the reward in env.reward, if you can."
             )
 
-    def _from_real_states(self) -> Rollouts:
-        """A set point is no part of the twin's state. It stays as it is along a path, and may have
-        jumped to another of its real values just before."""
-        twin, model, task, real = self._twin, self._twin.model, self._twin.task, self._real
-        usable = np.flatnonzero(~broke_a_limit(task, real.obs, {}) & (real.step >= task.window))
+    def _from_known_states(self) -> tuple[Rollouts, Tensor]:
+        """Paths, and whether each starts from a real state.
+
+        A set point is no part of the twin's state. It stays as it is along a path, and may have
+        jumped to another of its real values just before.
+        """
+        twin, model, task, known = self._twin, self._twin.model, self._twin.task, self._known
+        usable = np.flatnonzero(~broke_a_limit(task, known.obs, {}) & (known.step >= task.window))
         drawn = torch.randint(len(usable), (2, twin.whole_members(self.settings.batch_size)))
-        inputs, elsewhere = real.obs[usable[drawn.numpy()]]
+        rows = usable[drawn.numpy()]
+        inputs, elsewhere = known.obs[rows]
         set_points = np.setdiff1d(np.arange(task.obs_size), twin.spec.entries)
-        rate = (real.obs[:, set_points] != real.next_obs[:, set_points]).any(1).mean()
+        rate = (known.obs[:, set_points] != known.next_obs[:, set_points]).any(1).mean()
         stays = torch.rand(len(inputs), 1).numpy() < (1 - rate) ** self.settings.path_steps
         others = model.tensor(np.where(stays, inputs, elsewhere)[:, task.layout.obs])
         state = model.complete(model.readings_of(inputs))
-        return varied_rollouts(twin, state, model.history_of(inputs), self._refits.settings, others)
+        history, settings = model.history_of(inputs), self._refits.settings
+        paths = varied_rollouts(twin, state, history, settings, others)
+        return paths, model.tensor(rows[0] < self._real_rows)
