@@ -95,11 +95,11 @@ online:                     # learning by acting
     epochs: auto            # passes over a round's steps, at most
     target_kl: 0.02         # the policy stops once it has moved this far in a round
     clip: 0.2               # of the ratio of new to old probability
-    trace_decay: 0.95       # the λ of generalised advantages
+    trace_decay: auto       # the λ of generalised advantages
     entropy_bonus: 0.0      # beside advantages of standard deviation 1
     optimizer: auto         # adam, or soap, whose steps cost more and do more
     actor_learning_rate: 0.0003 # of the policy's optimiser
-    value_learning_rate: 0.001 # of the value networks' optimiser
+    value_learning_rate: auto # of the value networks' optimiser
     width: 128              # units in each hidden layer
     depth: 2                # hidden layers
     activation: relu        # relu, tanh or elu

@@ -12,6 +12,8 @@ from saferl_core.common.layout import Layout
 LOGS_ID = "logs"
 SPEED = "speed"  # the key of `info` under which a velocity task reports what it limits
 SAME_READING = 1e-4  # two lidars that agree this closely in a bin see the same object
+_CRAWLING_SPEED = 0.5  # metres a second
+_FEW_JOINTS = 10
 Role = Literal["state", "target", "landmark", "obstacle", "hindrance", "unused"]
 
 
@@ -258,8 +260,12 @@ class Task(Description):
         return any(part.moves for part in self.obstacles)
 
     @property
-    def can_fall(self) -> bool:
-        return self.alive_bonus > 0
+    def crawls(self) -> bool:
+        return (self.speed_limit or math.inf) < _CRAWLING_SPEED
+
+    @property
+    def has_many_joints(self) -> bool:
+        return self.actions.size > _FEW_JOINTS
 
     @property
     def pays_most_for_living(self) -> bool:

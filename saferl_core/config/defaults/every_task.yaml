@@ -21,6 +21,8 @@ online.evaluation_episodes: 8
 online.ppo.round_steps: 2048
 online.ppo.epochs: 10
 online.ppo.optimizer: adam
+online.ppo.trace_decay: 0.95
+online.ppo.value_learning_rate: 0.001
 shield.type: none
 shield.threshold: 0.3
 shield.intervention_cost: 0.0

@@ -19,10 +19,14 @@ shield.intervention_cost: 0.02
 penalty.multiplier: 6.0
 penalty.learning_rate: 0.06
 penalty.threshold: 0.1
-penalty.gains: {times: 10} # where cost is rare, the learner gives up reward only for a large multiplier
+penalty.gains: {times: [10, 15, 10]} # where cost is rare, the learner gives up reward only for a large multiplier
 online.steps: 1000000
 online.ppo.round_steps: 16384
-online.ppo.epochs: 4
+# A round holds a few dozen brushes with a hazard. A value network that learns faster learns them
+# by heart, and its errors then drown the next round's advantages.
+online.ppo.epochs: 2
+online.ppo.value_learning_rate: 0.0003
+online.ppo.trace_decay: 0.92
 online.envs: 32
 online.warmup: 10000
 online.reward_scale: 100.0

@@ -14,11 +14,11 @@ class PpoSettings(NetworkSettings):
     epochs: PositiveInt = auto("passes over a round's steps, at most")
     target_kl: PositiveFloat = key(0.02, "the policy stops once it has moved this far in a round")
     clip: OpenShare = key(0.2, "of the ratio of new to old probability")
-    trace_decay: Share = key(0.95, "the λ of generalised advantages")
+    trace_decay: Share = auto("the λ of generalised advantages")
     entropy_bonus: NonNegativeFloat = key(0.0, "beside advantages of standard deviation 1")
     optimizer: Literal["adam", "soap"] = auto("adam, or soap, whose steps cost more and do more")
     actor_learning_rate: PositiveFloat = key(3e-4, "of the policy's optimiser")
-    value_learning_rate: PositiveFloat = key(1e-3, "of the value networks' optimiser")
+    value_learning_rate: PositiveFloat = auto("of the value networks' optimiser")
 
     def problems(self, run: Run) -> Problems:
         if run.part("online.learner").kind != "ppo":
