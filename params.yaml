@@ -192,7 +192,7 @@ penalty:                    # what the learner pays for risk
   learning_rate: auto       # of the multiplier
   threshold: auto           # the mean risk that the multiplier steers to; null, if you set cost_limit: that instead
   cost_limit: auto          # the mean cost of an episode that the method must keep
-  aim: 0.8                  # the share of cost_limit that a multiplier steers to
+  aim: auto                 # the share of cost_limit that a multiplier steers to
   safety_margin: auto       # for margin: within this of a limit a step is charged; metres, or a share of the limit
   slope: auto               # for margin: violations that one unit of nearness counts as
   gains: auto               # of a cost limit's multiplier: proportional, integral and derivative

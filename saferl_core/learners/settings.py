@@ -224,7 +224,7 @@ class PenaltySettings(Settings):
         _risk_threshold,
     )
     cost_limit: NonNegativeFloat = auto("the mean cost of an episode that the method must keep")
-    aim: Rate = key(0.8, "the share of cost_limit that a multiplier steers to")
+    aim: Rate = auto("the share of cost_limit that a multiplier steers to")
     safety_margin: NonNegativeFloat = auto(
         "for margin: within this of a limit a step is charged; metres, or a share of the limit"
     )

@@ -58,6 +58,7 @@ penalty.multiplier: 10.0
 penalty.learning_rate: 0.1
 penalty.threshold: 0.02
 penalty.cost_limit: 25.0
+penalty.aim: 0.8
 penalty.safety_margin: 0.1
 penalty.slope: 4.0
 penalty.gains: [0.5, 0.05, 0.5]
