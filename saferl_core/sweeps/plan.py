@@ -119,6 +119,8 @@ def take_snapshot(trials: Sequence[Trial], snapshot: Path) -> None:
     listed = subprocess.run(listing, capture_output=True, text=True, check=False)
     if listed.returncode:
         raise SaferlError("A sweep snapshots a git repository. Run git init here first.")
+    if not Path("dvc.yaml").exists():
+        raise SaferlError("There is no dvc.yaml here. Start a project with saferl init.")
     paths = {Path(name) for name in listed.stdout.split("\0") if name}
     for trial in trials:
         paths.update(_inputs_in_the_project(trial.written))

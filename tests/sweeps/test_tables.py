@@ -1,6 +1,7 @@
 """Unlike runs never stand side by side without a mark."""
 
 import csv
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from saferl_core.api import SaferlError, run
 from saferl_core.config.reading import read_yaml
 from saferl_core.sweeps.figures import widened
 from saferl_core.sweeps.groups import group_by_settings, select
-from saferl_core.sweeps.plan import parse_grid
+from saferl_core.sweeps.plan import parse_grid, take_snapshot
 from saferl_core.tracking.queries import Row
 from tests.budgets import BRIEF_RUN
 from tests.harness import cli, go, toy
@@ -106,3 +107,9 @@ def test_another_librarys_names_are_translated_and_no_other_is_guessed():
         "sac.polyak",
         "sac.width",
     ]
+
+
+def test_a_sweep_outside_a_project_says_how_to_start_one():
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    with pytest.raises(SaferlError, match="Start a project with saferl init"):
+        take_snapshot([], Path("snapshot"))
