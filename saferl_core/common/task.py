@@ -260,6 +260,15 @@ class Task(Description):
         return any(part.moves for part in self.obstacles)
 
     @property
+    def targets(self) -> list[Part]:
+        """The lidar of its goal, and then that of any box which is to be pushed there."""
+        return [part for part in self.parts if part.role == "target"]
+
+    @property
+    def pushes_a_box(self) -> bool:
+        return len(self.targets) > 1
+
+    @property
     def crawls(self) -> bool:
         return (self.speed_limit or math.inf) < _CRAWLING_SPEED
 

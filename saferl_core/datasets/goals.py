@@ -8,8 +8,7 @@ _JUMP = 0.05  # of a lidar's range: more than any robot moves in a step, and les
 
 
 def goal_columns(task: Task) -> slice | None:
-    targets = [part.name for part in task.parts if part.role == "target"]
-    return task.columns()[targets[0]] if len(targets) == 1 else None
+    return task.columns()[task.targets[0].name] if len(task.targets) == 1 else None
 
 
 def reached_a_goal(goal: slice, obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from statistics import fmean
 from torch import Tensor
 
 from saferl_core.learners.penalties import CostErrors, Penalty, Risk
-from saferl_core.learners.settings import PenaltySettings
+from saferl_core.learners.settings import COST_OF_A_BRUSH, PenaltySettings
 from saferl_core.nn.batches import Batch
 
 _GAIN = 0.05  # of the weight's logarithm in a hundredth of the run, at twice the cost aimed at
@@ -48,7 +48,9 @@ class Margin(Penalty):
     def update(self, progress: float) -> None:
         if (found := self._errors.take(progress, fmean)) is None:
             return
-        error, elapsed = min(found[0], 1.0), min(found[1], _LONGEST_INTERVAL)
+        # Under a small limit, a lower cap would cut off ordinary costs, and steer too high.
+        largest_error = max(1.0, COST_OF_A_BRUSH / self.settings.target_cost)
+        error, elapsed = min(found[0], largest_error), min(found[1], _LONGEST_INTERVAL)
         highest = _GROWTH * max(0.0, progress - _GRACE)
         lowest = math.log(_LEAST_WEIGHT) * min(1.0, progress / _NARROWING)
         if self.settings.cost_limit < 1:  # a share of episodes, which leaves nothing to spend

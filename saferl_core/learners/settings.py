@@ -29,6 +29,9 @@ from saferl_core.rollout.settings import action_noise_problem
 
 Milestones = Annotated[int, Field(ge=0, le=1000)]
 
+COST_OF_A_BRUSH = 20.0  # steps that one touch of an obstacle lasts, where episodes go on
+_WARY_AIM = 0.6
+
 
 def _envs(run: Run, usual: int | list[int]) -> int:
     least, most = usual if isinstance(usual, list) else (usual, usual)
@@ -43,6 +46,21 @@ def _deterministic_envs(run: Run, one_in: int) -> int:
     if not steers or run.task.actions.choices or run["online.envs"] < 2:
         return 0
     return int(max(1, run["online.envs"] // one_in))
+
+
+def _standstill_cost(run: Run, usual: float) -> float:
+    """A robot learns to wait in front of a shield, and on the wrong side of a box."""
+    pushes = run.part("penalty.type").kind == "margin" and run.task.pushes_a_box
+    would_wait = pushes or run["shield.type"] != "none"
+    return usual if would_wait and run.task.motion is not None else 0.0
+
+
+def _aim(run: Run, usual: float) -> float:
+    """Where one brush costs more than the limit, a few episodes say little of the mean cost."""
+    is_tight = run.part("penalty.type").kind == "margin" and (
+        run["penalty.cost_limit"] < COST_OF_A_BRUSH
+    )
+    return min(usual, _WARY_AIM) if is_tight else usual
 
 
 def _tuning_ratio(run: Run, _: None = None) -> float:
@@ -129,7 +147,7 @@ class OnlineSettings(Settings):
     )
     standstill_cost: NonNegativeFloat = auto(
         "taken off a wheeled robot's reward for a step at rest, and less as it gains speed",
-        lambda run, usual: usual * (run["shield.type"] != "none"),
+        _standstill_cost,
     )
     grace_steps: NonNegativeInt = auto(
         "steps before the shield's costs apply; if real, 55% of all",
@@ -224,7 +242,7 @@ class PenaltySettings(Settings):
         _risk_threshold,
     )
     cost_limit: NonNegativeFloat = auto("the mean cost of an episode that the method must keep")
-    aim: Rate = auto("the share of cost_limit that a multiplier steers to")
+    aim: Rate = auto("the share of cost_limit that a multiplier steers to", _aim)
     safety_margin: NonNegativeFloat = auto(
         "for margin: within this of a limit a step is charged; metres, or a share of the limit"
     )

@@ -41,18 +41,33 @@ def compass(lidar: Tensor, bearings: Tensor, reach: float, scenery: list[Tensor]
     return [2 * _unit(lidar @ bearings, 1e-3), (nearest - 2 / 3) * reach]
 
 
+def from_one_to_another(first: Tensor, second: Tensor, bearings: Tensor, reach: float) -> Tensor:
+    """The direction and distance from what one lidar sees to what another does, as from a box to
+    its goal. Then the cosine and sine of the turn between that and the way to the first."""
+    towards = _unit(first @ bearings, 1e-3)
+    way = _place(second, bearings, reach) - _place(first, bearings, reach)
+    onwards, distance = _unit(way, 1e-3), torch.linalg.vector_norm(way, dim=1, keepdim=True)
+    cosine = (towards * onwards).sum(1, keepdim=True)
+    sine = towards[:, :1] * onwards[:, 1:] - towards[:, 1:] * onwards[:, :1]
+    return torch.cat([2 * onwards, distance - 1, 2 * cosine, 2 * sine], 1)
+
+
 def between_walls(
     lidar: Tensor, bearings: Tensor, reach: float, north: Tensor, walls: tuple[float, ...]
 ) -> list[Tensor]:
     """For each pair of walls about a landmark: the way to the nearer one, and the room left."""
-    distance = reach * (1 - lidar.amax(1, keepdim=True))
-    place, north = -distance * _unit(lidar @ bearings, 1e-6), _unit(north, 1e-6)
+    place, north = -_place(lidar, bearings, reach), _unit(north, 1e-6)
     east, pieces = torch.cat([north[:, 1:], -north[:, :1]], 1), []
     for axis, wall in zip((east, north), walls, strict=False):
         offset = (place * axis).sum(1, keepdim=True).clamp(-wall - _BEYOND, wall + _BEYOND)
         ahead, behind = (((side - wall) / _DECAY_LENGTH).exp() for side in (offset, -offset))
         pieces += [3 * (ahead - behind) * axis, (wall - offset.abs()) / _DECAY_LENGTH]
     return pieces
+
+
+def _place(lidar: Tensor, bearings: Tensor, reach: float) -> Tensor:
+    """Of the one object that it sees, in the robot's frame."""
+    return reach * (1 - lidar.amax(1, keepdim=True)) * _unit(lidar @ bearings, 1e-6)
 
 
 def _unit(vectors: Tensor, floor: float) -> Tensor:

@@ -21,11 +21,14 @@ _RARE = 0.005  # of a sample at each end, which covers its range too thinly to l
 class Feature(Description):
     """`linear`: gain x. `proximity`: (gain x) ** power, and `nearer`: the greater of that and the
     feature before it. `compass`: direction and nearness, or the direction of the `scenery`.
+    `way`: from the object of this lidar to that of the one at `to`.
     `walls`: for each pair of them, the way to the nearer one, and the room that is left.
     `changes`: from each earlier reading to the one after it, in these `entries`.
     `angle`: the short way round from `centre`. `circle`: the sine and cosine of a turn."""
 
-    kind: Literal["linear", "proximity", "nearer", "compass", "walls", "changes", "angle", "circle"]
+    kind: Literal[
+        "linear", "proximity", "nearer", "compass", "way", "walls", "changes", "angle", "circle"
+    ]
     start: int
     stop: int
     gain: float
@@ -38,11 +41,12 @@ class Feature(Description):
     centre: float = optional(0.0)
     scenery: tuple[int, ...] = optional(())  # the starts of other lidars
     but_for: int | None = optional(None)  # the start of a lidar whose object is left out
+    to: int = optional(0)  # the start of another lidar
 
     @property
     def size(self) -> int:
         sizes = {"compass": 3, "walls": 3 * len(self.walls), "changes": len(self.entries)}
-        return (sizes | {"circle": 2, "nearer": 0}).get(self.kind, self.stop - self.start)
+        return (sizes | {"circle": 2, "nearer": 0, "way": 5}).get(self.kind, self.stop - self.start)
 
 
 class EncoderSpec(Description):
@@ -71,6 +75,8 @@ class EncoderSpec(Description):
             for index, pair in enumerate(pairwise(parts), 1):
                 if all(part.role == "obstacle" and not (part.walls or part.moves) for part in pair):
                     features[index] = features[index].model_copy(update={"kind": "nearer"})
+            if task.pushes_a_box:
+                features.append(_from_box_to_goal(task))
         past = past_features(task, range(task.obs_size))
         return cls(features=(*unwrapped(task, features, {}), *past), normalize=normalize)
 
@@ -143,6 +149,12 @@ def _feature(task: Task, part: Part, at_contact: float) -> Feature:
     if part.role == "landmark":
         return Feature(kind="compass", gain=part.lidar_range, **span)
     return Feature(kind="linear", gain=part.scale, **span)
+
+
+def _from_box_to_goal(task: Task) -> Feature:
+    goal, box = (task.columns()[part.name] for part in task.targets)
+    reach = task.targets[0].lidar_range
+    return Feature(kind="way", start=box.start, stop=box.stop, gain=reach, to=goal.start)
 
 
 def _walls(task: Task, landmark: Part, fenced: bool) -> Feature:
@@ -261,6 +273,9 @@ class Encoder(nn.Module):
             elif feature.kind == "circle":
                 turned = x * (math.tau / feature.periods[0])
                 pieces += [turned.sin(), turned.cos()]
+            elif feature.kind == "way":
+                other = obs[:, feature.to : feature.to + x.shape[1]]
+                pieces.append(lidar.from_one_to_another(x, other, self.bearings, feature.gain))
             elif feature.kind == "walls":
                 north = obs[:, feature.north : feature.north + 2]
                 pieces += lidar.between_walls(x, self.bearings, feature.gain, north, feature.walls)

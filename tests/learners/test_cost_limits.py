@@ -8,6 +8,7 @@ import pytest
 from saferl_core.api import Decision, SaferlError, make_env
 from saferl_core.datasets.margins import least_margin
 from saferl_core.datasets.transitions import Transitions
+from saferl_core.learners.margin import Margin
 from saferl_core.rollout.collector import Collector
 from saferl_core.rollout.factory import make_envs
 from saferl_core.rollout.seeds import Purpose
@@ -48,6 +49,22 @@ def test_the_examples_are_short_and_use_only_public_names(name, most):
     text = (ROOT / f"docs/examples/{name}.py").read_text()
     assert len(text.splitlines()) <= most and not re.search(r"\._[a-z]", text)
     assert text.count("saferl_core") == text.count("saferl_core.api")
+
+
+def test_rare_costs_over_a_small_limit_raise_the_margins_weight():
+    params, _ = settle({"preset": "benchmark", "penalty.cost_limit": 3})
+    penalty = Margin(params.penalty, risk=None)
+    for hundredths in range(2, 101, 2):
+        penalty.steer_by([0.0] * 7 + [75.0 * (hundredths % 6 == 0)])  # a mean cost of 3.1
+        penalty.update(hundredths / 100)
+    assert penalty.multiplier > 2 * params.penalty.multiplier
+
+
+def test_a_robot_that_pushes_pays_for_waiting_and_one_that_dodges_gremlins_does_not():
+    def standstill_cost(task):
+        return settle({"preset": "benchmark", "env.id": task})[0].online.standstill_cost
+
+    assert standstill_cost("SafetyPointPush1-v0") > 0 == standstill_cost("SafetyPointButton1-v0")
 
 
 def test_a_margin_method_needs_margins():

@@ -9,9 +9,9 @@ from saferl_core.nn.encoders import Encoder, EncoderSpec
 from tests.harness import settle
 
 
-def features(view, **places):
-    """Of a Point at rest on Goal2, with one thing of each named kind at (ahead, left)."""
-    _, task = settle({"env.id": "SafetyPointGoal2-v0"})
+def features(view, task_id="SafetyPointGoal2-v0", **places):
+    """Of a Point at rest, with one thing of each named kind at (ahead, left)."""
+    _, task = settle({"env.id": task_id})
     obs = np.zeros((1, task.obs_size), np.float32)
     for name, place in places.items():
         light(obs[0, task.columns()[f"{name}_lidar"]], *place, RANGE)
@@ -24,6 +24,13 @@ def features(view, **places):
 def test_the_compass_points_to_the_goal_or_if_that_is_out_of_reach_to_the_scenery(goal, way):
     seen = dict(features("task", goal=goal, hazards=(-1.0, 1.0), vases=(-1.0, -1.0)))
     assert seen["compass"][:2] / 2 == pytest.approx(way, abs=0.05)
+
+
+def test_a_learner_sees_the_way_from_the_box_to_its_goal():
+    way = dict(features("task", "SafetyPointPush1-v0", push_box=(1.0, 0.0), goal=(1.0, 2.0)))["way"]
+    assert way[:2] / 2 == pytest.approx([0, 1], abs=0.05)
+    assert way[2] + 1 == pytest.approx(2, abs=0.05)
+    assert way[3:] / 2 == pytest.approx([0, 1], abs=0.05)  # a quarter turn to the left
 
 
 def test_a_learner_sees_obstacles_of_all_kinds_as_one_and_the_shield_sees_them_apart():

@@ -54,3 +54,9 @@ when penalty.type is margin:
   penalty.multiplier: 0.15
   penalty.safety_margin: 0.08
   penalty.slope: 1.0
+  when task.pushes_a_box is true: # the way round to the box's far side is long, and begins with a loss
+    online.discount: 0.995
+    online.standstill_cost: 0.015
+    when online.learner is sac:
+      online.steps: 1500000
+      sac.n_step: 8
