@@ -30,7 +30,7 @@ from saferl_core.rollout.settings import action_noise_problem
 Milestones = Annotated[int, Field(ge=0, le=1000)]
 
 COST_OF_A_BRUSH = 20.0  # steps that one touch of an obstacle lasts, where episodes go on
-_WARY_AIM = 0.6
+_WARY_AIM = 0.7
 
 
 def _envs(run: Run, usual: int | list[int]) -> int:
