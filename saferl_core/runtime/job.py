@@ -1,5 +1,6 @@
 """Long work, cut into small pieces between which a checkpoint can be taken."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
@@ -29,7 +30,9 @@ class Curve:
 
     def mark(self, step: int, values: Mapping[str, float] | None = None) -> None:
         means = {name: total / count for name, (total, count) in self._sums.items()}
-        self.points.append({"step": step, **dict(sorted(means.items())), **(values or {})})
+        point = dict(sorted(means.items())) | dict(values or {})
+        # JSON has no infinity, and a diagnostic that overflows once must not cost the whole run.
+        self.points.append({"step": step} | {k: v for k, v in point.items() if math.isfinite(v)})
         self._sums = {}
 
 
