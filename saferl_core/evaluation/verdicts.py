@@ -102,7 +102,7 @@ def judge_agent(name: str, metrics: Figures) -> Verdict:
     if name in _AGENTS:
         evidence += _tolerance(metrics)
     if name == "online":
-        evidence += _about_the_twin(metrics)
+        evidence += _about_the_twin(metrics) + _why_over_the_limit(metrics)
     calibrated = metrics.get("training", {}).get("calibration_passed", True)
     if name == "online" and not calibrated:
         words = "NOT SHOWN to be fit, as no threshold was shown to meet shield.target_risk"
@@ -123,6 +123,19 @@ def _about_the_twin(metrics: Figures) -> list[str]:
     if objection := twin.get("distrust_of_the_simulator"):
         said.append(f"The run does not trust the simulator: {objection}")
     return said
+
+
+def _why_over_the_limit(metrics: Figures) -> list[str]:
+    training = metrics.get("training", {})
+    if "last_cost" not in training or metrics["online"]["cost"] <= training["cost_limit"]:
+        return []
+    late = f"Its last training episodes had a mean cost of {training['last_cost']:.3g}"
+    if training["last_cost"] <= training["cost_limit"]:
+        return [f"{late}, which is too near the limit to keep it: lower penalty.aim"]
+    return [
+        f"{late}, so its penalty had not grown large enough in time: raise penalty.multiplier or "
+        "online.steps"
+    ]
 
 
 def _pooled(figures: Figures) -> Figures:

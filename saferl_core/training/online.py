@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, cast
 
 import numpy as np
@@ -41,6 +42,7 @@ from saferl_core.training.recent import Recent
 from saferl_core.training.shielding import shield_source
 
 _RECENT_EPISODES = 20  # over which a curve has stalls and `info`, at least
+_LAST_EPISODES = 50  # whose cost tells a verdict whether training reached the limit
 
 
 def learner_of(params: Params, experience: Experience) -> Learner:
@@ -167,11 +169,12 @@ class OnlineTraining(Job):
         reads_it = is_the_users and any(
             mentions(type(part), "cost_limit") for part in (self.learner, penalty)
         )
-        return (
-            {"cost_limit": params.penalty.cost_limit}
-            if penalty.steers_to_the_limit or reads_it
-            else {}
-        )
+        if not (penalty.steers_to_the_limit or reads_it):
+            return {}
+        told = {"cost_limit": params.penalty.cost_limit}
+        if costs := penalty.episode_costs:
+            told["last_cost"] = fmean(costs[-_LAST_EPISODES:])
+        return told
 
     def _new_experience(self, task: Task) -> Experience:
         params, settings = self._params, self._params.online

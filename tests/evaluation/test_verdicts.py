@@ -34,6 +34,16 @@ def test_a_mean_cost_is_judged_by_its_interval(low, high, standing):
     assert verdict.standing == standing and "cost limit of 25" in verdict.words
 
 
+@pytest.mark.parametrize(
+    ("cost", "last_cost", "cure"),
+    [(40, 38, "raise penalty.multiplier"), (28, 24, "lower penalty.aim"), (20, 38, None)],
+)
+def test_an_agent_over_its_cost_limit_is_told_why(cost, last_cost, cure):
+    figures = {"cost": cost, "cost_lower95": cost - 1, "cost_upper95": cost + 1, "cost_limit": 25}
+    words = judged(figures, training={"cost_limit": 25, "last_cost": last_cost}).words
+    assert cure in words if cure else "training episodes" not in words
+
+
 def test_a_run_that_keeps_its_cost_limit_is_fit_and_shows_its_cost(tmp_path, monkeypatch, capsys):
     values = toy("Tolls") | {"env.violation_ends_episode": False, "penalty.cost_limit": 25}
     values |= {"online.steps": 40, "online.evaluations": 0, "iql.updates": 0}
