@@ -19,6 +19,8 @@ when penalty.type is margin:
     sac.optimizer: soap
     sac.layer_norm: true
     sac.n_step: 2
+    when task.alive_bonus is 0.0: # no fall ends an episode, so a hasty learner stays on its back
+      online.warmup: 16000
     when task.crawls is true: # a stroke pays off hundreds of steps later
       online.steps: 300000
       online.discount: 0.999
