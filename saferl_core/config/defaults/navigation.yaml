@@ -48,8 +48,8 @@ when critic.backup is task: # it expects no rescue, and scores higher
   shield.threshold: 0.55
 when online.learner is ppo:
   online.steps: 4000000
-when penalty.type is cost_limit: # it lags behind an agent that still gains speed, and ends a third over its aim
-  penalty.aim: 0.6
+  when penalty.type is cost_limit: # it lags behind an agent that still gains speed, and ends a third over its aim
+    penalty.aim: 0.6
 when penalty.type is margin:
   penalty.multiplier: 0.15
   penalty.safety_margin: 0.08
