@@ -171,6 +171,20 @@ def test_a_payload_and_a_coarse_sensor_are_state_and_a_set_point_is_not():
     assert (spec.entries, spec.held) == ((0, 1, 3), (1,))
 
 
+def test_a_target_that_only_tells_of_an_unseen_speed_is_a_set_point():
+    rng, rows, (place, speed) = np.random.default_rng(0), [], (0.0, 0.0)
+    for target in np.repeat(rng.uniform(-1, 0.5, 20), 30):
+        push = 3 * (target - place) - 4 * speed + rng.normal(0, 0.05)
+        speed += 0.2 * push
+        rows.append((place, target, push, place := place + 0.1 * speed))
+    rows = np.array(rows)
+    steps = table(
+        600, 2, obs=rows[:, :2], next_obs=rows[:, [3, 1]], action=rows[:, [2]], step=range(600)
+    )
+    task = settle(toy("Cart") | WALL | {"env.window": 1})[1]
+    assert new_twin(task, steps, 4).spec.entries == (0,)
+
+
 @pytest.mark.parametrize(
     "watched", [{"info": "energy"}, {"function": "tests.toys:energy"}], ids=list
 )

@@ -6,6 +6,7 @@ import torch
 from saferl_core.common.errors import SaferlError
 from saferl_core.common.task import Task
 from saferl_core.datasets.margins import limited_value, margins_of
+from saferl_core.datasets.past import with_past
 from saferl_core.datasets.transitions import Transitions
 from saferl_core.safety.twin.parts import TwinSpec, Wrap
 from saferl_core.safety.twin.plant.exogenous import changes_of, refuse_what_actions_move
@@ -91,8 +92,13 @@ def _is_limited(task: Task, first: Transitions, entry: int) -> bool:
 
 
 def _moves_others(task: Task, first: Transitions, moving: np.ndarray, entry: int) -> bool:
-    """Whether it helps to predict them, on its own or as a factor, beyond what their squares do."""
-    regressors = torch.from_numpy(np.hstack([first.obs[:, moving], first.action]))
+    """Whether it helps to predict them, on its own or as a factor, beyond what their squares do.
+
+    Earlier readings count too. Or a target would seem to move the plant, as through the controller
+    it tells of a speed that no sensor shows.
+    """
+    earlier = with_past(task, first).obs[:, task.layout.readings][:, np.tile(moving, task.window)]
+    regressors = torch.from_numpy(np.hstack([first.obs[:, moving], earlier, first.action]))
     regressors = regressors - regressors.mean(0)
     changes = torch.from_numpy(changes_of(task, first)[:, moving])
     value = torch.from_numpy(first.obs[:, [entry]])
