@@ -155,7 +155,7 @@ critic:                     # the safety critic
   measure_level: auto       # the measure's parameter
   tail: upper               # the tail that the measure leans to; upper is averse
   twin:                     # the learned model of twin_rrl
-    refits: auto            # the online steps at which twin and shield are fitted anew
+    refits: auto            # the online steps at which twin and shield are fitted anew; with a trusted simulator, the first is 200 at the latest
     settles_at: auto        # at this step, a last refit closes the trusted region in on the data; 0 for never
     when_poor: auto         # stop or continue, if twin or shield fails its validation; stop on a machine
     horizon: auto           # imagined steps; enough for recovery to come to rest

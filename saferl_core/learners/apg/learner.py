@@ -30,10 +30,13 @@ _GROWTH = 1.2  # of the real steps, after which the reward is fitted anew
 _MISLEADING = 0.35
 _DECAY_SHARE = 0.5  # of the run, at its end, over which the learning rate falls
 _SIMULATED_UPDATES = 300  # about as many as a run without a simulator makes in all
+_UPDATES_AFTER_A_REFIT = 150  # with a simulator, whose runs may be too short to earn any
 _BETAS = (0.7, 0.95)  # short memories, as each update changes where paths go
 # A steep reward outbids any fixed cost of risk, and the agent then leans on its shield. So that
 # cost is multiplied up until this share of the imagined steps is over the threshold.
 _OVERRULED_SHARE = 0.03
+# There the agent need not press on its shield to open new ground, and each intervention costs it.
+_OVERRULED_SHARE_WITH_A_SIMULATOR = 0.005
 _MULTIPLIER_RATE = 0.03  # of its logarithm, in an update
 _LARGEST_MULTIPLIER = 8.0
 
@@ -81,16 +84,23 @@ class Apg(Learner):
         if len(self._known):  # now, before the machine moves
             self._fit_reward_model(self._known)
         if refits.has_a_simulator:
-            self._learn_before_the_first_step()
+            print("Learning in the twin, from the simulator's states.", flush=True)
+            self.task_policy.renormalise(self._agent.tensor(self._known.obs))
+            self._practise(_SIMULATED_UPDATES)
+        refits.on_a_new_shield = self._meet_a_new_shield
 
     def own_figures(self) -> dict[str, int]:
         return {"updates_without_a_reward_model": self.idle_updates} if self.idle_updates else {}
 
-    def _learn_before_the_first_step(self) -> None:
-        print("Learning in the twin, from the simulator's states.", flush=True)
-        self.task_policy.renormalise(self._agent.tensor(self._known.obs))
-        for update in range(_SIMULATED_UPDATES):
-            self.update(update / _SIMULATED_UPDATES)
+    def _meet_a_new_shield(self) -> None:
+        if self._refits.has_a_simulator:
+            self._gather_the_steps()
+            self._practise(_UPDATES_AFTER_A_REFIT)
+
+    def _practise(self, updates: int) -> None:
+        """Beyond the updates that real steps earn."""
+        for update in range(updates):
+            self.update(update / updates)
 
     @torch.inference_mode()
     def act(self, view: View) -> Decision:
@@ -146,7 +156,9 @@ class Apg(Learner):
         self._real_rows = len(self._refits.real_steps(since))
 
     def _steer_the_cost_of_risk(self, overruled: float) -> None:
-        error = min(overruled / _OVERRULED_SHARE - 1, 1.0)
+        has_a_simulator = self._refits.has_a_simulator
+        wanted = _OVERRULED_SHARE_WITH_A_SIMULATOR if has_a_simulator else _OVERRULED_SHARE
+        error = min(overruled / wanted - 1, 1.0)
         multiplier = self.risk_multiplier * math.exp(_MULTIPLIER_RATE * error)
         self.risk_multiplier = min(max(multiplier, 1.0), _LARGEST_MULTIPLIER)
         self.note(risk_multiplier=self.risk_multiplier, imagined_intervention_rate=overruled)

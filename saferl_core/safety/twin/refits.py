@@ -1,6 +1,7 @@
 """Fitting the twin to all real steps, and its shield anew, while the learner acts."""
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ from saferl_core.safety.twin.validation import horizon_errors
 _SENT_ROWS = 60_000  # to a helper process: twice what a fit uses
 _SENT_RUN = 100  # steps that are sent in one piece, so that paths can be followed through them
 _SENT_START = 10  # steps of every episode, as the validation must start where episodes do
+_FIRST_REFIT_WITH_A_SIMULATOR = 200  # steps: they need only confirm its twin, and not extend it
 _CHECKED_SHARE = 0.2  # of a run, at its end, in which no new ground is opened
 
 Snapshots = tuple[Snapshot[Twin], Snapshot[SafetyModel]]
@@ -121,6 +123,7 @@ class Refits:
         self.begun_at = self.fitted_at = 0
         self.owed = False  # a step has surprised the twin
         self.pending: TransitionsWithPast | None = None  # what the refit under way learns from
+        self.on_a_new_shield: Callable[[], None] = lambda: None
         self._background: Background[Result] | None = None
         settings, usual = config.critic.twin, RISK_AT_A_LIMIT - KEPT_MARGIN
         self._guard = ShieldSpec(type="recovery", threshold=usual)
@@ -141,10 +144,8 @@ class Refits:
         return self._config.critic.twin.bearing(self.findings.gain_error)
 
     def catch_up(self, steps: int) -> Diagnostics:
-        replay, settings = self._run.replay, self._config.critic.twin
-        last = self._settles_at or self._run.steps
-        schedule = (*(step for step in settings.refits if step < last), self._settles_at)
-        due = self.owed or any(self.begun_at < step <= replay.added for step in schedule)
+        replay = self._run.replay
+        due = self.owed or any(self.begun_at < step <= replay.added for step in self._schedule())
         if self.pending is None and due:
             real = self.real_steps()
             why = "after a surprise" if self.owed else "as planned"
@@ -207,6 +208,13 @@ class Refits:
         first.episode = first.episode - first.episode.max() - 1  # the replay counts from 0 too
         return TransitionsWithPast.concatenate([first, replay.table[: len(replay)]])
 
+    def _schedule(self) -> list[int]:
+        planned = sorted(self._config.critic.twin.refits)
+        if planned and self.has_a_simulator:
+            planned[0] = min(planned[0], _FIRST_REFIT_WITH_A_SIMULATOR)
+        last = self._settles_at or self._run.steps
+        return [*(step for step in planned if step < last), self._settles_at]
+
     def _go_on(self, steps: TransitionsWithPast) -> Diagnostics:
         run, begun = self._run, self.begun_at
         if self._background is None:  # it has just begun, or the stage has been resumed
@@ -238,6 +246,7 @@ class Refits:
         if findings.distrust_of_the_simulator and not self.findings.distrust_of_the_simulator:
             warn(f"The run no longer trusts the simulator: {findings.distrust_of_the_simulator}.")
         self.findings, self.fitted_at = findings, run.replay.added
+        self.on_a_new_shield()
         return diagnostics
 
     def _still_right(self) -> bool:

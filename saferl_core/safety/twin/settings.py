@@ -44,7 +44,8 @@ def obstacle_to_a_twin(task: Task) -> str | None:
 
 class TwinSettings(Settings):
     refits: Annotated[list[PositiveInt], Field(max_length=100)] = auto(
-        "the online steps at which twin and shield are fitted anew",
+        "the online steps at which twin and shield are fitted anew; with a trusted simulator, the "
+        "first is 200 at the latest",
     )
     settles_at: NonNegativeInt = auto(
         "at this step, a last refit closes the trusted region in on the data; 0 for never",

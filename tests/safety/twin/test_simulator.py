@@ -73,6 +73,14 @@ def test_an_agent_that_never_drove_beats_the_controller_and_its_export_says_wher
 
 
 @pytest.mark.guard
+def test_the_agent_of_a_short_run_keeps_clear_of_the_shield_that_was_fitted_last():
+    metrics = go(CART | {"online.steps": 60, "evaluate.episodes": 10})
+    assert metrics["total"] == {"steps": 600, "violations": 0}
+    assert metrics["online"]["intervention_rate"] < 0.05
+    assert metrics["online"]["return"] > metrics["controller"]["return"] + 10
+
+
+@pytest.mark.guard
 def test_a_run_goes_on_without_a_reversed_simulator_and_says_so(caplog):
     values = {"online.steps": 60, "evaluate.episodes": 1, "env.simulator_kwargs": {"gain": -1}}
     metrics = go(CART | TINY_TWIN | values | {"runtime.max_violations": 9})
