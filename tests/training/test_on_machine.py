@@ -201,6 +201,7 @@ def test_a_parallel_sweep_is_refused(tmp_path):
     }
     (tmp_path / "params.yaml").write_text(json.dumps(with_values({}, values)))
     shutil.copy(ROOT / "tests/toys.py", tmp_path)
+    shutil.copy(ROOT / "dvc.yaml", tmp_path)
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     with pytest.raises(SaferlError, match="there is one machine"):
         sweep(["seed=0,1"], 2, None)
