@@ -178,6 +178,13 @@ class Cart(Toy):
         return self.speed, float(self.place > 1), False
 
 
+class FadingCart(Cart):
+    """Its drive weakens with its speed, which no linear correction of a plain cart can show."""
+
+    def react(self, action):
+        return super().react(action * (1 - 0.5 * self.speed))
+
+
 class LateCart(Cart):
     """Each push acts a step after it was sent."""
 

@@ -78,7 +78,8 @@ class Fit:
             twin.calm_margin[:] = twin.model.tensor(self._calm_margin())
         allowed = (twin.calm_margin / 2).clamp(min=KEPT_MARGIN + self._first_caution)
         findings = Findings()
-        simulator = self._trusted_simulator(findings)
+        # Among the real steps, simulated ones would only hide an effect that the simulator lacks.
+        simulator = self._trusted_simulator(findings) if widen else None
         errors, held_out_error = self._test_on(held_out, simulator)
         if simulator and not (errors <= allowed).all():
             findings.distrust_of_the_simulator = "with it, the twin misses the held-out real steps"
@@ -100,7 +101,7 @@ class Fit:
             twin.fit_region(steps, _UNTRUSTED_REACH)
         twin.fit_backups(steps, settings)
         twin.widening[:] = (errors.minimum(allowed) - KEPT_MARGIN - self._first_caution).relu()
-        if widen and findings.simulator_error:
+        if findings.simulator_error:
             simulated_share = 1 - len(steps) / len(known)
             twin.widening += _SIMULATOR_CAUTION * findings.simulator_error * simulated_share
         self._normalise_features()

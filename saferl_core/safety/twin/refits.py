@@ -217,8 +217,8 @@ class Refits:
 
     def _go_on(self, steps: TransitionsWithPast) -> Diagnostics:
         run, begun = self._run, self.begun_at
+        widen = not 0 < self._settles_at <= begun
         if self._background is None:  # it has just begun, or the stage has been resumed
-            widen = not 0 < self._settles_at <= begun
             copies = _snapshots(self.twin, self._safety)
             critic, device = self._config.critic, self._config.compute.device
             policy = None
@@ -243,7 +243,10 @@ class Refits:
         twin.fill(self.twin)
         safety.fill(self._safety)
         findings.rejected_refits = self.findings.rejected_refits
-        if findings.distrust_of_the_simulator and not self.findings.distrust_of_the_simulator:
+        distrust = self.findings.distrust_of_the_simulator
+        if distrust and not widen:  # this refit did without the simulator, and has not judged it
+            findings.distrust_of_the_simulator = distrust
+        if findings.distrust_of_the_simulator and not distrust:
             warn(f"The run no longer trusts the simulator: {findings.distrust_of_the_simulator}.")
         self.findings, self.fitted_at = findings, run.replay.added
         self.on_a_new_shield()

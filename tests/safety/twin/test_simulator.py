@@ -1,15 +1,18 @@
 """From the owner's simulator to the machine."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from saferl_core.agent.shields import ShieldSpec
 from saferl_core.api import SaferlError, read_transitions
+from saferl_core.safety.twin.fitting import Fit
 from saferl_core.safety.twin.kinds import new_twin
 from saferl_core.safety.twin.simulated import SimulatorModel
-from tests.harness import TINY_TWIN, cli, go, settle, toy
+from tests.harness import TINY_TWIN, cli, go, pretraining_job, settle, toy
 from tests.twins import QUICK_MACHINE, WALL, stages_driven, steps_of, wander
 
 pytestmark = pytest.mark.usefixtures("elsewhere", "no_plots")
@@ -36,6 +39,19 @@ def test_simulated_states_get_the_changes_that_the_machine_would_show():
     assert objection is None and 0 < error < 0.2
     gained = steps.next_obs[:, 1] - steps.obs[:, 1]
     np.testing.assert_allclose(gained, 0.1 * steps.action[:, 0], atol=0.005)
+
+
+def test_the_last_refit_knows_an_effect_that_the_simulator_lacks():
+    real = steps_of("FadingCart", 900, wander, envs=6, action_noise=0.3, episode_limit=50)
+    simulated = steps_of("Cart", 1800, episode_limit=30)
+    params, task = settle(toy("FadingCart") | WALL | TINY_TWIN)
+    job = pretraining_job(params, task, real)
+    guard = ShieldSpec.of(params.shield)
+    fit = Fit(job.twin, job.agent.safety, real, params.critic, guard, True, simulated)
+    assert fit.fit_model().distrust_of_the_simulator is None
+    with_the_simulator = job.twin.model.misses(real)[..., 1].abs().mean()
+    replace(fit, first=False).fit_model(widen=False)
+    assert job.twin.model.misses(real)[..., 1].abs().mean() < with_the_simulator / 5
 
 
 @pytest.mark.parametrize(
