@@ -90,6 +90,8 @@ def fit_recovery(
     starts: tuple[Tensor, Tensor] | None = None
     in_charge, names = int(twin.chosen), list(twin.backups)
     rest = names.index("rest") if "rest" in names else None
+    # Rest may do near the first data, and no longer where the agent has gone since.
+    is_open = new or (in_charge == rest and not twin.backup.is_switched_off)
 
     def judged(label: str, rival: SafetyModel) -> _Rival:
         nonlocal starts
@@ -100,10 +102,10 @@ def fit_recovery(
 
     rate = _RESIDUAL_RATE * twin.model.dynamics.input_std[0, twin.model.width :].mean().item()
     for index, (name, backup) in enumerate(twin.backups.items()):
-        if index == rest or not (index == in_charge or (new and backup.exists)):
+        if index == rest or not (index == in_charge or (is_open and backup.exists)):
             continue
         twin.chosen.fill_(index)
-        tuned = _with_the_law(safety, twin, alone=new)
+        tuned = _with_the_law(safety, twin, alone=is_open)
         alone = _with_the_law(safety, twin, alone=True)
         found |= _descend(tuned, twin, settings, math.ceil(updates / 2), new=False, rate=rate)
         rivals += [judged(name, tuned), judged(f"{name}_alone", alone)]

@@ -8,6 +8,7 @@ import scipy.linalg
 import torch
 
 from saferl_core.safety.twin.margins import least_margins
+from saferl_core.safety.twin.recovery import fit_recovery
 from tests.twins import half_fitted_cart
 
 
@@ -64,3 +65,12 @@ def test_a_plant_with_no_lqr_is_backed_by_its_controller_and_the_states_that_it_
     driven = torch.from_numpy(steps.obs)
     assert controller.terminal_margin(driven, driven).min() > 0
     assert controller.terminal_margin(driven, driven + 5).max() < 0
+
+
+def test_a_refit_drops_the_action_of_rest_where_it_no_longer_recovers():
+    job, settings = half_fitted_cart()
+    twin, safety = deepcopy((job.twin, job.agent.safety))
+    twin.chosen.fill_(list(twin.backups).index("rest"))
+    shares = fit_recovery(safety, twin, job.data, settings, new=False)
+    assert twin.backup is not twin.backups["rest"]
+    assert shares["recovered_share_regulator"] > shares["recovered_share_rest"] + 0.2
