@@ -13,7 +13,6 @@ from saferl_core.project.scaffold import init_project
 from tests.harness import ROOT, Project
 
 pytestmark = pytest.mark.slow
-# The benchmark's own budgets would take an hour.
 BRIEFLY = {"online.steps": 2000, "evaluate.episodes": 2, "online.evaluations": 0}
 
 
