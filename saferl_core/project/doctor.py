@@ -120,7 +120,8 @@ def _rendering() -> str:
         return "not checked, as the task draws its own frames"
     if _IN_PROJECT():
         written = parse(read_yaml(Path("params.yaml")))
-        if not (written.evaluate.video_episodes or written.sample.frames):
+        params = resolve(written, describe(written.env))  # a preset may turn the video off
+        if not (params.evaluate.video_episodes or params.sample.frames):
             return "not checked, as evaluate.video_episodes is 0"
     compat.require_installed("This check")
     with make_envs(describe(_REFERENCE), _REFERENCE, 1, render=True) as envs:

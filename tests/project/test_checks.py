@@ -49,6 +49,17 @@ def test_the_doctor_misses_safety_gymnasium_only_where_it_is_needed(tmp_path, mo
         check()
 
 
+def test_a_benchmark_without_video_needs_no_display_and_the_cheetah_loads_in_silence(
+    tmp_path, monkeypatch, capfd
+):
+    monkeypatch.chdir(tmp_path)
+    Path("dvc.yaml").touch()
+    Path("params.yaml").write_text("preset: benchmark\nenv: {id: SafetyHalfCheetahVelocity-v1}")
+    assert _rendering().startswith("not checked")
+    assert "deprecated" not in "".join(capfd.readouterr())
+    assert not Path("MUJOCO_LOG.TXT").exists()
+
+
 def test_make_refuses_an_old_python(tmp_path):
     old = f"{sys.executable} -c 'import sys; sys.version_info = (3, 10); exec(sys.argv[2])'"
     command = ["make", "install", f"PYTHON={old}", f"VENV={tmp_path}/venv"]

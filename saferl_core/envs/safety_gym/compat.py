@@ -3,13 +3,15 @@
 import importlib
 import importlib.util
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from saferl_core.common.errors import SaferlError
+from saferl_core.common.errors import SaferlError, warn
 
 REQUIREMENT = "safety-gymnasium==1.0.0"
 # Its pins cannot be resolved on Python 3.11, so it cannot be a declared dependency.
@@ -36,6 +38,24 @@ def module(name: str) -> ModuleType:
         sys.modules[_PACKAGE] = package = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(package)
     return importlib.import_module(f"{_PACKAGE}.{name}")
+
+
+@contextmanager
+def without_the_cheetahs_warning() -> Iterator[None]:
+    """Its model has an attribute that MuJoCo deprecates, which no user can change. MuJoCo would
+    say so for each environment."""
+    import mujoco  # not at the top: the fast backend never loads it
+
+    def pass_on_any_other(message: str) -> None:
+        if "'settotalmass' is deprecated" not in message:
+            warn(f"MuJoCo: {message}")
+
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(pass_on_any_other)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(handler)
 
 
 class _Colour(np.ndarray):

@@ -31,7 +31,8 @@ class SafetyGymFamily(HostedFamily):
             return navigation, navigation.max_episode_steps
         drawing = {"render_mode": "rgb_array" if render is True else render} if render else {}
         try:
-            walker = reference.velocity_class(env.id)(**env.kwargs | drawing)
+            with compat.without_the_cheetahs_warning():
+                walker = reference.velocity_class(env.id)(**env.kwargs | drawing)
         except TypeError as error:
             raise SaferlError(
                 f"{env.id} cannot be made with these env.kwargs ({one_line(error, 120)}). To "
